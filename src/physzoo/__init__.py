@@ -1,0 +1,52 @@
+"""Physics-informed dynamics models behind one interface.
+
+Names are imported on first use, so that `import physzoo` and `physzoo --help` stay instant.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "PhyszooError": "errors",
+    "Angle": "system.channels",
+    "Input": "system.channels",
+    "Momentum": "system.channels",
+    "Position": "system.channels",
+    "Quaternion": "system.channels",
+    "Scalar": "system.channels",
+    "Velocity": "system.channels",
+    "Graph": "system.domains",
+    "Grid": "system.domains",
+    "System": "system.system",
+    "Trajectories": "data.trajectories",
+    "Dynamics": "dynamics.interface",
+    "State": "dynamics.state",
+    "Flow": "dynamics.flow",
+    "families": "models.table",
+    "register": "models.table",
+    "fit": "fitting.fit",
+    "read_logs": "data.logs",
+    "dataset": "data.named",
+    "evaluate": "fitting.scores",
+    "compare": "fitting.compare",
+    "Ensemble": "fitting.ensemble",
+    "discover": "discovery.discover",
+    "Projected": "constraints.projected",
+    "SafetyFilter": "constraints.safety",
+    "Filtered": "filtering.filtered",
+    "Compensator": "filtering.compensation",
+    "train": "rl.train",
+    "load_agent": "rl.agent",
+    "load": "hub.loading",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'physzoo' has no attribute {name!r}")
+    return getattr(import_module(f"physzoo.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from physzoo.cli import main
+
+raise SystemExit(main())

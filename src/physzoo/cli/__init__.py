@@ -1,0 +1,40 @@
+"""The `physzoo` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from physzoo.errors import PhyszooError
+
+COMMANDS = {
+    "train": "learn a controller in an environment",
+    "fit": "fit a model to logs",
+    "predict": "run a model freely from the start of a log",
+    "evaluate": "score a model on logs, or an agent in its environment",
+    "compare": "rank the families on logs",
+    "discover": "find short equations in logs",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    parser = argparse.ArgumentParser(
+        prog="physzoo", description="Physics-informed dynamics models."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="command")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        if arguments[:1] == [name]:
+            module = import_module(f"physzoo.cli.{name}")
+            module.add_arguments(command)
+    options = parser.parse_args(arguments)
+    try:
+        module.run(options)
+    except (PhyszooError, OSError) as error:
+        print(f"physzoo: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as interrupt:
+        print(f"physzoo: interrupted. {interrupt}".strip(), file=sys.stderr)
+        return 130
+    return 0

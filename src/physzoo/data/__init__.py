@@ -1,0 +1,1 @@
+"""Measured runs, and the windows that learners take from them."""

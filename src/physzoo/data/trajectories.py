@@ -1,0 +1,174 @@
+"""Measured runs of a system, each with its own clock and length."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from physzoo.errors import PhyszooError
+from physzoo.system.channels import Angle, Velocity
+from physzoo.system.system import System
+
+
+class Run(NamedTuple):
+    """`t` (T,), `x` (T, *sites, channels) and `u` (T, inputs); `u[k]` takes `x[k]` to `x[k+1]`."""
+
+    t: np.ndarray
+    x: np.ndarray
+    u: np.ndarray
+
+    def rows(self, start: int, stop: int | None = None) -> "Run":
+        return Run(self.t[start:stop], self.x[start:stop], self.u[start:stop])
+
+
+class Trajectories:
+    """One array a run in each of `t`, `x` and `u`. NaN in `x` means not measured.
+
+    The last row of each `u` is unused and may be left out. Indexing and iteration give `Run`s.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        t: Sequence[ArrayLike],
+        x: Sequence[ArrayLike],
+        u: Sequence[ArrayLike] | None = None,
+    ) -> None:
+        if len(t) and np.ndim(t[0]) == 0:
+            raise PhyszooError("Give a list with one array a run: t=[t1], x=[x1], u=[u1].")
+        inputs: Sequence[Any] = [None] * len(t) if u is None else u
+        if not len(t) == len(x) == len(inputs) > 0:
+            raise PhyszooError(
+                f"t, x and u need one array for each run, but hold {len(t)}, {len(x)} and "
+                f"{len(inputs)}."
+            )
+        self.system = system
+        self.t, self.x, self.u = [], [], []
+        for index, run in enumerate(zip(t, x, inputs)):
+            where = f"Run {index}: "
+            self.t.append(checked_times(run[0], where))
+            rows = len(self.t[-1])
+            self.x.append(checked_states(system, run[1], where))
+            self.u.append(checked_inputs(system, run[2], rows, where))
+            if rows < 2 or len(self.x[-1]) != rows:
+                raise PhyszooError(
+                    f"{where}t has {rows} rows and x has {len(self.x[-1])}; they need the same "
+                    "number, at least 2."
+                )
+
+    @classmethod
+    def from_runs(cls, system: System, runs: Iterable[Run]) -> "Trajectories":
+        runs = list(runs)
+        return cls(system, [r.t for r in runs], [r.x for r in runs], [r.u for r in runs])
+
+    def __len__(self) -> int:
+        return len(self.t)
+
+    def __getitem__(self, index: int) -> Run:
+        return Run(self.t[index], self.x[index], self.u[index])
+
+    def __iter__(self) -> Iterator[Run]:
+        return map(Run, self.t, self.x, self.u)
+
+    def __repr__(self) -> str:
+        return f"Trajectories({len(self)} runs, {self.rows} rows of {', '.join(self.system.names)})"
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.t))
+
+    @property
+    def intervals(self) -> np.ndarray:
+        """The length of every step of every run."""
+        return np.concatenate([np.diff(t) for t in self.t])
+
+    def filled(self) -> "Trajectories":
+        """A guess at every value, to start a fit from. It looks ahead, so it cannot predict.
+
+        Angles are unwrapped, gaps interpolated, and a velocity that was never measured is the
+        slope of its coordinate. Any other channel that was never measured is zero.
+        """
+        return Trajectories(self.system, self.t, [self._fill(run) for run in self], self.u)
+
+    def away_from_limits(self) -> "Trajectories":
+        """The stretches between contacts with the system's limits, where motion is smooth."""
+        low, high = self.system.bounds
+        runs = []
+        for run in self:
+            touching = ((run.x <= low) | (run.x >= high)).reshape(len(run.t), -1).any(1)
+            edges = np.flatnonzero(np.diff(np.r_[True, touching, True]))
+            runs += [run.rows(a, b) for a, b in edges.reshape(-1, 2) if b - a >= 2]
+        if not runs:
+            raise PhyszooError(
+                "No two rows in succession lie inside the system's limits. Check the limits and "
+                "their units."
+            )
+        return Trajectories.from_runs(self.system, runs)
+
+    def _fill(self, run: Run) -> np.ndarray:
+        x, angles = run.x.copy(), self.system.indices(Angle)
+        t, flat = run.t - run.t[0], x.reshape(len(x), -1)
+        missing = np.isnan(flat)
+        for column in range(flat.shape[1]):
+            known = ~missing[:, column]
+            if column % self.system.size in angles:
+                flat[known, column] = np.unwrap(flat[known, column])
+            if not known.all():
+                values = flat[known, column]
+                flat[:, column] = np.interp(t, t[known], values) if len(values) else 0.0
+        for coordinate, velocity in zip(*self.system.pairs(Velocity)):
+            if np.isnan(run.x[..., velocity]).all():
+                x[..., velocity] = np.gradient(x[..., coordinate], t, axis=0)
+        return x
+
+
+def checked_times(t: ArrayLike, where: str = "") -> np.ndarray:
+    times = _numbers(t, f"{where}t")
+    if times.ndim != 1 or not np.isfinite(times).all():
+        raise PhyszooError(f"{where}t must be one finite time for each row.")
+    stalled = np.flatnonzero(np.diff(times) <= 0)
+    if len(stalled):
+        row = stalled[0] + 1
+        raise PhyszooError(
+            f"{where}time must increase, but row {row} has {times[row]} after {times[row - 1]}."
+        )
+    return times
+
+
+def checked_states(system: System, x: ArrayLike, where: str = "") -> np.ndarray:
+    states, shape = _numbers(x, f"{where}x"), (*system.sites, system.size)
+    if system.size == 1 and states.ndim and states.shape[1:] == system.sites:
+        states = states[..., None]
+    if states.shape[1:] != shape:
+        raise PhyszooError(
+            f"{where}states must be shaped (rows, {', '.join(map(str, shape))}) for the channels "
+            f"{', '.join(system.names)}, not {states.shape}."
+        )
+    if np.isinf(states).any():
+        row, *_, column = np.argwhere(np.isinf(states))[0]
+        raise PhyszooError(f"{where}{system.names[column]!r} is infinite in row {row}.")
+    return states
+
+
+def checked_inputs(system: System, u: ArrayLike | None, rows: int, where: str = "") -> np.ndarray:
+    names = system.input_names
+    if u is None and names:
+        raise PhyszooError(f"{where}the system has inputs ({', '.join(names)}), so u is needed.")
+    inputs = np.zeros((rows, 0)) if u is None else _numbers(u, f"{where}u")
+    if inputs.ndim == 1:
+        inputs = inputs[:, None]
+    if inputs.shape not in ((rows, len(names)), (rows - 1, len(names))):
+        raise PhyszooError(f"{where}u must be shaped ({rows}, {len(names)}), not {inputs.shape}.")
+    inputs = inputs[: rows - 1]
+    if not np.isfinite(inputs).all():
+        row, column = np.argwhere(~np.isfinite(inputs))[0]
+        raise PhyszooError(f"{where}the input {names[column]!r} is not finite in row {row}.")
+    return np.concatenate([inputs, inputs[-1:] if len(inputs) else np.zeros((1, len(names)))])
+
+
+def _numbers(values: ArrayLike, name: str) -> np.ndarray:
+    try:
+        return np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise PhyszooError(f"{name} must be an array of numbers: {error}") from error

@@ -1,0 +1,1 @@
+"""The interface that every model meets, and the ways to step it."""

@@ -1,0 +1,1 @@
+"""Loading, sharing and exporting saved models."""

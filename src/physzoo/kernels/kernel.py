@@ -1,0 +1,167 @@
+"""A batched torch function and its derivatives, compiled where that is possible.
+
+On small tensors torch spends its time between operations, not in them. `compiled` traces a
+function once and runs it as a scalar program. What cannot be traced (a branch on a value, a large
+network, another device) runs in torch behind the same methods.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from physzoo.kernels.graph import ONE, Graph, Untraceable
+from physzoo.kernels.tracing import trace
+
+if TYPE_CHECKING:
+    from physzoo.kernels.machine import Program
+
+# Past this many scalar operations, torch's matrix products are the faster way.
+MAX_OPERATIONS = 40_000
+
+
+class Eager:
+    """`function` maps (batch, n) to (batch, m), each sample apart from the others.
+
+    `tuned` is the module whose trainable parameters `jacobian` differentiates by, if any.
+    """
+
+    def __init__(self, function: Callable[[Tensor], Tensor], tuned: nn.Module | None) -> None:
+        self.function, self.tuned = function, tuned
+        self.parameters = [] if tuned is None else trainable(tuned)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        """The function's value, differentiable with respect to `inputs`."""
+        return self.function(inputs)
+
+    @torch.no_grad()
+    def scan(self, start: Tensor, sequence: Tensor) -> Tensor:
+        """Feed each output back as the first inputs, with the rest from `sequence`.
+
+        `start` is (batch, m) and `sequence` (batch, T, n - m). Returns (batch, T, m).
+        """
+        outputs = [start]
+        for given in sequence.unbind(1):
+            outputs.append(self.function(torch.cat([outputs[-1], given], -1)))
+        return torch.stack(outputs, 1)[:, 1:]
+
+    def jacobian(self, inputs: Tensor, leading: int) -> Tensor:
+        """(batch, m, leading + P): by the first `leading` inputs, then by the tuned parameters."""
+        holder = _Holder(self.function, self.tuned)
+        named = {name: p.detach() for name, p in holder.named_parameters() if p.requires_grad}
+
+        def single(first: Tensor, parameters: dict[str, Tensor], rest: Tensor) -> Tensor:
+            return torch.func.functional_call(holder, parameters, torch.cat([first, rest])[None])[0]
+
+        slopes = torch.func.vmap(torch.func.jacrev(single, (0, 1)), (0, None, 0))
+        with torch.no_grad():
+            by_input, by_parameter = slopes(inputs[:, :leading], named, inputs[:, leading:])
+        parts = [part.reshape(*by_input.shape[:2], -1) for part in by_parameter.values()]
+        return torch.cat([by_input, *parts], -1)
+
+
+class Kernel(Eager):
+    """The traced function. It is a snapshot: only the tuned parameters are read again."""
+
+    def __init__(
+        self,
+        function: Callable[[Tensor], Tensor],
+        example: Tensor,
+        tuned: nn.Module | None = None,
+        limit: int = MAX_OPERATIONS,
+    ) -> None:
+        super().__init__(function, tuned)
+        if example.device.type != "cpu":
+            raise Untraceable("it is not on the CPU")
+        self.graph = Graph(limit)
+        with torch.inference_mode(False):
+            sample = example[:1].detach().clone()
+            variables = [sample, *self.parameters]
+            nodes, self.outputs = trace(self.graph, lambda: function(sample), variables)
+        self.inputs, self.shared = nodes[0], [node for group in nodes[1:] for node in group]
+        self.graph.limit *= 1000  # derivatives are a bounded multiple of what was traced
+        self._jacobians: dict[int, Program] = {}
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        if inputs.requires_grad and torch.is_grad_enabled():
+            return _Differentiable.apply(inputs, self)
+        return self.once(self._value, inputs)
+
+    def scan(self, start: Tensor, sequence: Tensor) -> Tensor:
+        result = self._value(start.detach().numpy(), sequence.detach().numpy(), self._shared())
+        return torch.from_numpy(result).to(start.dtype)
+
+    def jacobian(self, inputs: Tensor, leading: int) -> Tensor:
+        by = self.inputs[:leading] + self.shared
+        if leading not in self._jacobians:
+            rows = [self.graph.gradient([output], [ONE], by) for output in self.outputs]
+            self._jacobians[leading] = self._program([node for row in rows for node in row])
+        return self.once(self._jacobians[leading], inputs).unflatten(1, (len(self.outputs), -1))
+
+    def once(self, program: "Program", inputs: Tensor) -> Tensor:
+        values = inputs.detach().numpy()
+        result = program(values[:, :0], values[:, None], self._shared())[:, 0]
+        return torch.from_numpy(result.astype(values.dtype, copy=False))
+
+    @cached_property
+    def pullback(self) -> "Program":
+        """From the inputs and a weight for each output, to the gradient by the inputs."""
+        weights = self.graph.inputs(len(self.outputs))
+        return self._program(self.graph.gradient(self.outputs, weights, self.inputs), weights)
+
+    @cached_property
+    def _value(self) -> "Program":
+        return self._program(self.outputs)
+
+    def _program(self, outputs: list[int], more_inputs: Sequence[int] = ()) -> "Program":
+        from physzoo.kernels.machine import Program
+
+        return Program(self.graph, [*self.inputs, *more_inputs], self.shared, outputs)
+
+    def _shared(self) -> np.ndarray:
+        return np.concatenate([[], *(p.detach().numpy().ravel() for p in self.parameters)])
+
+
+def compiled(
+    function: Callable[[Tensor], Tensor],
+    example: Tensor,
+    tuned: nn.Module | None = None,
+    limit: int = MAX_OPERATIONS,
+) -> Eager:
+    """`function` as a `Kernel` if it can be one. `example` (1, n) is a valid input."""
+    try:
+        return Kernel(function, example, tuned, limit)
+    except Untraceable:
+        return Eager(function, tuned)
+
+
+def trainable(module: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, kernel: Kernel) -> Tensor:
+        context.kernel = kernel
+        context.save_for_backward(inputs)
+        return kernel(inputs)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, weights: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        kernel = context.kernel
+        return kernel.once(kernel.pullback, torch.cat([*context.saved_tensors, weights], 1)), None
+
+
+class _Holder(nn.Module):
+    """Lets `functional_call` swap a module's parameters under a function that closes over it."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor], tuned: nn.Module | None) -> None:
+        super().__init__()
+        self.function, self.tuned = function, tuned
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.function(inputs)

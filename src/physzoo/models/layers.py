@@ -1,0 +1,39 @@
+"""Networks that several families share."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from physzoo.errors import PhyszooError
+from physzoo.system.system import System
+
+MAX_WEIGHTS = 10**8
+
+
+class Network(nn.Module):
+    """A linear map beside a tanh network. Both start near zero, and the linear one extrapolates."""
+
+    def __init__(self, inputs: int, outputs: int, width: int, depth: int) -> None:
+        super().__init__()
+        if not (width >= 1 and 1 <= depth <= 100 and width * width * depth <= MAX_WEIGHTS):
+            raise PhyszooError(f"A network cannot have width {width} and depth {depth}.")
+        sizes = pairwise([inputs, *[width] * depth])
+        self.hidden = nn.ModuleList(nn.Linear(before, after) for before, after in sizes)
+        self.output = nn.Linear(inputs + width, outputs)
+        with torch.no_grad():
+            self.output.weight.mul_(0.1)
+            self.output.bias.zero_()
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = x
+        for layer in self.hidden:
+            hidden = layer(hidden).tanh()
+        return self.output(torch.cat([x, hidden], -1))
+
+
+def refuse_domain(system: System, family: str) -> None:
+    if system.domain is not None:
+        raise PhyszooError(
+            f"{family} models a few channels, not a field. Use fno on a grid or gnn on a graph."
+        )

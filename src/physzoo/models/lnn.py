@@ -1,0 +1,107 @@
+"""`lnn`: a Lagrangian network, for any number of joints.
+
+    L = vᵀ M(q) v / 2 - V(q)        d/dt (M v) - dL/dq = G(q) u - friction(v)
+
+M is positive definite everywhere. With u = 0 the flow conserves the learned energy when
+`friction=False`, and never gains any otherwise; a step does so up to the integrator's error.
+Channels that are not joints act like inputs, and a small network gives their rates.
+Lutter et al., "Deep Lagrangian Networks" (2019); Cranmer et al., "Lagrangian Neural Networks"
+(2020).
+"""
+
+import torch
+from torch import Tensor, nn
+
+from physzoo.dynamics.flow import Flow
+from physzoo.errors import PhyszooError
+from physzoo.models.basis import NETWORK_WEIGHT, Basis, MassMatrix, solve_positive, triangle
+from physzoo.models.layers import Network, refuse_domain
+from physzoo.system.channels import Angle, Momentum, Position, Velocity
+from physzoo.system.system import System
+
+STICKING_SPEED = 0.03  # of a joint's typical speed: where dry friction has built up
+
+
+class Friction(nn.Module):
+    """Viscous friction across joints, and dry friction and drag in each. It only dissipates."""
+
+    def __init__(self, joints: int) -> None:
+        super().__init__()
+        self.roots = nn.Parameter(torch.full((3, joints), 0.1))
+        self.coupling = nn.Parameter(torch.zeros(joints * (joints - 1) // 2))
+
+    def forward(self, v: Tensor) -> Tensor:
+        """The force against `v` (batch, joints), which is of order one."""
+        viscous, (dry, drag) = triangle(self.roots[0], self.coupling), self.roots[1:].square()
+        return v @ (viscous @ viscous.T) + dry * (v / STICKING_SPEED).tanh() + drag * v * v.abs()
+
+
+class Lagrangian(Flow):
+    family = "lnn"
+
+    def __init__(
+        self,
+        system: System,
+        *,
+        friction: bool = True,
+        width: int = 4,
+        integrator: str = "auto",
+        adjoint: bool = False,
+    ) -> None:
+        super().__init__(
+            system, friction=friction, width=width, integrator=integrator, adjoint=adjoint
+        )
+        refuse_domain(system, self.family)
+        self.q, self.v = system.pairs(Velocity)
+        lone = [system.names[i] for i in system.indices(Position, Angle) if i not in self.q]
+        if lone or not self.q:
+            hint = "use hnn for momenta" if system.indices(Momentum) else "or use node"
+            raise PhyszooError(
+                f"lnn needs a Velocity for each position or angle, and "
+                f"{', '.join(lone) or 'this system'} has none. Declare it, even if it is not "
+                f"measured; {hint}."
+            )
+        joints = len(self.q)
+        self.rest = [i for i in range(system.size) if i not in self.q + self.v]
+        self.order = [(self.q + self.v + self.rest).index(i) for i in range(system.size)]
+        self.basis = Basis(system, self.q, width)
+        self.mass = MassMatrix(self.basis.size, joints)
+        self.potential = nn.Parameter(torch.zeros(self.basis.size))
+        drives = len(system.inputs) + len(self.rest)
+        self.input_map = nn.Parameter(torch.zeros(1 + self.basis.first_order, joints, drives))
+        self.friction = Friction(joints) if friction else None
+        seen = self.geometry.embedded_size + len(system.inputs)
+        self.rest_rates = Network(seen, len(self.rest), 4, 1) if self.rest else None
+
+    def derivative(self, x: Tensor, u: Tensor) -> Tensor:
+        # Velocities are divided by their typical size, which makes M and V of order one.
+        scales, v = self.scales, x[:, self.v]
+        speed = scales.spread[self.v]
+        pace = v / speed
+        features, slope = self.basis(x[:, self.q], scales)
+        mass, factor = self.mass(features)
+        by_feature = self.mass.kinetic_slope(factor, pace) - self.potential
+        force = (by_feature[:, None] @ slope)[:, 0] * speed
+        force = force - self.mass.rate_times(factor, (slope @ v[..., None])[..., 0], pace)
+
+        others = ((x - scales.center) / scales.spread)[:, self.rest]
+        drives = torch.cat([u / scales.input_spread.hypot(scales.input_center), others], 1)
+        varying = NETWORK_WEIGHT * features[:, 1 : len(self.input_map)]
+        gains = torch.cat([features[:, :1], varying], 1) @ self.input_map.flatten(1)
+        applied = (gains.view(len(x), *self.input_map.shape[1:]) @ drives[..., None])[..., 0]
+        if self.friction is not None:
+            applied = applied - self.friction(pace)
+        force = force + applied * (scales.rate[self.v] / speed)
+
+        parts = [v, solve_positive(mass, force) * speed]
+        if self.rest_rates is not None:
+            rates = self.rest_rates(torch.cat([scales.state(x), scales.inputs(u)], 1))
+            parts.append(rates * scales.rate[self.rest])
+        return torch.cat(parts, 1)[:, self.order]
+
+    def energy(self, x: Tensor) -> Tensor:
+        """The learned energy (batch,). Motion fixes it only up to a factor and an offset."""
+        pace = (x / self.scales.spread)[:, self.v]
+        features = self.basis(x[:, self.q], self.scales)[0]
+        momentum = (self.mass(features)[0] @ pace[..., None])[..., 0]
+        return 0.5 * (momentum * pace).sum(1) + features @ self.potential

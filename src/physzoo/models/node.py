@@ -1,0 +1,40 @@
+"""`node`: a neural ordinary differential equation.  x' = f(x, u)
+
+Where the system declares a velocity, q' = v holds exactly and only the rest is learned. It takes
+any step size, and guarantees nothing else. Chen et al., "Neural Ordinary Differential Equations"
+(2018).
+"""
+
+import torch
+from torch import Tensor
+
+from physzoo.dynamics.flow import Flow
+from physzoo.models.layers import Network, refuse_domain
+from physzoo.system.channels import Velocity
+from physzoo.system.system import System
+
+
+class NeuralODE(Flow):
+    family = "node"
+
+    def __init__(
+        self,
+        system: System,
+        *,
+        width: int = 16,
+        depth: int = 2,
+        integrator: str = "auto",
+        adjoint: bool = False,
+    ) -> None:
+        super().__init__(system, width=width, depth=depth, integrator=integrator, adjoint=adjoint)
+        refuse_domain(system, self.family)
+        coordinates, self.velocities = system.pairs(Velocity)
+        self.learned = [i for i in range(system.size) if i not in coordinates]
+        self.order = [(coordinates + self.learned).index(i) for i in range(system.size)]
+        inputs = self.geometry.embedded_size + len(system.inputs)
+        self.network = Network(inputs, len(self.learned), width, depth)
+
+    def derivative(self, x: Tensor, u: Tensor) -> Tensor:
+        slope = self.network(torch.cat([self.scales.state(x), self.scales.inputs(u)], 1))
+        parts = [x[:, self.velocities], slope * self.scales.rate[self.learned]]
+        return torch.cat(parts, 1)[:, self.order]

@@ -1,0 +1,80 @@
+"""The names of the families. Nothing else in the package imports a family."""
+
+import inspect
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from physzoo.errors import PhyszooError, unknown
+
+if TYPE_CHECKING:
+    from physzoo.dynamics.interface import Dynamics
+    from physzoo.system.system import System
+
+FAMILIES: dict[str, "str | type[Dynamics]"] = {
+    "mlp": "physzoo.models.mlp:MLP",
+    "node": "physzoo.models.node:NeuralODE",
+    "nss": "physzoo.models.nss:StateSpace",
+    "rssm": "physzoo.models.rssm:RSSM",
+    "ude": "physzoo.models.ude:UniversalODE",
+    "hnn": "physzoo.models.hnn:Hamiltonian",
+    "lnn": "physzoo.models.lnn:Lagrangian",
+    "phnn": "physzoo.models.phnn:PortHamiltonian",
+    "latent-hnn": "physzoo.models.latent_hnn:LatentHamiltonian",
+    "diffsim": "physzoo.models.diffsim:RigidBodies",
+    "sindy": "physzoo.models.sindy:Sindy",
+    "fno": "physzoo.models.fno:FourierOperator",
+    "gnn": "physzoo.models.gnn:GraphNetwork",
+    "pinn": "physzoo.models.pinn:FlowMap",
+}
+
+
+def families() -> list[str]:
+    return list(FAMILIES)
+
+
+def register(family: "type[Dynamics]") -> "type[Dynamics]":
+    """Add a family from outside the package, under its `family` name. Use it as a decorator."""
+    if isinstance(FAMILIES.get(family.family), str):
+        raise PhyszooError(f"The family name {family.family!r} is taken by a built-in family.")
+    FAMILIES[family.family] = family
+    return family
+
+
+def family_class(name: str) -> "type[Dynamics]":
+    if not isinstance(name, str) or name not in FAMILIES:
+        raise unknown("family", name, FAMILIES)
+    entry = FAMILIES[name]
+    return resolve(entry) if isinstance(entry, str) else entry
+
+
+def build(name: str, system: "System", **options: Any) -> "Dynamics":
+    """An unfitted model, at its family's precision."""
+    import torch
+
+    family = family_class(name)
+    accepted = _option_names(family)
+    for option in options.keys() - accepted:
+        raise unknown(f"option of {name}:", option, accepted)
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(family.precision)
+    try:
+        return family(system, **options)
+    finally:
+        torch.set_default_dtype(before)
+
+
+def resolve(path: str) -> Any:
+    module, name = path.split(":")
+    return getattr(import_module(module), name)
+
+
+def _option_names(family: type) -> list[str]:
+    """The keyword arguments of a constructor, and of those that it passes the rest on to."""
+    names: list[str] = []
+    for base in family.__mro__:
+        if "__init__" in vars(base):
+            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[2:]
+            names += [p.name for p in parameters if p.kind != p.VAR_KEYWORD]
+            if all(p.kind != p.VAR_KEYWORD for p in parameters):
+                break
+    return [name for name in names if name != "kwargs"]

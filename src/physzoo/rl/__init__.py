@@ -1,0 +1,1 @@
+"""Policies learned in a model's imagination."""
