@@ -108,12 +108,22 @@ class Dynamics(nn.Module, ABC):
         self.scales.measure(data)
         self.facts["step"] = self.facts["longest_step"] = float(np.median(data.intervals))
 
+    def settle(self, data: Trajectories) -> None:
+        """Bring in line whatever follows from the fitted weights, after every fit."""
+
+    @property
+    def memory(self) -> int:
+        """How many rows `observe` needs to find `hidden`; a learner's windows are longer."""
+        return 0
+
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         """Named terms, whose sum the gradient learner descends."""
         state, states = self.initial(batch.start), []
-        for u, dt in zip(batch.u.unbind(1), batch.dt.unbind(1)):
+        for row, (u, dt) in enumerate(zip(batch.u.unbind(1), batch.dt.unbind(1)), 1):
             state = self.step(state, u, dt)
             states.append(state.x)
+            if row <= self.memory:
+                state = self.observe(state, batch.x[:, row])
         errors = self.scales.error(torch.stack(states, 1), batch.x[:, 1:])
         return {"prediction": errors.square().mean()}
 
@@ -155,13 +165,18 @@ class Discrete(Dynamics):
 
     def adapt(self, data: Trajectories) -> None:
         super().adapt(data)
-        dt = torch.from_numpy(data.intervals)
-        self.facts.pop("step_range", None)
-        self.facts["longest_step"] = float(dt[dt < 2.5 * self.facts["step"]].max())
-        if np.ptp(np.quantile(data.intervals, [0.1, 0.9])) < 0.25 * self.facts["step"]:
-            self.facts["longest_step"] = self.facts["step"]  # an even clock with dropped rows
-        lengths = dt / self.substeps(dt)
-        self.facts["step_range"] = [float(lengths.min()), float(lengths.max())]
+        discrete_steps(self, data)
+
+
+def discrete_steps(model: Dynamics, data: Trajectories) -> None:
+    """Hold `model` to the step sizes in `data`, and their multiples."""
+    dt = torch.from_numpy(data.intervals)
+    model.facts.pop("step_range", None)
+    model.facts["longest_step"] = float(dt[dt < 2.5 * model.facts["step"]].max())
+    if np.ptp(np.quantile(data.intervals, [0.1, 0.9])) < 0.25 * model.facts["step"]:
+        model.facts["longest_step"] = model.facts["step"]  # an even clock with dropped rows
+    lengths = dt / model.substeps(dt)
+    model.facts["step_range"] = [float(lengths.min()), float(lengths.max())]
 
 
 class Wrapper(Dynamics):
@@ -191,6 +206,13 @@ class Wrapper(Dynamics):
 
     def adapt(self, data: Trajectories) -> None:
         self.model.adapt(data)
+
+    def settle(self, data: Trajectories) -> None:
+        self.model.settle(data)
+
+    @property
+    def memory(self) -> int:
+        return self.model.memory
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         return self.model.loss(batch)

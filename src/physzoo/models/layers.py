@@ -1,6 +1,8 @@
 """Networks that several families share."""
 
 from itertools import pairwise
+from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +18,8 @@ class Network(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, width: int, depth: int) -> None:
         super().__init__()
-        if not (width >= 1 and 1 <= depth <= 100 and width * width * depth <= MAX_WEIGHTS):
+        width, depth = whole_number(width, "width", 1, 10**4), whole_number(depth, "depth", 1, 100)
+        if width * width * depth > MAX_WEIGHTS:
             raise PhyszooError(f"A network cannot have width {width} and depth {depth}.")
         sizes = pairwise([inputs, *[width] * depth])
         self.hidden = nn.ModuleList(nn.Linear(before, after) for before, after in sizes)
@@ -37,3 +40,9 @@ def refuse_domain(system: System, family: str) -> None:
         raise PhyszooError(
             f"{family} models a few channels, not a field. Use fno on a grid or gnn on a graph."
         )
+
+
+def whole_number(value: Any, option: str, low: int, high: int) -> int:
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise PhyszooError(f"{option} must be a whole number from {low} to {high}, not {value!r}.")
+    return int(value)

@@ -1,0 +1,53 @@
+"""Known physics as the families take it: equation text over the system's names."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from physzoo.errors import PhyszooError
+from physzoo.system.equations import Expression, quoted
+from physzoo.system.system import System
+
+
+def saved_form(known: Any) -> Any:
+    """A function as it is; else a dict of channel to text, from text, SymPy or a discovery."""
+    known = getattr(known, "equations", known)
+    if callable(known):
+        return known
+    if not isinstance(known, Mapping | None):
+        raise PhyszooError('known must be a function, or a dict such as {"w": "-9.81*sin(q)"}.')
+    return {channel: as_text(equation) for channel, equation in (known or {}).items()}
+
+
+def as_text(equation: Any) -> str:
+    if not hasattr(equation, "free_symbols"):
+        return str(equation)
+    import sympy
+
+    symbols = list(equation.free_symbols)
+    masked = equation.xreplace({s: sympy.Symbol(f"@{i}") for i, s in enumerate(symbols)})
+    text = re.sub(r"\b(Abs|Min|Max)\(", lambda m: m[0].lower(), sympy.sstr(masked, full_prec=True))
+    text = re.sub(r"\bE\b", "exp(1)", text)
+    return re.sub(r"@(\d+)", lambda m: quoted(symbols[int(m[1])].name), text)
+
+
+def parsed(text: str, system: System, numbers: Iterable[str] = ()) -> Expression:
+    return Expression(text, [*system.names, *system.input_names, *numbers])
+
+
+def values_by_name(system: System, x: Tensor, u: Tensor) -> dict[str, Tensor]:
+    """Each column of `x` (..., channels) and of `u` (..., inputs)."""
+    return dict(zip(system.names, x.unbind(-1))) | dict(zip(system.input_names, u.unbind(-1)))
+
+
+def checked_numbers(given: Mapping[str, float] | None, option: str) -> dict[str, float]:
+    try:
+        numbers = {str(name): float(value) for name, value in (given or {}).items()}
+    except (AttributeError, TypeError, ValueError):
+        numbers = {"": math.nan}
+    if not all(map(math.isfinite, numbers.values())):
+        raise PhyszooError(f"{option} must map names to finite numbers, not {given!r}.")
+    return numbers

@@ -1,0 +1,173 @@
+"""`ude`: a universal differential equation.  x' = known(x, u; constants) + learned(x, u)
+
+What is known holds exactly on every channel that is not among `learned`, and q' = v where the
+system declares a velocity. The learned term is made small, so that a fit turns to it only for what
+the constants cannot explain; where it could mimic a known term, narrow what it `reads`.
+Rackauckas et al., "Universal Differential Equations for Scientific Machine Learning" (2020).
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics.flow import Flow
+from physzoo.errors import PhyszooError, unknown
+from physzoo.models.known import checked_numbers, parsed, saved_form, values_by_name
+from physzoo.models.layers import Network, refuse_domain
+from physzoo.system.channels import Angle, Velocity
+from physzoo.system.system import System
+
+LEARNED_WEIGHT = 0.3
+
+
+class UniversalODE(Flow):
+    """`known` maps channels to the text of their derivatives. Or it is a torch function from x
+    (batch, channels) and u (batch, inputs), and a dict of the constants if there are any, to x'.
+
+    `constants` holds first guesses at the numbers to fit, and `fixed` the numbers to keep.
+    `learned` names the channels that get a learned term, and `reads` what that term sees.
+    `typical` gives a usual value of each channel that is never measured.
+    """
+
+    family = "ude"
+
+    def __init__(
+        self,
+        system: System,
+        *,
+        known: Mapping[str, Any] | Callable[..., Tensor] | None = None,
+        constants: Mapping[str, float] | None = None,
+        fixed: Mapping[str, float] | None = None,
+        learned: Sequence[str] | None = None,
+        reads: Sequence[str] | None = None,
+        typical: Mapping[str, float] | None = None,
+        width: int = 12,
+        depth: int = 1,
+        integrator: str = "auto",
+        adjoint: bool = False,
+    ) -> None:
+        kinematics = dict(zip(*system.pairs(Velocity)))
+        names = system.names + system.input_names
+        free = [name for i, name in enumerate(system.names) if i not in kinematics]
+        super().__init__(
+            system,
+            known=saved_form(known),
+            constants=checked_numbers(constants, "constants"),
+            fixed=checked_numbers(fixed, "fixed"),
+            learned=_chosen(learned, free, system.names, "learned"),
+            reads=_chosen(reads, names, names, "reads"),
+            typical=checked_numbers(typical, "typical"),
+            width=width,
+            depth=depth,
+            integrator=integrator,
+            adjoint=adjoint,
+        )
+        refuse_domain(system, self.family)
+        options, self.kinematics = self.options, kinematics
+        numbers = [*options["constants"], *options["fixed"]]
+        for name in numbers:
+            if name in names or numbers.count(name) > 1:
+                raise PhyszooError(f"The name {name!r} is taken; give the constant another.")
+        for name in options["typical"]:
+            system.index(name)
+        texts = {} if callable(options["known"]) else options["known"]
+        self.expressions = {system.index(c): parsed(t, system, numbers) for c, t in texts.items()}
+        used = {name for expression in self.expressions.values() for name in expression.names}
+        for name in options["constants"]:
+            if name not in used and not callable(options["known"]):
+                raise PhyszooError(f"No known equation uses the constant {name!r}.")
+
+        self.offsets = nn.Parameter(torch.zeros(len(options["constants"])))
+        self.learned = [system.index(name) for name in options["learned"]]
+        angles = [system.names[i] for i in system.indices(Angle)]
+        embedded = [name for name in system.names if name not in angles] + angles + angles
+        embedded += system.input_names
+        self.seen = [i for i, name in enumerate(embedded) if name in options["reads"]]
+        self.network = None
+        if self.learned:
+            if not self.seen:
+                raise PhyszooError("The learned term needs at least one channel in reads.")
+            self.network = Network(len(self.seen), len(self.learned), width, depth)
+        if callable(options["known"]):
+            self._check_function()
+
+    @property
+    def constants(self) -> dict[str, float]:
+        """The fitted value of each learnable constant."""
+        return {name: float(value.detach()) for name, value in self._constants().items()}
+
+    def derivative(self, x: Tensor, u: Tensor) -> Tensor:
+        known = self.known_term(x, u)
+        return known if self.network is None else known + self.learned_term(x, u)
+
+    def known_term(self, x: Tensor, u: Tensor) -> Tensor:
+        """The known part of x', (batch, channels)."""
+        numbers = {name: x.new_tensor(value) for name, value in self.options["fixed"].items()}
+        numbers |= self._constants()
+        if callable(function := self.options["known"]):
+            return function(x, u, numbers) if numbers else function(x, u)
+        values, zero = values_by_name(self.system, x, u) | numbers, torch.zeros_like(x[:, 0])
+        parts = [zero] * self.system.size
+        for coordinate, velocity in self.kinematics.items():
+            parts[coordinate] = x[:, velocity]
+        for column, expression in self.expressions.items():
+            parts[column] = zero + expression(values)
+        return torch.stack(parts, 1)
+
+    def learned_term(self, x: Any, u: Any = None) -> Any:
+        """The learned part of x' alone, (batch, channels). Arrays give an array; no `u` means 0."""
+        if not isinstance(x, Tensor):
+            with torch.no_grad():
+                return self.learned_term(self.tensor(np.array(x, float)), u).cpu().numpy()
+        inputs = len(self.system.inputs)
+        u = x.new_zeros(len(x), inputs) if u is None else self.tensor(u).reshape(len(x), inputs)
+        term, scales = torch.zeros_like(x), self.scales
+        if self.network is not None:
+            slope = self.network(torch.cat([scales.state(x), scales.inputs(u)], 1)[:, self.seen])
+            columns = x.new_tensor(self.learned, dtype=torch.long)
+            term = term.index_copy(1, columns, slope * (LEARNED_WEIGHT * scales.rate[columns]))
+        return term
+
+    def adapt(self, data: Trajectories) -> None:
+        super().adapt(data)
+        scales = self.scales
+        frequency = (scales.rate / scales.spread).max()
+        for name, value in self.options["typical"].items():
+            scales.center[self.system.index(name)] = value
+            scales.spread[self.system.index(name)] = abs(value) or 1.0
+        unmeasured = torch.from_numpy(np.isnan(np.concatenate(data.x)).all(0)).to(scales.rate.device)
+        unscaled = unmeasured & (scales.rate == 0)
+        scales.rate.copy_(torch.where(unscaled, frequency * scales.spread, scales.rate))
+
+    def _constants(self) -> dict[str, Tensor]:
+        # By sinh, a constant can change sign, and also grow by decades at little cost to the prior.
+        moves = zip(self.options["constants"].items(), self.offsets.sinh())
+        return {name: guess + 3 * (abs(guess) or 1.0) * move for (name, guess), move in moves}
+
+    def _check_function(self) -> None:
+        x, u = torch.ones(2, self.system.size), torch.ones(2, len(self.system.inputs))
+        try:
+            slope = self.known_term(x, u)
+        except (TypeError, IndexError, KeyError, RuntimeError) as error:
+            raise PhyszooError(
+                f"known(x, u), or known(x, u, constants), failed on tensors shaped "
+                f"{tuple(x.shape)} and {tuple(u.shape)}: {error!r}"
+            ) from error
+        if not isinstance(slope, Tensor) or slope.shape != x.shape:
+            raise PhyszooError("known must return a torch tensor shaped like x, (batch, channels).")
+
+
+def _chosen(
+    given: Sequence[str] | None, default: Sequence[str], allowed: Sequence[str], option: str
+) -> list[str]:
+    names = default if given is None else [given] if isinstance(given, str) else given
+    if not isinstance(names, Sequence):
+        raise PhyszooError(f"{option} must be a list of channel names, not {given!r}.")
+    for name in names:
+        if name not in allowed:
+            raise unknown(f"channel in {option}:", name, allowed)
+    return list(dict.fromkeys(names))
