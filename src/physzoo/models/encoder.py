@@ -45,7 +45,9 @@ class Encoder(nn.Module):
             return
         cuts = np.arange(min(model.memory, steps - ahead), steps - ahead + 1, 4)
         later = cuts[:, None] + np.arange(ahead)
-        u, dt, targets = (part[:, later].flatten(0, 1) for part in (batch.u, batch.dt, batch.x[:, 1:]))
+        u, dt, targets = (
+            part[:, later].flatten(0, 1) for part in (batch.u, batch.dt, batch.x[:, 1:])
+        )
 
         flags = [(parameter, parameter.requires_grad) for parameter in model.parameters()]
         for parameter, _ in flags:  # so that the kernels read the gain afresh, and nothing else
@@ -63,7 +65,9 @@ class Encoder(nn.Module):
                 return misses.flatten().double().cpu().numpy()
 
             current = self.gain.flatten().double().cpu().numpy().copy()
-            best = min((current, current / 2, current / 4, 0 * current), key=lambda g: errors(g).std())
+            best = min(
+                (current, current / 2, current / 4, 0 * current), key=lambda g: errors(g).std()
+            )
             scale = float(np.sqrt(np.mean(errors(best) ** 2))) + 1e-9
 
             def objective(gain: np.ndarray) -> np.ndarray:
@@ -78,7 +82,9 @@ class Encoder(nn.Module):
 
     def _fit_guess(self, model: Dynamics, states: Tensor) -> None:
         size = model.system.size
-        causes = torch.cat([model.scales.state(states[:, :size]), torch.ones_like(states[:, :1])], 1)
+        causes = torch.cat(
+            [model.scales.state(states[:, :size]), torch.ones_like(states[:, :1])], 1
+        )
         ridge = causes.T @ causes + torch.eye(causes.shape[1]).to(causes)
         hidden = states[:, size : size + len(self.gain)]
         self.guess.copy_(torch.linalg.solve(ridge, causes.T @ hidden))

@@ -2,10 +2,10 @@
 
     z = (s, h)        z' = f(z, u)  or  z[k+1] = z[k] + dt f(z[k], u[k])        y = s + g(z, u)
 
-s has one entry for each channel and h is hidden. g is zero unless `readout=True`, which suits
-sensors that saturate and inputs that act at once. f starts as the linear model of a subspace
-regression. The encoder is recurrent: it runs the model along a history and corrects h by a fitted
-gain at each row. Nothing is guaranteed, stability included.
+s has one entry for each channel and h is hidden. g serves sensors that saturate and inputs that act
+at once; it is left out if all channels are coordinates and their velocities, or `readout=False`.
+f starts as the linear model of a subspace regression. The encoder is recurrent: it runs the model
+along a history and corrects h by a fitted gain at each row. Nothing is guaranteed, not stability.
 Schoukens, "Improved Initialization of State-Space Artificial Neural Networks" (2021).
 """
 
@@ -37,6 +37,7 @@ class StateSpace(Dynamics):
     """
 
     family = "nss"
+    pace: Tensor  # (size,) the typical rate of each entry of z
 
     def __init__(
         self,
@@ -44,7 +45,7 @@ class StateSpace(Dynamics):
         *,
         hidden: int | None = None,
         continuous: bool = True,
-        readout: bool = False,
+        readout: bool | None = None,
         degree: int = 1,
         width: int = 12,
         depth: int = 1,
@@ -52,6 +53,7 @@ class StateSpace(Dynamics):
         coordinates, velocities = system.pairs(Velocity)
         lone = system.size - 2 * len(coordinates)
         hidden = max(2, lone) if hidden is None else whole_number(hidden, "hidden", 1, 1000)
+        readout = lone > 0 if readout is None else readout
         options = {"readout": readout, "degree": degree, "width": width, "depth": depth}
         super().__init__(system, hidden=hidden, continuous=continuous, **options)
         refuse_domain(system, self.family)
@@ -78,8 +80,6 @@ class StateSpace(Dynamics):
             if self.readout is not None:
                 self.readout.output.weight.zero_()
 
-    pace: Tensor  # (size,) the typical rate of each entry of z
-
     def initial(self, x: Tensor) -> State:
         x = super().initial(x).x
         offsets = torch.zeros_like(x if self.readout is not None else x[:, :0])
@@ -88,7 +88,9 @@ class StateSpace(Dynamics):
     def observe(self, state: State, x: Tensor) -> State:
         surprise, hidden = -self.scales.error(state.x, x), self.options["hidden"]
         corrected = state.hidden[:, :hidden] + self.encoder.correction(surprise)
-        return State(super().observe(state, x).x, torch.cat([corrected, state.hidden[:, hidden:]], 1))
+        return State(
+            super().observe(state, x).x, torch.cat([corrected, state.hidden[:, hidden:]], 1)
+        )
 
     def advance(
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None

@@ -139,7 +139,9 @@ class UniversalODE(Flow):
         for name, value in self.options["typical"].items():
             scales.center[self.system.index(name)] = value
             scales.spread[self.system.index(name)] = abs(value) or 1.0
-        unmeasured = torch.from_numpy(np.isnan(np.concatenate(data.x)).all(0)).to(scales.rate.device)
+        unmeasured = torch.from_numpy(np.isnan(np.concatenate(data.x)).all(0)).to(
+            scales.rate.device
+        )
         unscaled = unmeasured & (scales.rate == 0)
         scales.rate.copy_(torch.where(unscaled, frequency * scales.spread, scales.rate))
 
