@@ -26,6 +26,7 @@ class Trajectories:
     """One array a run in each of `t`, `x` and `u`. NaN in `x` means not measured.
 
     The last row of each `u` is unused and may be left out. Indexing and iteration give `Run`s.
+    `labels` name the runs in messages and reports.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class Trajectories:
         t: Sequence[ArrayLike],
         x: Sequence[ArrayLike],
         u: Sequence[ArrayLike] | None = None,
+        labels: Sequence[str] | None = None,
     ) -> None:
         if len(t) and np.ndim(t[0]) == 0:
             raise PhyszooError("Give a list with one array a run: t=[t1], x=[x1], u=[u1].")
@@ -44,9 +46,10 @@ class Trajectories:
                 f"{len(inputs)}."
             )
         self.system = system
+        self.labels = list(labels or (f"Run {index}" for index in range(len(t))))
         self.t, self.x, self.u = [], [], []
-        for index, run in enumerate(zip(t, x, inputs)):
-            where = f"Run {index}: "
+        for label, run in zip(self.labels, zip(t, x, inputs), strict=True):
+            where = f"{label}: "
             self.t.append(checked_times(run[0], where))
             rows = len(self.t[-1])
             self.x.append(checked_states(system, run[1], where))
@@ -58,9 +61,11 @@ class Trajectories:
                 )
 
     @classmethod
-    def from_runs(cls, system: System, runs: Iterable[Run]) -> "Trajectories":
+    def from_runs(
+        cls, system: System, runs: Iterable[Run], labels: Sequence[str] | None = None
+    ) -> "Trajectories":
         runs = list(runs)
-        return cls(system, [r.t for r in runs], [r.x for r in runs], [r.u for r in runs])
+        return cls(system, [r.t for r in runs], [r.x for r in runs], [r.u for r in runs], labels)
 
     def __len__(self) -> int:
         return len(self.t)

@@ -1,0 +1,200 @@
+"""Flags that several commands share: the system, how logs are read, and how results are shown."""
+
+import argparse
+import json
+import math
+import sys
+import tomllib
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from physzoo.errors import PhyszooError, unknown
+
+if TYPE_CHECKING:
+    from physzoo.data.trajectories import Trajectories
+    from physzoo.system.system import System
+
+CHANNELS = {
+    "position": "a coordinate along a line",
+    "angle": "an angle in radians, wrapped or not",
+    "velocity": "the velocity of the position or angle OF; it need not be logged",
+    "momentum": "the momentum of the position or angle OF",
+    "scalar": "any other state: a level, a temperature, a voltage",
+    "quaternion": "an orientation, in the columns NAME_w, NAME_x, NAME_y and NAME_z",
+    "input": "a command or a measured disturbance",
+}
+LOG_SETTINGS = {
+    "time": str,
+    "time_unit": str,
+    "step": int | float,
+    "run": str,
+    "columns": dict,
+    "unmeasured": list,
+    "encoding": str,
+}
+SECTIONS = {"state": list, "inputs": list, "logs": dict, "options": dict}
+
+
+def add_system_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "system", "Give a TOML file, or a flag for each channel. Flags repeat and take lists: a,b."
+    )
+    group.add_argument("--system", type=Path, metavar="FILE", help="a TOML file")
+    for kind, summary in CHANNELS.items():
+        group.add_argument(
+            f"--{kind}",
+            dest="channels",
+            action="extend",
+            type=partial(_channels, kind),
+            metavar="NAME:OF" if kind in ("velocity", "momentum") else "NAME",
+            help=summary,
+        )
+    group.add_argument(
+        "--limits",
+        action="append",
+        type=assignment,
+        metavar="NAME=LOW:HIGH",
+        help="hard bounds of a channel; leave a side empty if it is open",
+    )
+
+
+def add_log_arguments(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
+    """The positional `logs`, and how to read them."""
+    parser.add_argument("logs", nargs=nargs, help="CSV, TSV, Parquet, NumPy or MAT files; folders")
+    group = parser.add_argument_group("reading logs")
+    group.add_argument("--time", metavar="TITLE", help="default: t, time or timestamp")
+    group.add_argument("--time-unit", metavar="UNIT", help="s, ms, us, ns, min or h")
+    group.add_argument("--step", type=float, help="seconds a row, for logs with no time column")
+    group.add_argument("--run", metavar="TITLE", help="a column that tells runs apart")
+    group.add_argument(
+        "--column",
+        dest="columns",
+        action="append",
+        type=assignment,
+        metavar="NAME=TITLE",
+        help="the column that holds a channel, where the names differ",
+    )
+    group.add_argument(
+        "--unmeasured",
+        action="extend",
+        type=lambda text: text.split(","),
+        metavar="NAME",
+        help="a state channel that the logs do not hold",
+    )
+    group.add_argument("--encoding", help="of text files; default: UTF-8")
+
+
+def read_system(options: argparse.Namespace) -> "System":
+    from physzoo.system.system import System
+
+    if options.system:
+        if options.channels or options.limits:
+            raise PhyszooError("Give the system either by --system or by flags, not both.")
+        described = system_file(options)
+        try:
+            return System.from_dict(described)
+        except PhyszooError as error:
+            raise PhyszooError(f"{options.system}: {error}") from error
+    if not options.channels:
+        raise PhyszooError(
+            "Say what the columns are, as in --angle q --velocity w:q --input u, or give "
+            "--system rig.toml."
+        )
+    channels = [dict(channel) for channel in options.channels]
+    named = {channel["name"]: channel for channel in channels}
+    for name, text in options.limits or ():
+        if name not in named:
+            raise unknown("channel", name, named)
+        try:
+            low, high = (float(side) if side.strip() else None for side in text.split(":"))
+        except ValueError:
+            raise PhyszooError(f"Write limits like {name}=-2:2, not {text!r}.") from None
+        named[name]["limits"] = (low, high)
+    inputs = [channel for channel in channels if channel["kind"] == "input"]
+    return System.from_dict({"state": [c for c in channels if c not in inputs], "inputs": inputs})
+
+
+def read_data(
+    options: argparse.Namespace, system: "System | None" = None, **defaults: Any
+) -> "Trajectories":
+    """The logs, for `system` or else the one in the options. Flags override other settings."""
+    from physzoo.data.logs import read_logs
+
+    system = system or read_system(options)
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", UserWarning)
+        data = read_logs(options.logs, system, **defaults | log_settings(options))
+    for note in notes:
+        print(f"physzoo: {note.message}", file=sys.stderr)
+    return data
+
+
+def log_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """Keyword arguments of `read_logs`, from the TOML file's [logs] and the flags."""
+    settings = _checked(system_file(options).get("logs", {}), LOG_SETTINGS, options)
+    flags = {name: getattr(options, name) for name in LOG_SETTINGS}
+    if flags["columns"]:
+        flags["columns"] = settings.get("columns", {}) | dict(flags["columns"])
+    return settings | {name: value for name, value in flags.items() if value is not None}
+
+
+def system_file(options: argparse.Namespace) -> dict[str, Any]:
+    """What the TOML file says; nothing if there is none."""
+    if not getattr(options, "system", None):
+        return {}
+    try:
+        content = tomllib.loads(options.system.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise PhyszooError(f"{options.system} is not TOML in UTF-8: {error}") from error
+    if "state" not in content:
+        raise PhyszooError(
+            f'{options.system} needs a list such as state = [{{kind = "angle", name = "q"}}].'
+        )
+    return _checked(content, SECTIONS, options)
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not (sign and name.strip()):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    return name.strip(), value.strip()
+
+
+def print_json(content: Any) -> None:
+    """Strict JSON: what is not a finite number becomes null."""
+
+    def plain(value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, dict):
+            return {name: plain(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    print(json.dumps(plain(content), indent=1, default=str))
+
+
+def _checked(
+    table: dict[str, Any], types: dict[str, Any], options: argparse.Namespace
+) -> dict[str, Any]:
+    for name, value in table.items():
+        if name not in types:
+            raise PhyszooError(f"{options.system}: {unknown('key', name, types)}")
+        if not isinstance(value, types[name]):
+            raise PhyszooError(f"{options.system}: {name} cannot be {value!r}.")
+    return table
+
+
+def _channels(kind: str, text: str) -> list[dict[str, str]]:
+    channels = []
+    for item in text.split(","):
+        channel = {"kind": kind, "name": item.strip()}
+        if kind in ("velocity", "momentum"):
+            name, _, coordinate = item.replace("=", ":").rpartition(":")
+            if not name:
+                raise argparse.ArgumentTypeError(f"say whose {kind} it is, as in {item}:q")
+            channel |= {"name": name.strip(), "of": coordinate.strip()}
+        channels.append(channel)
+    return channels
