@@ -9,6 +9,7 @@ from torch import Tensor
 from physzoo.dynamics import storage
 from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError
+from physzoo.fitting.ensemble import Ensemble
 from physzoo.models.table import build, resolve
 from physzoo.runtime import seeded, usable_device
 from physzoo.system.system import System
@@ -54,6 +55,10 @@ def _rebuild(config: dict[str, Any], functions: Mapping[str, Any]) -> Dynamics:
             raise PhyszooError(f"its option {name!r} was a function. Pass {name}=... to load.")
     if config["family"] in WRAPPERS:
         return resolve(WRAPPERS[config["family"]])(_rebuild(config["model"], functions), **options)
-    model = build(config["family"], System.from_dict(config["system"]), **options)
+    model: Dynamics
+    if "members" in config:
+        model = Ensemble([_rebuild(member, functions) for member in config["members"]], **options)
+    else:
+        model = build(config["family"], System.from_dict(config["system"]), **options)
     model.facts.update(config["facts"])
     return model

@@ -35,7 +35,7 @@ class Basis(nn.Module):
         angles = [i for i, channel in enumerate(channels) if isinstance(channel, Angle)]
         straight = [i for i, c in enumerate(channels) if i not in angles or c.limits is not None]
         unit = torch.eye(len(channels))
-        # Each angle, each run of links in a chain, and differences for angles measured from one line.
+        # Each angle, each run of links in a chain, and differences for angles from one line.
         rows = [unit[i] for i in angles]
         rows += [unit[angles[i : j + 1]].sum(0) for i, j in combinations(range(len(angles)), 2)]
         rows += [unit[i] - unit[j] for i, j in combinations(angles, 2)]
