@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MAX_LENGTH = 20_000
 MAX_DEPTH = 200
 
-# name in the text: (arguments, name in torch, name in SymPy)
+# name in the text: (arguments, name in torch and NumPy, name in SymPy)
 FUNCTIONS = {
     "sin": (1, "sin", "sin"),
     "cos": (1, "cos", "cos"),
@@ -56,6 +56,15 @@ def quoted(name: str) -> str:
     return name if re.fullmatch(r"[^\W\d]\w*", name) else f"`{name.replace('`', '``')}`"
 
 
+def substituted(text: str, replacements: Mapping[str, str]) -> str:
+    """`text` with other text in place of some names."""
+    return _NAME.sub(lambda match: replacements.get(_word(match), match[0]), text)
+
+
+def _word(match: re.Match[str]) -> str:
+    return match[2] or match[1].replace("``", "`")
+
+
 class Expression:
     """Parsed text. `names` holds the quantities it reads; any outside `allowed` is refused."""
 
@@ -82,6 +91,12 @@ class Expression:
 
         like = next(iter(values.values()))
         return self.fold(values, like.new_tensor, lambda name: getattr(torch, FUNCTIONS[name][1]))
+
+    def numpy(self, values: Mapping[str, Any]) -> Any:
+        """Evaluate on NumPy arrays. The result broadcasts against them."""
+        import numpy as np
+
+        return self.fold(values, np.float64, lambda name: getattr(np, FUNCTIONS[name][1]))
 
     def sympy(self) -> Any:
         """The expression over `sympy.Symbol(name)`."""
@@ -113,7 +128,7 @@ class Expression:
 
     def _placeholder(self, match: re.Match[str]) -> str:
         key = f"n{len(self._words)}"
-        self._words[key] = match[2] or match[1].replace("``", "`")
+        self._words[key] = _word(match)
         return f" {key} "
 
     def _convert(self, node: ast.expr, depth: int) -> Tree:

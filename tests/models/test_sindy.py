@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+import rigs
+import sympy
+
+import physzoo as pz
+from physzoo.dynamics.stepper import Stepper
+from physzoo.system.equations import Expression
+
+pytest.importorskip("pysindy")
+
+
+def constants(model, channel):
+    names = model.system.names + model.system.input_names
+    found = Expression(model.text[channel], names).sympy().as_coefficients_dict()
+    return {str(term): float(value) for term, value in found.items()}
+
+
+@pytest.mark.parametrize("unit", [1.0, 1000.0])
+def test_finds_a_pendulum_in_any_unit_of_torque(unit):
+    data = rigs.simulate(rigs.PENDULUM, rigs.pendulum, noise=0.002)
+    data = pz.Trajectories(data.system, data.t, data.x, [u * unit for u in data.u])
+    model = pz.fit("sindy", data)
+    expected = {"sin(q)": -9.81, "w": -0.2, "u": 1 / unit}
+    assert constants(model, "w") == pytest.approx(expected, rel=0.03)
+    assert model.text["q"] == "w"
+    assert type(Stepper(model).kernel).__name__ == "Kernel"
+
+
+def test_learns_a_simulator_with_semi_implicit_steps_from_one_episode():
+    u = np.random.default_rng(0).uniform(-2, 2, (200, 1))
+    x = [np.array([2.0, 0.0])]
+    for (torque,) in u[:-1]:
+        w = x[-1][1] + 0.05 * (15 * np.sin(x[-1][0]) + 3 * torque)
+        x.append(np.array([x[-1][0] + 0.05 * w, w]))
+    model = pz.fit("sindy", pz.Trajectories(rigs.PENDULUM, [0.05 * np.arange(200)], [x], [u]))
+    assert constants(model, "w") == pytest.approx({"sin(q)": 15, "u": 3}, rel=1e-6)
+
+
+def test_a_channel_that_never_moves_has_no_terms():
+    t = np.linspace(0, 5, 100)
+    system = pz.System([pz.Scalar("a"), pz.Scalar("b")])
+    model = pz.fit("sindy", pz.Trajectories(system, [t], [np.c_[np.exp(-t), 0 * t]]))
+    assert Expression(model.text["b"], "ab").sympy() == sympy.S.Zero
+    assert constants(model, "a") == pytest.approx({"a": -1}, rel=1e-3)
