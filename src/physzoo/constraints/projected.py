@@ -5,6 +5,7 @@ from torch import Tensor
 
 from physzoo.dynamics.interface import Dynamics, Wrapper
 from physzoo.dynamics.state import State
+from physzoo.errors import PhyszooError
 from physzoo.system.channels import Momentum, Velocity
 
 
@@ -30,3 +31,10 @@ class Projected(Wrapper):
         at_low, at_high = (x <= low)[..., self.coordinate], (x >= high)[..., self.coordinate]
         blocked = self.is_rate & ((at_low & (x < 0)) | (at_high & (x > 0)))
         return State(torch.where(blocked, 0.0, x).clamp(low, high), hidden)
+
+
+def unprojected(model: Dynamics) -> Dynamics:
+    """The model without its outer projections, which would hide every violation ahead."""
+    if not isinstance(model, Dynamics):
+        raise PhyszooError(f"A model is needed here, not {model!r}.")
+    return unprojected(model.model) if isinstance(model, Projected) else model
