@@ -37,6 +37,12 @@ class Eager:
         """The function's value, differentiable with respect to `inputs`."""
         return self.function(inputs)
 
+    def pull(self, inputs: Tensor, weights: Tensor) -> Tensor:
+        """The gradient by `inputs` of the outputs' sum under `weights` (batch, m)."""
+        with torch.enable_grad():
+            inputs = inputs.detach().requires_grad_()
+            return torch.autograd.grad((self.function(inputs) * weights).sum(), inputs)[0]
+
     @torch.no_grad()
     def scan(self, start: Tensor, sequence: Tensor) -> Tensor:
         """Feed each output back as the first inputs, with the rest from `sequence`.
@@ -88,7 +94,10 @@ class Kernel(Eager):
     def __call__(self, inputs: Tensor) -> Tensor:
         if inputs.requires_grad and torch.is_grad_enabled():
             return _Differentiable.apply(inputs, self)
-        return self.once(self._value, inputs)
+        return self._once(self._value, inputs)
+
+    def pull(self, inputs: Tensor, weights: Tensor) -> Tensor:
+        return self._once(self._pullback, torch.cat([inputs, weights], 1))
 
     def scan(self, start: Tensor, sequence: Tensor) -> Tensor:
         result = self._value(start.detach().numpy(), sequence.detach().numpy(), self._shared())
@@ -99,16 +108,15 @@ class Kernel(Eager):
         if leading not in self._jacobians:
             rows = [self.graph.gradient([output], [ONE], by) for output in self.outputs]
             self._jacobians[leading] = self._program([node for row in rows for node in row])
-        return self.once(self._jacobians[leading], inputs).unflatten(1, (len(self.outputs), -1))
+        return self._once(self._jacobians[leading], inputs).unflatten(1, (len(self.outputs), -1))
 
-    def once(self, program: "Program", inputs: Tensor) -> Tensor:
-        values = inputs.detach().numpy()
-        result = program(values[:, :0], values[:, None], self._shared())[:, 0]
+    def _once(self, program: "Program", inputs: Tensor) -> Tensor:
+        values = inputs.numpy(force=True)
+        result = program(np.empty((len(values), 0)), values[:, None], self._shared())[:, 0]
         return torch.from_numpy(result.astype(values.dtype, copy=False))
 
     @cached_property
-    def pullback(self) -> "Program":
-        """From the inputs and a weight for each output, to the gradient by the inputs."""
+    def _pullback(self) -> "Program":
         weights = self.graph.inputs(len(self.outputs))
         return self._program(self.graph.gradient(self.outputs, weights, self.inputs), weights)
 
@@ -122,7 +130,8 @@ class Kernel(Eager):
         return Program(self.graph, [*self.inputs, *more_inputs], self.shared, outputs)
 
     def _shared(self) -> np.ndarray:
-        return np.concatenate([[], *(p.detach().numpy().ravel() for p in self.parameters)])
+        values = [parameter.numpy(force=True).ravel() for parameter in self.parameters]
+        return np.concatenate(values, dtype=float) if values else np.empty(0)
 
 
 def compiled(
@@ -152,8 +161,7 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, weights: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        kernel = context.kernel
-        return kernel.once(kernel.pullback, torch.cat([*context.saved_tensors, weights], 1)), None
+        return context.kernel.pull(*context.saved_tensors, weights), None
 
 
 class _Holder(nn.Module):

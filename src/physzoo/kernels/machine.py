@@ -13,7 +13,7 @@ from numba import njit, uint64
 from physzoo.kernels.graph import Graph, Op
 
 LOAD, STORE = 100, 101
-LANES = 32
+LANES = 64
 
 
 class Program:
@@ -63,12 +63,10 @@ class Program:
         before. The others come from `sequence` (batch, T, rest).
         """
         out = np.empty((*sequence.shape[:2], self.outputs))
-        # A tuple's length is known at compile time, which lets the loops over lanes unroll.
-        lanes = (0,) * (LANES if len(out) >= 6 else 1)
-        arrays = (np.require(array, np.float64, "CW") for array in (start, sequence))
-        _run(
-            self.code, np.concatenate([shared, self.constants]), *arrays, out, self.registers, lanes
-        )
+        # For None, Numba compiles a version without the loops over lanes.
+        lanes = min(len(out), LANES) if len(out) > 2 else None
+        start, sequence = np.ascontiguousarray(start, float), np.ascontiguousarray(sequence, float)
+        _run(self.code, shared, self.constants, start, sequence, out, self.registers, lanes)
         return out
 
 
@@ -87,61 +85,67 @@ def _tanh(x: float) -> float:
 @njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
 def _run(
     code: np.ndarray,
-    fixed: np.ndarray,
+    shared: np.ndarray,
+    constants: np.ndarray,
     start: np.ndarray,
     sequence: np.ndarray,
     out: np.ndarray,
     registers: int,
-    lanes: tuple[int, ...],
+    lanes: int | None,
 ) -> None:
-    width, carried = uint64(len(lanes)), uint64(start.shape[1])
-    r = np.empty(registers * len(lanes))
-    for place in range(len(fixed) * len(lanes)):
-        r[place] = fixed[place // len(lanes)]
-    for first in range(0, len(out), len(lanes)):
-        live = min(len(lanes), len(out) - first)
+    width, carried = uint64(1 if lanes is None else lanes), uint64(start.shape[1])
+    r = np.empty(uint64(registers) * width)
+    for place in range(len(shared) + len(constants)):
+        value = shared[place] if place < len(shared) else constants[place - len(shared)]
+        for i in range(width):
+            r[uint64(place) * width + i] = value
+    for first in range(uint64(0), uint64(len(out)), width):
+        live = width if lanes is None else min(width, uint64(len(out)) - first)
         for step in range(out.shape[1]):
             for line in range(len(code)):
                 op, to, source = code[line, 0], code[line, 1], code[line, 2]
                 d, a = to * width, source * width
                 b, c = code[line, 3] * width, code[line, 4] * width
                 if op == Op.FMA.value:
-                    for i in range(width):
+                    for i in range(live):
                         r[d + i] = r[a + i] * r[b + i] + r[c + i]
                 elif op == Op.MUL.value:
-                    for i in range(width):
+                    for i in range(live):
                         r[d + i] = r[a + i] * r[b + i]
                 elif op == Op.ADD.value:
-                    for i in range(width):
+                    for i in range(live):
                         r[d + i] = r[a + i] + r[b + i]
                 elif op == Op.SUB.value:
-                    for i in range(width):
+                    for i in range(live):
                         r[d + i] = r[a + i] - r[b + i]
                 elif op == Op.DIV.value:
-                    for i in range(width):
+                    for i in range(live):
                         r[d + i] = r[a + i] / r[b + i]
                 elif op == Op.TANH.value:
-                    for i in range(width):
+                    for i in range(live):
                         r[d + i] = _tanh(r[a + i])
                 elif op == Op.SELECT.value:
-                    for i in range(width):
+                    for i in range(live):
                         r[d + i] = r[b + i] if r[a + i] != 0 else r[c + i]
                 elif op == STORE:
-                    for lane in range(live):
-                        out[first + lane, step, to] = r[a + uint64(lane)]
+                    for i in range(live):
+                        out[first + i, step, to] = r[a + i]
+                elif op == LOAD and source >= carried:
+                    for i in range(live):
+                        r[d + i] = sequence[first + i, step, source - carried]
                 elif op == LOAD:
-                    for lane in range(len(lanes)):
-                        sample = first + min(lane, live - 1)
-                        if source >= carried:
-                            value = sequence[sample, step, source - carried]
-                        else:
-                            value = out[sample, step - 1, source] if step else start[sample, source]
-                        r[d + uint64(lane)] = value
+                    for i in range(live):
+                        sample = first + i
+                        r[d + i] = out[sample, step - 1, source] if step else start[sample, source]
+                elif op == Op.LESS.value:
+                    for i in range(live):
+                        r[d + i] = r[a + i] < r[b + i]
+                elif op == Op.SQRT.value:
+                    for i in range(live):
+                        r[d + i] = math.sqrt(r[a + i])
                 else:
-                    for i in range(uint64(live)):
+                    for i in range(live):
                         r[d + i] = _rare(op, r[a + i], r[b + i])
-                    for i in range(uint64(live), width):
-                        r[d + i] = r[d]
 
 
 @njit(inline="always", error_model="numpy")
@@ -150,12 +154,8 @@ def _rare(op: int, a: float, b: float) -> float:
         return math.sin(a)
     if op == Op.COS.value:
         return math.cos(a)
-    if op == Op.LESS.value:
-        return 1.0 if a < b else 0.0
     if op == Op.EQUAL.value:
         return 1.0 if a == b else 0.0
-    if op == Op.SQRT.value:
-        return math.sqrt(a)
     if op == Op.EXP.value:
         return math.exp(a)
     if op == Op.LOG.value:
