@@ -1,46 +1,32 @@
-"""The learner for large models: Adam on `model.loss`, run by Lightning."""
+"""The learner for large models: Adam on `model.loss`, over longer and longer windows."""
+
+import math
 
 import numpy as np
-import torch
 
 from physzoo.data.trajectories import Trajectories
-from physzoo.data.windows import Batch, Windows
+from physzoo.dynamics.descent import Plan, WindowProblem, descend
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics
 
-# (steps in a window, share of the updates)
-SCHEDULE = ((1, 0.6), (8, 0.4))
+# Single steps are cheap and teach the most, but only where a row holds the whole state.
+MEASURED = Plan(((1, 0.75, 256), (4, 0.15, 64), (16, 0.1, 32)), updates=3000, rate=1e-2)
+HIDDEN = Plan(((8, 0.5, 64), (32, 0.5, 32)), updates=1000, rate=1e-2)
+QUICK_MEASURED = Plan(((1, 0.9, 256), (4, 0.1, 64)), updates=300, rate=5e-3)
+QUICK_HIDDEN = Plan(((12, 1.0, 32),), updates=100, rate=6e-3)
 
 
-def fit_gradient(model: Dynamics, data: Trajectories, effort: Effort) -> None:
-    from lightning.fabric import Fabric
-
-    like, updates = model.scales.center, 300 if effort.quick else 2000
-    devices = [like.device.index] if like.is_cuda else 1
-    fabric = Fabric(accelerator=like.device.type, devices=devices)
-    optimizer = torch.optim.AdamW(model.parameters(), 3e-3, weight_decay=1e-4)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, updates)
-    module, optimizer = fabric.setup(_Objective(model), optimizer)
-    windows, random = Windows(data), np.random.default_rng(effort.seed)
-    starts = windows.starts()
-    with effort.bar(updates) as bar:
-        for steps, share in SCHEDULE:
-            for _ in range(round(share * updates)):
-                loss = module(windows.cut(random.choice(starts, 64), steps).to(like))
-                optimizer.zero_grad()
-                fabric.backward(loss)
-                if torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).isfinite():
-                    optimizer.step()
-                    schedule.step()
-                bar.update()
+def fit_gradient(
+    model: Dynamics, data: Trajectories, effort: Effort, plan: Plan | None = None
+) -> None:
+    problem = WindowProblem([model], [data], effort)
+    _, loss = descend(problem, plan or _plan(model, data, effort), effort)
+    if math.isfinite(loss):
+        model.facts["loss"] = loss
 
 
-class _Objective(torch.nn.Module):
-    """The logarithm keeps the gradient's size steady while the error falls by decades."""
-
-    def __init__(self, model: Dynamics) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, batch: Batch) -> torch.Tensor:
-        return torch.stack(list(self.model.loss(batch).values())).sum().log()
+def _plan(model: Dynamics, data: Trajectories, effort: Effort) -> Plan:
+    has_gaps = np.mean([np.isnan(x).mean() for x in data.x]) > 0.2
+    if model.memory or has_gaps:
+        return QUICK_HIDDEN if effort.quick else HIDDEN
+    return QUICK_MEASURED if effort.quick else MEASURED
