@@ -61,26 +61,29 @@ class Flow(Dynamics):
     def adapt(self, data: Trajectories) -> None:
         super().adapt(data)
         if self.options["integrator"] == "auto":
-            self.facts["integrator"] = "semi-implicit" if self._is_staggered(data) else "rk4"
+            self.facts["integrator"] = "semi-implicit" if is_staggered(data) else "rk4"
         if self.facts["integrator"] != "semi-implicit":
-            step, frequency = (
-                self.facts["step"],
-                float((self.scales.rate / self.scales.spread).max()),
-            )
-            longest = PHASE_PER_STEP / max(frequency, 1e-300)
-            longest /= 3 if self.facts["integrator"] == "ralston" else 1
-            self.facts["longest_step"] = float(np.clip(longest, step / 4, 10 * step))
+            limit_step(self, order=2 if self.facts["integrator"] == "ralston" else 4)
 
     def learner(self) -> Learner:
         is_adaptive = self.facts["integrator"] in integrators.ADAPTIVE
         return "gradient" if is_adaptive else super().learner()
 
-    def _is_staggered(self, data: Trajectories) -> bool:
-        coordinates, velocities = self.system.pairs(Velocity)
-        if not coordinates or self.system.domain is not None:
-            return False
-        moved = np.concatenate([np.diff(x[:, coordinates], axis=0) for x in data.x])
-        before = np.concatenate([x[:-1, velocities] for x in data.x])
-        after = np.concatenate([x[1:, velocities] for x in data.x])
-        exact = np.abs(moved / data.intervals[:, None] - after) < 0.02 * np.abs(after - before)
-        return bool(exact.mean() > 0.7)
+
+def limit_step(model: Dynamics, order: int) -> None:
+    """Set the longest step that an integrator of this order may take, once scales are known."""
+    step, frequency = model.facts["step"], float((model.scales.rate / model.scales.spread).max())
+    longest = PHASE_PER_STEP / max(frequency, 1e-300) / (1 if order >= 4 else 3)
+    model.facts["longest_step"] = float(np.clip(longest, step / 4, 10 * step))
+
+
+def is_staggered(data: Trajectories) -> bool:
+    """Whether each coordinate moved at the velocity that was logged after the step."""
+    coordinates, velocities = data.system.pairs(Velocity)
+    if not coordinates or data.system.domain is not None:
+        return False
+    moved = np.concatenate([np.diff(x[:, coordinates], axis=0) for x in data.x])
+    before = np.concatenate([x[:-1, velocities] for x in data.x])
+    after = np.concatenate([x[1:, velocities] for x in data.x])
+    exact = np.abs(moved / data.intervals[:, None] - after) < 0.02 * np.abs(after - before)
+    return bool(exact.mean() > 0.7)

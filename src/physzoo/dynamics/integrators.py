@@ -9,6 +9,7 @@ Field = Callable[[Tensor, Tensor], Tensor]  # (x, u) -> x'
 
 ADAPTIVE = ("dopri5", "dopri8", "bosh3")
 MAX_ADAPTIVE_STEPS = 2000
+GAUSS_SWEEPS = 5
 
 
 def ralston(field: Field, x: Tensor, u: Tensor, h: Tensor) -> Tensor:
@@ -27,7 +28,21 @@ def rk4(field: Field, x: Tensor, u: Tensor, h: Tensor) -> Tensor:
     return torch.addcmul(x, h, torch.add(first + fourth, second + third, alpha=2), value=1 / 6)
 
 
-FIXED = {"ralston": ralston, "rk4": rk4}
+def gauss(field: Field, x: Tensor, u: Tensor, h: Tensor) -> Tensor:
+    """Fourth order and symplectic: two-stage Gauss-Legendre collocation, in eleven evaluations.
+
+    The stages are found by a fixed number of sweeps. What that leaves is of order h^7.
+    """
+    first = second = field(x, u)
+    for _ in range(GAUSS_SWEEPS):
+        first, second = (
+            field(torch.addcmul(x, h, first.add(second, alpha=1 - 2 / 3**0.5), value=0.25), u),
+            field(torch.addcmul(x, h, second.add(first, alpha=1 + 2 / 3**0.5), value=0.25), u),
+        )
+    return torch.addcmul(x, h, first + second, value=0.5)
+
+
+FIXED = {"ralston": ralston, "rk4": rk4, "gauss": gauss}
 
 
 def semi_implicit(

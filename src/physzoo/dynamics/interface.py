@@ -103,6 +103,10 @@ class Dynamics(nn.Module, ABC):
         """What an actor or critic may see, (batch, n), of order one."""
         return torch.cat([self.scales.state(state.x).flatten(1), state.hidden], 1)
 
+    def energy(self, x: Tensor) -> Tensor | None:
+        """The model's own energy at `x`, (batch,), if it has one."""
+        return None
+
     def adapt(self, data: Trajectories) -> None:
         """Take scales and step sizes from the data, before the first fit."""
         self.scales.measure(data)
@@ -203,6 +207,9 @@ class Wrapper(Dynamics):
 
     def features(self, state: State) -> Tensor:
         return self.model.features(state)
+
+    def energy(self, x: Tensor) -> Tensor | None:
+        return self.model.energy(x)
 
     def adapt(self, data: Trajectories) -> None:
         self.model.adapt(data)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from physzoo.dynamics.scales import Scales
+from physzoo.models.layers import whole_number
 from physzoo.system.channels import Angle
 from physzoo.system.system import System
 
@@ -30,7 +31,7 @@ class Basis(nn.Module):
 
     def __init__(self, system: System, columns: Sequence[int], width: int) -> None:
         super().__init__()
-        self.columns = list(columns)
+        self.columns, width = list(columns), whole_number(width, "width", 0, 10**4)
         channels = [system.columns[column] for column in columns]
         angles = [i for i, channel in enumerate(channels) if isinstance(channel, Angle)]
         straight = [i for i, c in enumerate(channels) if i not in angles or c.limits is not None]

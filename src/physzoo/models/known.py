@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from physzoo.errors import PhyszooError
@@ -14,7 +15,7 @@ from physzoo.system.system import System
 
 def saved_form(known: Any) -> Any:
     """A function as it is; else a dict of channel to text, from text, SymPy or a discovery."""
-    known = getattr(known, "equations", known)
+    known = getattr(known, "text", known)
     if callable(known):
         return known
     if not isinstance(known, Mapping | None):
@@ -51,3 +52,22 @@ def checked_numbers(given: Mapping[str, float] | None, option: str) -> dict[str,
     if not all(map(math.isfinite, numbers.values())):
         raise PhyszooError(f"{option} must map names to finite numbers, not {given!r}.")
     return numbers
+
+
+def of_state(
+    given: str | Callable[..., Tensor], system: System, option: str
+) -> Callable[[Tensor], Tensor]:
+    """A quantity as a torch function from x (..., channels) to (...)."""
+    if not callable(given) or hasattr(given, "free_symbols"):
+        expression = Expression(as_text(given), system.names)
+        return lambda x: 0 * x[..., 0] + expression(dict(zip(system.names, x.unbind(-1))))
+    example = torch.ones(3, *system.sites, system.size, dtype=torch.float64)
+    try:
+        value = given(example)
+    except (TypeError, IndexError, RuntimeError) as error:
+        raise PhyszooError(
+            f"{option}(x) failed on a tensor {tuple(example.shape)}: {error!r}"
+        ) from error
+    if not isinstance(value, Tensor) or value.shape not in ((3,), example.shape[:-1]):
+        raise PhyszooError(f"{option}(x) must return a torch tensor with one value for each row.")
+    return given

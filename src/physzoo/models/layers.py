@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from physzoo.errors import PhyszooError
+from physzoo.system.channels import Angle, Momentum, Position, Velocity
 from physzoo.system.system import System
 
 MAX_WEIGHTS = 10**8
@@ -46,3 +47,19 @@ def whole_number(value: Any, option: str, low: int, high: int) -> int:
     if not isinstance(value, Integral) or not low <= int(value) <= high:
         raise PhyszooError(f"{option} must be a whole number from {low} to {high}, not {value!r}.")
     return int(value)
+
+
+def joint_columns(
+    system: System, family: str, *kinds: type[Velocity] | type[Momentum]
+) -> tuple[list[int], list[int]]:
+    """Columns of the coordinates and of their partners. Each position and angle must have one."""
+    coordinates, partners = system.pairs(*kinds)
+    lone = [system.names[i] for i in system.indices(Position, Angle) if i not in coordinates]
+    if lone or not coordinates:
+        has_momenta = system.indices(Momentum) and Momentum not in kinds
+        raise PhyszooError(
+            f"{family} needs a {' or '.join(kind.__name__ for kind in kinds)} for each position or "
+            f"angle, and {', '.join(lone) or 'this system'} has none. Declare it, even if it is "
+            f"not measured; {'use hnn for momenta' if has_momenta else 'or use node'}."
+        )
+    return coordinates, partners

@@ -13,27 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from physzoo.dynamics.flow import Flow
-from physzoo.errors import PhyszooError
-from physzoo.models.basis import NETWORK_WEIGHT, Basis, MassMatrix, solve_positive, triangle
-from physzoo.models.layers import Network, refuse_domain
-from physzoo.system.channels import Angle, Momentum, Position, Velocity
+from physzoo.models.basis import Basis, MassMatrix, solve_positive
+from physzoo.models.forces import Friction, InputMap, scaled_inputs
+from physzoo.models.layers import Network, joint_columns, refuse_domain
+from physzoo.system.channels import Velocity
 from physzoo.system.system import System
-
-STICKING_SPEED = 0.03  # of a joint's typical speed: where dry friction has built up
-
-
-class Friction(nn.Module):
-    """Viscous friction across joints, and dry friction and drag in each. It only dissipates."""
-
-    def __init__(self, joints: int) -> None:
-        super().__init__()
-        self.roots = nn.Parameter(torch.full((3, joints), 0.1))
-        self.coupling = nn.Parameter(torch.zeros(joints * (joints - 1) // 2))
-
-    def forward(self, v: Tensor) -> Tensor:
-        """The force against `v` (batch, joints), which is of order one."""
-        viscous, (dry, drag) = triangle(self.roots[0], self.coupling), self.roots[1:].square()
-        return v @ (viscous @ viscous.T) + dry * (v / STICKING_SPEED).tanh() + drag * v * v.abs()
 
 
 class Lagrangian(Flow):
@@ -52,15 +36,7 @@ class Lagrangian(Flow):
             system, friction=friction, width=width, integrator=integrator, adjoint=adjoint
         )
         refuse_domain(system, self.family)
-        self.q, self.v = system.pairs(Velocity)
-        lone = [system.names[i] for i in system.indices(Position, Angle) if i not in self.q]
-        if lone or not self.q:
-            hint = "use hnn for momenta" if system.indices(Momentum) else "or use node"
-            raise PhyszooError(
-                f"lnn needs a Velocity for each position or angle, and "
-                f"{', '.join(lone) or 'this system'} has none. Declare it, even if it is not "
-                f"measured; {hint}."
-            )
+        self.q, self.v = joint_columns(system, self.family, Velocity)
         joints = len(self.q)
         self.rest = [i for i in range(system.size) if i not in self.q + self.v]
         self.order = [(self.q + self.v + self.rest).index(i) for i in range(system.size)]
@@ -68,7 +44,7 @@ class Lagrangian(Flow):
         self.mass = MassMatrix(self.basis.size, joints)
         self.potential = nn.Parameter(torch.zeros(self.basis.size))
         drives = len(system.inputs) + len(self.rest)
-        self.input_map = nn.Parameter(torch.zeros(1 + self.basis.first_order, joints, drives))
+        self.input_map = InputMap(self.basis.first_order, joints, drives)
         self.friction = Friction(joints) if friction else None
         seen = self.geometry.embedded_size + len(system.inputs)
         self.rest_rates = Network(seen, len(self.rest), 4, 1) if self.rest else None
@@ -85,13 +61,11 @@ class Lagrangian(Flow):
         force = force - self.mass.rate_times(factor, (slope @ v[..., None])[..., 0], pace)
 
         others = ((x - scales.center) / scales.spread)[:, self.rest]
-        drives = torch.cat([u / scales.input_spread.hypot(scales.input_center), others], 1)
-        varying = NETWORK_WEIGHT * features[:, 1 : len(self.input_map)]
-        gains = torch.cat([features[:, :1], varying], 1) @ self.input_map.flatten(1)
-        applied = (gains.view(len(x), *self.input_map.shape[1:]) @ drives[..., None])[..., 0]
+        drives = torch.cat([scaled_inputs(u, scales), others], 1)
+        frequency = scales.rate[self.v] / speed
+        force = force + frequency * self.input_map(features, drives)
         if self.friction is not None:
-            applied = applied - self.friction(pace)
-        force = force + applied * (scales.rate[self.v] / speed)
+            force = force - self.friction(pace, frequency)
 
         parts = [v, solve_positive(mass, force) * speed]
         if self.rest_rates is not None:

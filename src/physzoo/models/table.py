@@ -26,6 +26,12 @@ FAMILIES: dict[str, "str | type[Dynamics]"] = {
     "gnn": "physzoo.models.gnn:GraphNetwork",
     "pinn": "physzoo.models.pinn:FlowMap",
 }
+# Models that `discover` returns. They load like any other, but `fit` does not start them.
+RESULTS = {
+    "discovered": "physzoo.discovery.result:Discovery",
+    "discovered-field": "physzoo.discovery.field_model:FieldDiscovery",
+}
+RESERVED = ("auto", "ensemble", "filtered", "projected")
 
 
 def families() -> list[str]:
@@ -34,13 +40,18 @@ def families() -> list[str]:
 
 def register(family: "type[Dynamics]") -> "type[Dynamics]":
     """Add a family from outside the package, under its `family` name. Use it as a decorator."""
-    if isinstance(FAMILIES.get(family.family), str):
-        raise PhyszooError(f"The family name {family.family!r} is taken by a built-in family.")
+    name = getattr(family, "family", None)
+    if not isinstance(family, type) or not isinstance(name, str):
+        raise PhyszooError('register takes a subclass of Dynamics that sets family = "its-name".')
+    if isinstance(FAMILIES.get(name), str) or name in (*RESULTS, *RESERVED):
+        raise PhyszooError(f"The family name {name!r} is taken by a built-in family.")
     FAMILIES[family.family] = family
     return family
 
 
 def family_class(name: str) -> "type[Dynamics]":
+    if isinstance(name, str) and name in RESULTS:
+        return resolve(RESULTS[name])
     if not isinstance(name, str) or name not in FAMILIES:
         raise unknown("family", name, FAMILIES)
     entry = FAMILIES[name]
