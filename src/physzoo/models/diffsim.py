@@ -1,0 +1,191 @@
+"""`diffsim`: a differentiable rigid-body simulator.  M(q) v' + b(q, v) = motors - springs - friction
+
+The tree of hinges and slides comes from MJCF, in SI units. Whatever is learned stays physical:
+masses are positive, inertias are those of a real body, and friction only dissipates. Unfitted, it
+reproduces MuJoCo's RK4 and Euler steps, except for contacts, joint limits and dry friction, which
+is smooth here. The optional residual guarantees nothing.
+Sutanto et al., "Encoding Physical Constraints in Differentiable Newton-Euler Algorithm" (2020).
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics import integrators
+from physzoo.dynamics.flow import Flow
+from physzoo.dynamics.state import State
+from physzoo.errors import PhyszooError, unknown
+from physzoo.models.basis import NETWORK_WEIGHT, solve_positive
+from physzoo.models.forces import STICKING_SPEED, scaled_inputs
+from physzoo.models.layers import Network, joint_columns, refuse_domain
+from physzoo.models.mechanism import Mechanism
+from physzoo.models.tree import Tree, from_mjcf, planar_chain
+from physzoo.system.channels import Angle, Velocity
+from physzoo.system.system import System
+
+GROUPS = ("inertia", "friction", "gears", "lengths")
+
+
+class RigidBodies(Flow):
+    """`mjcf` is a path or XML text; the saved model holds the tree and needs no file. Without it,
+    the joints are taken to form a chain in a vertical plane, with relative angles.
+
+    `learn` names what is fitted, from `GROUPS`: by default inertia and friction, and also gears
+    and lengths where no file gives them.
+    """
+
+    family = "diffsim"
+    force: Tensor  # (joints,) a typical force
+    nominal: Tensor  # (3, joints) the square roots of damping, dry friction and armature
+    stiffness: Tensor
+    slack: Tensor
+
+    def __init__(
+        self,
+        system: System,
+        *,
+        mjcf: str | Path | Tree | None = None,
+        learn: Sequence[str] | None = None,
+        residual: bool = False,
+        width: int = 8,
+        integrator: str = "auto",
+        adjoint: bool = False,
+    ) -> None:
+        refuse_domain(system, self.family)
+        q, v = joint_columns(system, self.family, Velocity)
+        if not isinstance(mjcf, str | Path | dict | None):
+            raise PhyszooError(f"mjcf must be a path or XML text, not {type(mjcf).__name__}.")
+        given = from_mjcf(mjcf) if isinstance(mjcf, str | Path) else mjcf
+        tree = given or planar_chain([system.columns[column] for column in q])
+        if learn is None:
+            learn = GROUPS[: 4 if given is None else 2 if tree["motors"] else 3]
+        learn = [learn] if isinstance(learn, str) else list(learn)
+        for group in set(learn) - set(GROUPS):
+            raise unknown("group to learn:", group, GROUPS)
+        options = {"mjcf": given, "learn": learn, "residual": residual, "width": width}
+        super().__init__(system, integrator=integrator, adjoint=adjoint, **options)
+        self.tree, self.mechanism = tree, Mechanism(tree, learn)
+        self.q, self.v = _matched(system, tree, q, v)
+        self.rest = [i for i in range(system.size) if i not in q + v]
+        self.order = [(self.q + self.v + self.rest).index(i) for i in range(system.size)]
+        if given is not None:
+            self.facts["longest_step"] = tree["timestep"]
+            if integrator == "auto":
+                self.facts["integrator"] = tree["integrator"]
+
+        def column(key: str) -> Tensor:
+            return torch.tensor([joint[key] for joint in tree["joints"]])
+
+        self.register_buffer("force", torch.ones(len(q)))
+        self.register_buffer("nominal", column("friction").T.sqrt(), persistent=False)
+        self.register_buffer("stiffness", column("stiffness"), persistent=False)
+        self.register_buffer("slack", column("slack"), persistent=False)
+        self.friction = nn.Parameter(torch.zeros(3, len(q)), "friction" in learn)
+        self.gears = nn.Parameter(torch.zeros(len(system.inputs), len(q)), "gears" in learn)
+        outputs = len(q) * bool(residual) + len(self.rest)
+        seen = self.geometry.embedded_size + len(system.inputs)
+        self.network = Network(seen, outputs, width, 1) if outputs else None
+
+    def derivative(self, x: Tensor, u: Tensor) -> Tensor:
+        return self._slope(x, u, None)
+
+    def advance(
+        self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
+    ) -> State:
+        if self.facts["integrator"] != "semi-implicit" or not self.tree.get("implicit_damping"):
+            return super().advance(state, u, dt, generator)
+        h = dt[:, None]
+        x = integrators.semi_implicit(lambda x, u: self._slope(x, u, h), state.x, u, h, self.q, self.v)
+        return State(self.geometry.normalised(x), state.hidden)
+
+    def energy(self, x: Tensor) -> Tensor:
+        """Kinetic, gravitational and spring energy (batch,), in joules."""
+        q, v = x[:, self.q], x[:, self.v]
+        mass, _, potential = self.mechanism(q, v)
+        momentum = (mass @ v[..., None])[..., 0] + self._losses()[2] * v
+        return potential + 0.5 * (momentum * v + self.stiffness * (q - self.slack).square()).sum(1)
+
+    @torch.no_grad()
+    def physical(self) -> dict[str, dict[str, Any]]:
+        """The present values, by the names of bodies and joints. Motion fixes only combinations."""
+        columns = zip(*self.mechanism.inertias(), self.mechanism.positions())
+        keys = "mass", "center", "inertia", "position"
+        return {
+            "bodies": {
+                body["name"]: {key: value.tolist() for key, value in zip(keys, values)}
+                for body, values in zip(self.tree["bodies"], columns)
+            },
+            "joints": {
+                self.system.names[column]: dict(zip(("damping", "dry", "armature"), values))
+                for column, values in zip(self.q, self._losses().T.tolist())
+            },
+        }
+
+    @torch.no_grad()
+    def adapt(self, data: Trajectories) -> None:
+        super().adapt(data)
+        center = self.scales.center[None]
+        mass = self.mechanism(center[:, self.q], center[:, self.v])[0][0].diagonal()
+        self.force.copy_((mass + self.nominal[2].square()) * self.scales.rate[self.v])
+        if self.friction.requires_grad:  # a square has no slope at zero, so a fit could not start
+            self.friction.copy_(0.1 * (self.nominal == 0))
+
+    def _losses(self) -> Tensor:
+        """Damping, dry friction and armature, (3, joints)."""
+        speed, rate = self.scales.spread[self.v], self.scales.rate[self.v].clamp(min=1e-30)
+        units = torch.stack([self.force / speed, self.force, self.force / rate])
+        return (self.nominal + units.sqrt() * self.friction).square()
+
+    def _slope(self, x: Tensor, u: Tensor, h: Tensor | None) -> Tensor:
+        """With `h`, damping acts at the velocity after a step that long, as in MuJoCo's Euler."""
+        scales, q, v = self.scales, x[:, self.q], x[:, self.v]
+        mass, bias, _ = self.mechanism(q, v)
+        damping, dry, armature = self._losses()
+        friction = damping * v + dry * (v / (STICKING_SPEED * scales.spread[self.v])).tanh()
+        force = self._motors(q, v, u) - bias - friction - self.stiffness * (q - self.slack)
+        rates = x[:, :0]
+        if self.network is not None:
+            learned = self.network(torch.cat([scales.state(x), scales.inputs(u)], 1))
+            rates = learned[:, : len(self.rest)] * scales.rate[self.rest]
+            if self.options["residual"]:
+                force = force + NETWORK_WEIGHT * self.force * learned[:, len(self.rest) :]
+        mass = mass + torch.diag_embed(armature if h is None else armature + h * damping)
+        return torch.cat([v, solve_positive(mass, force), rates], 1)[:, self.order]
+
+    def _motors(self, q: Tensor, v: Tensor, u: Tensor) -> Tensor:
+        forces, drives = [torch.zeros_like(q[:, 0])] * len(self.q), scaled_inputs(u, self.scales)
+        clamped = []
+        for motor, command in zip(self.tree["motors"], u.unbind(1)):
+            joint, gear, (constant, by_length, by_speed) = motor["joint"], motor["gear"], motor["bias"]
+            clamped.append(command.clamp(*motor["input_range"]))
+            own = motor["gain"] * clamped[-1] + constant
+            own = own + gear * (by_length * q[:, joint] + by_speed * v[:, joint])
+            forces[joint] = forces[joint] + gear * own.clamp(*motor["force_range"])
+        if clamped:
+            drives = scaled_inputs(torch.stack(clamped, 1), self.scales)
+        return torch.stack(forces, 1) + self.force * (drives @ self.gears)
+
+
+def _matched(system: System, tree: Tree, q: list[int], v: list[int]) -> tuple[list[int], list[int]]:
+    """The columns in the order of the tree's joints: by name if all names agree, else as they are."""
+    joints, names = tree["joints"], [system.names[column] for column in q]
+    motors, inputs = len(tree["motors"]), len(system.inputs)
+    if len(joints) != len(q) or motors not in (0, inputs):
+        raise PhyszooError(
+            f"The MJCF has {len(joints)} joints and {motors} actuators, and the system has "
+            f"{len(q)} coordinates and {inputs} inputs. They must agree."
+        )
+    if {joint["name"] for joint in joints} == set(names):
+        order = [names.index(joint["name"]) for joint in joints]
+        q, v = [q[i] for i in order], [v[i] for i in order]
+    for joint, column in zip(joints, q):
+        if not joint["hinge"] and isinstance(system.columns[column], Angle):
+            raise PhyszooError(
+                f"{system.names[column]!r} is an Angle, and the MJCF joint in its place is a slide. "
+                "Name the channels after the joints, or list them in the same order."
+            )
+    return q, v
