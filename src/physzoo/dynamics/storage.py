@@ -27,7 +27,7 @@ def save(
         refuse_existing(folder / CONFIG, folder / WEIGHTS)
     weights = safetensors.torch.save({k: v.cpu().contiguous().clone() for k, v in tensors.items()})
     header = {"format": FORMAT, "sha256": hashlib.sha256(weights).hexdigest()}
-    text = json.dumps(header | config, indent=1, default=_encode)
+    text = as_json(header | config)
     if (folder / WEIGHTS).exists() and _is_pending(folder, _read_bytes(folder / WEIGHTS)):
         (folder / NEXT_CONFIG).replace(folder / CONFIG)
     write_atomically(folder / NEXT_CONFIG, text, overwrite=True)
@@ -44,6 +44,10 @@ def read(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         return config, safetensors.torch.load(weights)
     except safetensors.SafetensorError as error:
         raise PhyszooError(f"{folder / WEIGHTS} is damaged: {error}") from error
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=1, default=_encode)
 
 
 def _is_pending(folder: Path, weights: bytes) -> bool:

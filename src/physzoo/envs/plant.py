@@ -41,6 +41,7 @@ class Plant:
         self._core = getattr(self.env, "unwrapped", self.env)
         step = getattr(self._core, "dt", None)
         self.dt = float(step) if isinstance(step, int | float | np.floating) else None
+        self._poses: list[np.ndarray] | None = None
         self.system = system
         if system is not None:
             observations.check_size(system, self.size)
@@ -71,6 +72,8 @@ class Plant:
         self._steps += 1
         shaped = action.astype(self.actions.dtype).reshape(self.actions.shape)
         observation, reward, terminated, truncated, _ = self.env.step(shaped)
+        if self._poses is not None:
+            self._poses.append(self._core.data.qpos.copy())
         reward = np.asarray(reward, dtype=float).item()
         if not np.isfinite(reward):
             raise PhyszooError(f"The environment gave a reward of {reward} at step {self._steps}.")
@@ -80,6 +83,11 @@ class Plant:
     def mujoco_model(self) -> Any:
         model = getattr(self._core, "model", None)
         return model if type(model).__name__ == "MjModel" and hasattr(self._core, "data") else None
+
+    def record_poses(self) -> list[np.ndarray]:
+        """A list that from now on receives a MuJoCo environment's `qpos` after each step."""
+        self._poses = []
+        return self._poses
 
     def describe(self, runs: list[np.ndarray]) -> tuple[Reader, float]:
         """The reader of observations and the length of a step, given some runs of observations."""

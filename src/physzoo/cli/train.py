@@ -1,0 +1,91 @@
+"""`physzoo train`."""
+
+import argparse
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from physzoo.errors import PhyszooError
+
+# setting: (type, help)
+FLAGS: dict[str, tuple[type, str]] = {
+    "model": (str, "a family; by default lnn where the system has joints, else node"),
+    "steps": (int, "environment steps to learn from (default 5000)"),
+    "seed": (int, "default 0"),
+    "eval_episodes": (int, "episodes that score the last policy; 0 for none (default 5)"),
+    "action_repeat": (int, "steps that an action is held for (default: about 0.04 s)"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "env", nargs="?", help="pendulum, cartpole, ..., dmc:<domain>-<task> or a Gymnasium id"
+    )
+    parser.add_argument("--out", required=True, type=Path, help="a new folder for the run")
+    parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
+    for name, (kind, text) in FLAGS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help=text)
+    parser.add_argument("--system", type=Path, help="a TOML file that declares the observation")
+    parser.add_argument("--safety", action="store_true", default=None, help="guard the limits")
+    parser.add_argument("--phyfilter", action="store_true", default=None, help="cancel disturbances")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="NAME=VALUE", help="any other setting, as JSON"
+    )
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--quiet", action="store_true", help="show no progress bar")
+
+
+def run(options: argparse.Namespace) -> None:
+    from physzoo.rl.train import train
+
+    given = {name: getattr(options, name) for name in (*FLAGS, "safety", "phyfilter")}
+    settings = {name: value for name, value in given.items() if value is not None}
+    try:
+        agent = train(
+            options.env,
+            _system(options.system),
+            out=options.out,
+            resume=options.resume,
+            device=options.device,
+            progress=not options.quiet,
+            **settings | dict(map(_setting, options.set)),
+        )
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"Go on with: physzoo train --resume --out {options.out}") from None
+    last = agent.history[-1]
+    score = f", return {last['return']:.1f}" if "return" in last else ""
+    print(f"{last['steps']} steps{score}. The agent and its metrics are in {options.out}")
+    _draw(agent, options.out)
+
+
+def _draw(agent: Any, folder: Path) -> None:
+    from physzoo.envs.plant import Plant
+    from physzoo.files import write_atomically
+    from physzoo.reports.training import animation, learning_curve
+    from physzoo.rl.episodes import evaluate
+
+    write_atomically(folder / "curve.png", learning_curve(agent.history), overwrite=True)
+    print(f"Learning curve: {folder / 'curve.png'}")
+    plant = Plant(agent.env)
+    if agent.settings.eval_episodes and plant.mujoco_model is not None:
+        poses = plant.record_poses()
+        evaluate(plant, agent, 1)
+        picture = animation(plant.mujoco_model, poses, agent.dt)
+        write_atomically(folder / "policy.gif", picture, overwrite=True)
+        print(f"Animation: {folder / 'policy.gif'}")
+
+
+def _system(path: Path | None) -> Any:
+    from physzoo.cli.options import read_system
+
+    return None if path is None else read_system(path)
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise PhyszooError(f"--set takes NAME=VALUE, not {text!r}.")
+    with suppress(ValueError, RecursionError):
+        return name, json.loads(value)
+    return name, value

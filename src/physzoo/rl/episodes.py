@@ -1,0 +1,96 @@
+"""Running a controller in the environment."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.envs.observations import Reader
+from physzoo.envs.plant import Plant
+from physzoo.rl.agent import Agent
+
+EVALUATION_SEED = 10_000
+LONGEST_EVALUATION = 10_000  # steps, for an environment that never ends an episode
+
+
+class Controller(Protocol):
+    action_repeat: int
+
+    def reset(self) -> None: ...
+
+    def act(self, observation: np.ndarray) -> np.ndarray: ...
+
+
+class Episode(NamedTuple):
+    observations: np.ndarray  # (T + 1, size)
+    actions: np.ndarray  # (T, inputs)
+    rewards: np.ndarray  # (T,)
+    terminated: bool  # the task ended it, not a time limit
+
+
+class Wander:
+    """Random actions, each held for a random time, so that slow and fast motions are both stirred."""
+
+    action_repeat = 1
+
+    def __init__(self, bounds: np.ndarray, hold: float, random: np.random.Generator) -> None:
+        self.bounds, self.hold, self.random = bounds, hold, random
+
+    def reset(self) -> None:
+        self.action = self.random.uniform(*self.bounds)
+
+    def act(self, observation: np.ndarray) -> np.ndarray:
+        changes = self.random.random(len(self.action)) < 1 / self.hold
+        self.action = np.where(changes, self.random.uniform(*self.bounds), self.action)
+        return self.action
+
+
+class Shaken:
+    """An agent with noise on its actions."""
+
+    def __init__(self, agent: Agent, noise: float, random: np.random.Generator) -> None:
+        self.agent, self.noise, self.random = agent, noise, random
+        self.action_repeat = agent.action_repeat
+
+    def reset(self) -> None:
+        self.agent.reset()
+
+    def act(self, observation: np.ndarray) -> np.ndarray:
+        return self.agent.act(observation, self.random.normal(0, self.noise, self.agent.brain.actions))
+
+
+def run_episode(
+    plant: Plant,
+    controller: Controller,
+    seed: int,
+    limit: int = LONGEST_EVALUATION,
+) -> Episode:
+    controller.reset()
+    observations, actions, rewards = [plant.reset(seed)], [], []
+    for step in range(limit):
+        if step % controller.action_repeat == 0:
+            # Rounded as the environment will get it, so that the model learns from what acted.
+            action = np.ravel(controller.act(observations[-1])).astype(plant.actions.dtype)
+        observation, reward, terminated, truncated = plant.step(action)
+        observations.append(observation)
+        actions.append(action)
+        rewards.append(reward)
+        if terminated or truncated:
+            break
+    return Episode(np.array(observations), np.array(actions, float), np.array(rewards), terminated)
+
+
+def evaluate(
+    plant: Plant, controller: Controller, episodes: int, seed: int = EVALUATION_SEED
+) -> list[Episode]:
+    """Whole episodes from the starts that `seed`, `seed + 1`, ... give."""
+    return [run_episode(plant, controller, seed + index) for index in range(episodes)]
+
+
+def as_trajectories(episodes: list[Episode], reader: Reader, dt: float) -> Trajectories:
+    return Trajectories(
+        reader.system,
+        [dt * np.arange(len(episode.observations)) for episode in episodes],
+        [reader(episode.observations) for episode in episodes],
+        [episode.actions for episode in episodes],
+    )

@@ -1,0 +1,97 @@
+"""The folder of a training run: its settings, episodes, latest agent and metrics."""
+
+import csv
+import io
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from filelock import FileLock, Timeout
+
+from physzoo.dynamics import storage
+from physzoo.errors import PhyszooError
+from physzoo.files import write_atomically
+from physzoo.rl.episodes import Episode
+
+SETTINGS, LOCK = "settings.json", ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+
+    def saved_settings(self) -> dict[str, Any]:
+        """What the run was started with: `env`, `system` and `settings`."""
+        path = self.path / SETTINGS
+        if not path.is_file():
+            raise PhyszooError(f"There is no run to resume in {self.path}: {SETTINGS} is missing.")
+        try:
+            saved = json.loads(path.read_bytes())
+            return {key: saved[key] for key in ("env", "system", "settings")}
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise PhyszooError(f"{path} is damaged: {error!r}") from error
+
+    @contextmanager
+    def claimed(self, description: dict[str, Any], resume: bool) -> Iterator[None]:
+        """Hold the folder for one run, and record what that run is."""
+        self._refuse_if_used(resume)
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / LOCK).acquire(timeout=0)
+        except Timeout:
+            raise PhyszooError(f"{self.path} is in use by a run that is still going.") from None
+        with lock:
+            self._refuse_if_used(resume)
+            write_atomically(self.path / SETTINGS, storage.as_json(description), overwrite=True)
+            yield
+
+    def episodes(self) -> list[Episode]:
+        episodes = []
+        for path in sorted((self.path / "episodes").glob("[0-9]*.safetensors")):
+            try:
+                arrays = safetensors.numpy.load_file(path)
+                ended = bool(arrays.pop("terminated"))
+                episodes.append(Episode(**arrays, terminated=ended))
+            except (safetensors.SafetensorError, KeyError, TypeError) as error:
+                raise PhyszooError(f"{path} is damaged: {error}") from error
+        return episodes
+
+    def add_episode(self, index: int, episode: Episode) -> None:
+        arrays = {name: np.asarray(value) for name, value in episode._asdict().items()}
+        path = self.path / "episodes" / f"{index:06}.safetensors"
+        write_atomically(path, safetensors.numpy.save(arrays))
+
+    def write_metrics(self, history: list[dict[str, float]]) -> None:
+        """Both files are written whole, so that a resumed run repeats no row."""
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        table = io.StringIO()
+        writer = csv.DictWriter(table, list({name: None for row in history for name in row}))
+        writer.writeheader()
+        writer.writerows(history)
+        write_atomically(self.path / "metrics.csv", table.getvalue(), overwrite=True)
+
+        stream = io.BytesIO()
+        records = RecordWriter(stream)
+        records.write(Event(file_version="brain.Event:2").SerializeToString())
+        for row in history:
+            event = Event(step=int(row["steps"]), wall_time=row.get("time", time.time()))
+            for name in [name for name in row if name not in ("steps", "time")]:
+                event.summary.value.add(tag=name, simple_value=row[name])
+            records.write(event.SerializeToString())
+        path = self.path / "events.out.tfevents.physzoo"
+        write_atomically(path, stream.getvalue(), overwrite=True)
+
+    def _refuse_if_used(self, resume: bool) -> None:
+        if resume or not self.path.exists():
+            return
+        if self.path.is_file() or any(not f.name.startswith(".") for f in self.path.iterdir()):
+            is_run = (self.path / SETTINGS).exists()
+            remedy = "Choose another folder" + (", or pass --resume." if is_run else ".")
+            raise PhyszooError(f"The output folder {self.path} is in use. {remedy}")
