@@ -34,6 +34,7 @@ _HOMES = {
     "Projected": "constraints.projected",
     "SafetyFilter": "constraints.safety",
     "Filtered": "filtering.filtered",
+    "PhyFilter": "filtering.phyfilter",
     "Compensator": "filtering.compensation",
     "train": "rl.train",
     "load_agent": "rl.agent",

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from physzoo.errors import PhyszooError
+from physzoo.cli.options import add_system_arguments, assignment, read_system
 
 # setting: (type, help)
 FLAGS: dict[str, tuple[type, str]] = {
@@ -26,12 +26,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
     for name, (kind, text) in FLAGS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help=text)
-    parser.add_argument("--system", type=Path, help="a TOML file that declares the observation")
     parser.add_argument("--safety", action="store_true", default=None, help="guard the limits")
-    parser.add_argument("--phyfilter", action="store_true", default=None, help="cancel disturbances")
     parser.add_argument(
-        "--set", action="append", default=[], metavar="NAME=VALUE", help="any other setting, as JSON"
+        "--phyfilter", action="store_true", default=None, help="cancel disturbances"
     )
+    parser.add_argument(
+        "--set",
+        type=assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="any other setting, as JSON",
+    )
+    add_system_arguments(parser)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--quiet", action="store_true", help="show no progress bar")
 
@@ -44,12 +51,12 @@ def run(options: argparse.Namespace) -> None:
     try:
         agent = train(
             options.env,
-            _system(options.system),
+            read_system(options) if options.system or options.channels else None,
             out=options.out,
             resume=options.resume,
             device=options.device,
             progress=not options.quiet,
-            **settings | dict(map(_setting, options.set)),
+            **settings | {name: _parsed(value) for name, value in options.set},
         )
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"Go on with: physzoo train --resume --out {options.out}") from None
@@ -76,16 +83,7 @@ def _draw(agent: Any, folder: Path) -> None:
         print(f"Animation: {folder / 'policy.gif'}")
 
 
-def _system(path: Path | None) -> Any:
-    from physzoo.cli.options import read_system
-
-    return None if path is None else read_system(path)
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise PhyszooError(f"--set takes NAME=VALUE, not {text!r}.")
+def _parsed(value: str) -> Any:
     with suppress(ValueError, RecursionError):
-        return name, json.loads(value)
-    return name, value
+        return json.loads(value)
+    return value

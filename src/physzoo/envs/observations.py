@@ -138,7 +138,9 @@ def _circles(runs: list[np.ndarray]) -> list[Source]:
     return pairs
 
 
-def _follows(runs: list[np.ndarray], source: Source, place: int, wraps: bool) -> tuple[float, float]:
+def _follows(
+    runs: list[np.ndarray], source: Source, place: int, wraps: bool
+) -> tuple[float, float]:
     """How well a coordinate moves at the rate in `place`, from -1 to 1; and over what step."""
     moves, rates = [], []
     for run in runs:

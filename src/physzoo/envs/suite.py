@@ -14,7 +14,9 @@ class Suite(gymnasium.Env):
     """Observations are `qpos`, `qvel`, then what the task itself shows of its target."""
 
     def __init__(self, name: str) -> None:
-        os.environ.setdefault("MUJOCO_GL", "disable")  # nothing is rendered, so no display is needed
+        os.environ.setdefault(
+            "MUJOCO_GL", "disable"
+        )  # nothing is rendered, so no display is needed
         suite = require("dm_control.suite", "dmc")
         names = [f"{domain}-{task}" for domain, task in suite.ALL_TASKS]
         if name not in names:

@@ -1,5 +1,6 @@
 """A trained controller, with its world model."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from physzoo.constraints.safety import SafetyFilter
 from physzoo.dynamics import storage
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.state import State
 from physzoo.envs.observations import Reader
 from physzoo.errors import PhyszooError
+from physzoo.filtering.compensation import Compensator
 from physzoo.hub.loading import restore
 from physzoo.rl.brain import Brain
 from physzoo.rl.senses import Senses
@@ -39,6 +42,12 @@ class Agent:
 
     def reset(self) -> None:
         self._last: tuple[State, Tensor] | None = None
+        self._corrections: list[Callable[[np.ndarray, np.ndarray], np.ndarray]] = []
+        interval = self.dt * self.action_repeat
+        if self.settings.safety:
+            self._corrections.append(SafetyFilter(self.model, interval))
+        if self.settings.phyfilter:
+            self._corrections.append(Compensator(self.model, interval))
 
     @torch.no_grad()
     def act(self, observation: ArrayLike, noise: ArrayLike = 0.0) -> np.ndarray:
@@ -48,11 +57,15 @@ class Agent:
             raise PhyszooError(
                 f"An observation must be {self.reader.size} finite numbers, not {observation!r}."
             )
-        state = self._take_in(self.model.tensor(self.reader(values)))
+        x = self.reader(values)
+        state = self._take_in(self.model.tensor(x))
         mean = self.brain.actor(self.senses(state).float())
         u = self.senses.command((self.model.tensor(mean) + self.model.tensor(noise)).tanh())
-        self._last = state, u
-        return u[0].cpu().numpy().clip(*self.model.system.input_bounds)
+        action = u[0].cpu().numpy().clip(*self.model.system.input_bounds)
+        for correct in self._corrections:
+            action = correct(x[0], action)
+        self._last = state, self.model.tensor(action[None])
+        return action
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         storage.save(Path(folder), self.config(), self.tensors(), overwrite=overwrite)

@@ -44,9 +44,11 @@ class Behaviour(nn.Module):
         inputs, targets = before.detach().flatten(0, 1), returns.detach().flatten()
         weights = torch.cat([torch.ones_like(alive[:1]), alive[:-1]]).flatten()
         for _ in range(X.get("passes", 1)):
-          for rows in torch.randperm(len(inputs)).chunk(X.get("chunks", 2)):
-            errors = (brain.value(inputs[rows]) - targets[rows]) / brain.outcomes.unit
-            self.critic_optimizer.descend((weights[rows] * errors.square()).mean(), rate * X.get("cr", 1))
+            for rows in torch.randperm(len(inputs)).chunk(X.get("chunks", 2)):
+                errors = (brain.value(inputs[rows]) - targets[rows]) / brain.outcomes.unit
+                self.critic_optimizer.descend(
+                    (weights[rows] * errors.square()).mean(), rate * X.get("cr", 1)
+                )
         return rollout.z[-1], alive[-1]
 
     def _gain(

@@ -17,7 +17,9 @@ class Brain(nn.Module):
         self.actions, self.physical = len(senses.middle), senses.physical
         self.actor = Head(senses.size, self.actions, settings.width)
         self.critic = Head(senses.size, 1, settings.x.get("cw", settings.width))
-        self.outcomes = Outcomes(senses.physical, self.actions, settings.x.get("rw", settings.width))
+        self.outcomes = Outcomes(
+            senses.physical, self.actions, settings.x.get("rw", settings.width)
+        )
 
     def value(self, features: Tensor) -> Tensor:
         return self.outcomes.span[1] + self.outcomes.unit * self.critic(features)[..., 0]
@@ -32,7 +34,9 @@ class Brain(nn.Module):
         """
         rewards, goes_on = self.outcomes(features[..., : self.physical], actions)
         worst = self.outcomes.span[0]
-        rewards, values = (torch.where(sound > 0, x, worst) for x in (rewards, self.value(features)))
+        rewards, values = (
+            torch.where(sound > 0, x, worst) for x in (rewards, self.value(features))
+        )
         returns = lambda_returns(rewards, values, goes_on, settings.discount, settings.trace)
         return returns, sound * goes_on.detach().cumprod(0)
 

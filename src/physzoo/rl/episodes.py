@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from physzoo.constraints.safety import SafetyFilter
 from physzoo.data.trajectories import Trajectories
 from physzoo.envs.observations import Reader
 from physzoo.envs.plant import Plant
@@ -45,6 +46,28 @@ class Wander:
         return self.action
 
 
+class Cautious:
+    """Gentle random actions, before there is a policy: each is undone by the next, or is guarded."""
+
+    def __init__(
+        self, wander: Wander, action_repeat: int, guard: tuple[SafetyFilter, Reader] | None
+    ) -> None:
+        self.wander, self.action_repeat, self.guard = wander, action_repeat, guard
+
+    def reset(self) -> None:
+        self.wander.reset()
+        self.queue: list[np.ndarray] = []
+
+    def act(self, observation: np.ndarray) -> np.ndarray:
+        action, middle = self.wander.act(observation), self.wander.bounds.mean(0)
+        if self.guard is not None:
+            safety, reader = self.guard
+            return safety(reader(observation[None])[0], action)
+        if not self.queue:
+            self.queue = [middle + sign * (action - middle) for sign in (1, -1, -1, 1)]
+        return self.queue.pop()
+
+
 class Shaken:
     """An agent with noise on its actions."""
 
@@ -56,7 +79,9 @@ class Shaken:
         self.agent.reset()
 
     def act(self, observation: np.ndarray) -> np.ndarray:
-        return self.agent.act(observation, self.random.normal(0, self.noise, self.agent.brain.actions))
+        return self.agent.act(
+            observation, self.random.normal(0, self.noise, self.agent.brain.actions)
+        )
 
 
 def run_episode(

@@ -78,7 +78,10 @@ class Imagination:
         return torch.cat([after.flat(), self.senses(after), sound[:, None].to(exact)], 1).to(row)
 
     def _advance(self, state: State, action: Tensor, parts: int) -> State:
-        u, length = self.senses.command(action), action.new_full((len(action),), self.length / parts)
+        u, length = (
+            self.senses.command(action),
+            action.new_full((len(action),), self.length / parts),
+        )
         for _ in range(parts):
             state = self.model.advance(state, u, length)
         return state

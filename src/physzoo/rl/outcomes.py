@@ -34,7 +34,9 @@ class Outcomes(nn.Module):
         reward = mean + (high - low) * self.reward(torch.cat([features, actions], -1))[..., 0]
         # A network can promise anything where it has no data. A little hope leads the policy there.
         reward = reward.clamp(low - 0.5 * (high - low), high + 0.5 * (high - low))
-        goes_on = (-self.ending(features)[..., 0]).sigmoid() if self.ends else torch.ones_like(reward)
+        goes_on = (
+            (-self.ending(features)[..., 0]).sigmoid() if self.ends else torch.ones_like(reward)
+        )
         return reward, goes_on
 
     def fit(

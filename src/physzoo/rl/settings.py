@@ -21,6 +21,9 @@ class Settings:
     action_repeat: int | None = None
     episode_steps: int | None = None  # where a training episode is cut off
 
+    safety: bool = False  # keep to the system's limits, by `SafetyFilter`
+    phyfilter: bool = False  # cancel what the model misses, by `Compensator`
+
     updates: int = 200  # of actor and critic, after each round of episodes
     batch: int = 64
     horizon: int = 16  # imagined decisions

@@ -10,18 +10,29 @@ from torch import Tensor
 from tqdm import tqdm
 
 from physzoo.constraints.projected import Projected
+from physzoo.constraints.safety import SafetyFilter
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics import storage
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.prediction import follow, stepper_for
+from physzoo.envs.observations import Reader
 from physzoo.envs.plant import Plant
 from physzoo.errors import PhyszooError
 from physzoo.fitting.fit import learn
 from physzoo.models.table import build
 from physzoo.rl.agent import Agent, restore_agent, under
 from physzoo.rl.behaviour import Behaviour
-from physzoo.rl.episodes import Controller, Episode, Shaken, Wander, as_trajectories, evaluate, run_episode
+from physzoo.rl.episodes import (
+    Cautious,
+    Controller,
+    Episode,
+    Shaken,
+    Wander,
+    as_trajectories,
+    evaluate,
+    run_episode,
+)
 from physzoo.rl.imagination import Imagination
 from physzoo.rl.run_folder import RunFolder
 from physzoo.rl.settings import Settings
@@ -29,6 +40,8 @@ from physzoo.runtime import seeded
 from physzoo.system.system import System
 
 DECISION_SECONDS = 0.04
+HOLD = 3  # decisions for which a random action lasts, on average
+FIRST_DECISIONS = 32  # taken unguarded, when safety is asked for
 DEFAULT_FAMILIES = ("lnn", "node", "fno", "gnn")  # "auto" takes the first that serves the system
 CARRIED_OVER = 0.75  # the share of imagined states that the next rollout goes on from
 
@@ -74,7 +87,10 @@ class Trainer:
         while self.steps < min(enough, budget):
             seed = self._seed(0, len(self.episodes))
             limit = min(longest, budget - self.steps)
-            episode = run_episode(self.plant, self._explorer(seed), seed, limit)
+            if self.settings.safety and not self.history:  # short at first, to guard it soon
+                limit = min(limit, max(self.steps, FIRST_DECISIONS * self._repeat()))
+            with seeded(seed):
+                episode = run_episode(self.plant, self._explorer(seed), seed, limit)
             if self.folder is not None:
                 self.folder.add_episode(len(self.episodes), episode)
             self.episodes.append(episode)
@@ -83,7 +99,15 @@ class Trainer:
         random = np.random.default_rng(seed)
         if self.history:
             return Shaken(self.agent, self.settings.x.get("en", self.settings.noise), random)
-        return Wander(self.plant.bounds, self.settings.x.get("hold", 3) * self._repeat(self.settings.dt or self.plant.dt), random)
+        if not self.settings.safety:
+            return Wander(
+                self.plant.bounds, self.settings.x.get("hold", HOLD) * self._repeat(), random
+            )
+        guard = None
+        if self.episodes:
+            model, reader, dt = self._first_model(seed)
+            guard = SafetyFilter(model, dt * self._repeat()), reader
+        return Cautious(Wander(self.plant.bounds, HOLD, random), self._repeat(), guard)
 
     def _learn(self) -> None:
         started, seed = time.process_time(), self._seed(1, len(self.history))
@@ -98,17 +122,21 @@ class Trainer:
         self._record(time.process_time() - started)
 
     def _begin(self, seed: int) -> None:
+        model, reader, dt = self._first_model(seed)
+        settings = replace(self.settings, dt=dt, action_repeat=self._repeat(dt))
+        self.agent = Agent(model, reader, settings, self.plant.name)
+        self.agent.history = self.history
+        self.behaviour = Behaviour(self.agent.brain, settings)
+
+    def _first_model(self, seed: int) -> tuple[Dynamics, Reader, float]:
         """The first episodes show what the system is, and how large its quantities are."""
         self.plant.reset(seed)
         reader, dt = self.plant.describe([episode.observations for episode in self.episodes])
         dt = self.settings.dt or dt
-        settings = replace(self.settings, dt=dt, action_repeat=self._repeat(dt))
         model = self._new_model(reader.system).to(self.device)
         effort = Effort(seed, warm="step" in model.facts, quick=True)
         learn(model, as_trajectories(self.episodes, reader, dt), effort)
-        self.agent = Agent(model, reader, settings, self.plant.name)
-        self.agent.history = self.history
-        self.behaviour = Behaviour(self.agent.brain, settings)
+        return model, reader, dt
 
     def _new_model(self, system: System) -> Dynamics:
         choice, refusals = self.settings.model, []
@@ -131,7 +159,9 @@ class Trainer:
         ends = np.cumsum([len(episode.rewards) for episode in self.episodes]) - 1
         terminal[ends[[episode.terminated for episode in self.episodes]]] = True
         features, actions = agent.senses.of_x(after).float(), agent.senses.action(actions).float()
-        agent.brain.outcomes.fit(features, actions, rewards.float(), terminal, self.settings.x.get("ru", 300))
+        agent.brain.outcomes.fit(
+            features, actions, rewards.float(), terminal, self.settings.x.get("ru", 300)
+        )
 
         with torch.no_grad():
             if not agent.senses.rest.hidden.shape[1]:
@@ -188,7 +218,8 @@ class Trainer:
         self.behaviour.load_state_dict(under("agent/training/", tensors))
         folder.write_metrics(self.history)
 
-    def _repeat(self, dt: float | None) -> int:
+    def _repeat(self, dt: float | None = None) -> int:
+        dt = dt or self.settings.dt or self.plant.dt
         usual = int(np.clip(round(DECISION_SECONDS / dt), 1, 20)) if dt else 1
         return self.settings.action_repeat or usual
 
