@@ -1,36 +1,165 @@
-"""`Projected`: after each step, the state is moved back inside the system's limits."""
+"""`Projected`: after each step, the state moves to the nearest one that meets the constraints.
 
+Only `x` is projected. A model's `hidden` is left as it is, so a latent model's readout obeys the
+constraints while its own state need not.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from physzoo.dynamics.interface import Dynamics, Wrapper
-from physzoo.dynamics.state import State
-from physzoo.errors import PhyszooError
-from physzoo.system.channels import Momentum, Velocity
+from physzoo import constraints as kinds
+from physzoo.constraints.constraint import Constraint, Space
+from physzoo.constraints.projector import Limits, Projector
+from physzoo.data.trajectories import Run, checked_inputs, checked_states, checked_times
+from physzoo.dynamics import prediction, storage
+from physzoo.dynamics.interface import Dynamics, Learner, Wrapper
+from physzoo.dynamics.state import State, per_sample
+from physzoo.errors import DivergenceError, PhyszooError, unknown
+from physzoo.system.channels import Quaternion
+
+
+class InfeasibleError(DivergenceError):
+    """No state was found that meets all the constraints."""
+
+
+class Projection(NamedTuple):
+    """What a projection did. All but `x` have one entry for each state, or for each step."""
+
+    x: Any
+    violation: Any  # before it: the largest excess over any constraint, in that constraint's unit
+    moved: Any  # the Euclidean distance, in the channels' units
+    remaining: Any  # the violation after it
+    feasible: Any
+    converged: Any  # if feasible but not converged, a nearer state may exist
 
 
 class Projected(Wrapper):
-    """A coordinate that reaches a limit stops there: its velocity may point only away from it."""
+    """The system's limits and unit quaternions always hold, and `constraints` with them.
+
+    `limits` replaces those of the channels that it names. `weights` gives channels a mass in the
+    distance that is minimised. Where no feasible state is found, `step` gives NaN for that sample
+    and `predict` raises `InfeasibleError`.
+    """
 
     family = "projected"
-    bounds: Tensor
 
-    def __init__(self, model: Dynamics) -> None:
+    def __init__(
+        self,
+        model: Dynamics,
+        constraints: Constraint | Sequence[Constraint | Mapping[str, Any]] = (),
+        *,
+        limits: Mapping[str, tuple[float | None, float | None] | None] | None = None,
+        weights: Mapping[str, float] | None = None,
+    ) -> None:
+        given = constraints if isinstance(constraints, list | tuple) else [constraints]
         super().__init__(model)
-        self.register_buffer("bounds", model.tensor(self.system.bounds), persistent=False)
-        partner = dict(zip(*reversed(self.system.pairs(Velocity, Momentum))))
-        self.coordinate = [partner.get(i, i) for i in range(self.system.size)]
-        is_rate = torch.tensor([i in partner for i in range(self.system.size)])
-        self.register_buffer("is_rate", is_rate.to(self.bounds.device), persistent=False)
+        self.constraints = [_constraint(entry) for entry in given]
+        system, bounds = self.system, self.system.bounds
+        for name, ends in (limits or {}).items():
+            column = system.index(name)
+            bounds[:, column] = replace(system.columns[column], limits=ends).bounds
+        self.options = {
+            "constraints": [constraint.to_dict() for constraint in self.constraints],
+            "limits": dict(limits or {}),
+            "weights": dict(weights or {}),
+        }
+        space = Space(system, self.scales, weights or {})
+        self.projector = Projector(self.constraints, bounds, space)
+        self.limits = Limits(system, _rounded_inward(bounds, model))
+        self._only_limits = not self.constraints and not system.indices(Quaternion)
 
     def advance(
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
     ) -> State:
         x, hidden = self.model.advance(state, u, dt, generator)
-        low, high = self.bounds
-        at_low, at_high = (x <= low)[..., self.coordinate], (x >= high)[..., self.coordinate]
-        blocked = self.is_rate & ((at_low & (x < 0)) | (at_high & (x > 0)))
-        return State(torch.where(blocked, 0.0, x).clamp(low, high), hidden)
+        if self._only_limits:
+            return State(self.limits(x), hidden)
+        projected, feasible, _ = self.projector(x.double(), state.x.double())
+        if feasible is not None:
+            projected = torch.where(per_sample(feasible, x), projected, torch.nan)
+        return State(projected.to(x.dtype), hidden)
+
+    def project(self, x: Tensor, before: Tensor | None = None) -> Projection:
+        """Project `x` (batch, *sites, channels), differentiably, and tell what that took.
+
+        `before` is the state one step earlier, from which invariants take their level.
+        """
+        x = torch.as_tensor(x).double()
+        before = x if before is None else torch.as_tensor(before).double()
+        if x.shape[1:] != (*self.system.sites, self.system.size) or before.shape != x.shape:
+            raise PhyszooError(
+                f"States must be shaped (batch, *sites, {self.system.size}), not {tuple(x.shape)}."
+            )
+        projected, feasible, converged = self.projector(x, before)
+        finite = projected.isfinite().flatten(1).all(1)
+        feasible = finite if feasible is None else finite & feasible
+        with torch.no_grad():
+            violations = [self.projector.violation(state, before) for state in (x, projected)]
+            moved = (projected - x).flatten(1).norm(dim=1)
+        converged = feasible if converged is None else feasible & converged
+        return Projection(projected, violations[0], moved, violations[1], feasible, converged)
+
+    @torch.no_grad()
+    def audit(self, t: ArrayLike, past: ArrayLike, u: ArrayLike | None = None) -> Projection:
+        """What projection does at each step of a free run, as NumPy arrays. See `predict`.
+
+        A subdivided step gives its worst part, and the sum of the distances moved. The arrays end
+        with the first step that is not feasible, if there is one.
+        """
+        times, rows = checked_times(t), checked_states(self.system, past, "past: ")
+        inputs, known = checked_inputs(self.system, u, len(times)), len(rows)
+        if not 1 <= known < len(times):
+            raise PhyszooError(f"past must have 1 to {len(times) - 1} rows, not {known}.")
+        stepper = prediction.stepper_for(self, len(times))
+        z = prediction.follow(stepper, Run(times[:known], rows, inputs[:known]))[-1:]
+        held, dt = self.tensor(inputs[known - 1 : -1]), self.tensor(np.diff(times[known - 1 :]))
+        z = torch.cat([z, stepper.rollout(z, held[None], dt[None])[0, :-1]])
+        steps = max(1, int(z.isfinite().all(1).cumprod(0).sum()))
+        state, held, dt = State.from_flat(z[:steps], self.system), held[:steps], dt[:steps]
+        counts, parts = self.substeps(dt), []
+        for index in range(int(counts.max())):
+            x, hidden = self.model.advance(state, held, dt / counts)
+            parts.append(self.project(x, state.x))
+            state = State(parts[-1].x.to(x.dtype), hidden).where(counts > index, state)
+        idle = torch.arange(len(parts), device=dt.device)[:, None] >= counts
+        _, violation, moved, remaining, feasible, converged = map(torch.stack, zip(*parts))
+        summary = (
+            state.x,
+            violation.masked_fill(idle, 0).amax(0),
+            moved.masked_fill(idle, 0).sum(0),
+            remaining.masked_fill(idle, 0).amax(0),
+            (feasible | idle).all(0),
+            (converged | idle).all(0),
+        )
+        return Projection(*(part.cpu().numpy() for part in summary))
+
+    def predict(self, t: ArrayLike, past: ArrayLike, u: ArrayLike | None = None) -> np.ndarray:
+        try:
+            return super().predict(t, past, u)
+        except DivergenceError as error:
+            if self._only_limits:
+                raise
+            report = self.audit(t, past, u)
+            if report.feasible.all() or not np.isfinite(report.violation[-1]):
+                raise
+            time = np.asarray(t)[len(np.asarray(past)) + len(report.feasible) - 1]
+            raise InfeasibleError(
+                f"At t = {time:g} no state was found that meets all the constraints; the nearest "
+                f"tried misses one by {report.remaining[-1]:.3g}. They contradict each other there, "
+                "or the step is too far outside them: `audit` shows how far."
+            ) from error
+
+    def learner(self) -> Learner:
+        """The model is fitted alone: projection would hide what it has to learn."""
+        from physzoo.fitting.fit import learn
+
+        return lambda data, effort: learn(self.model, data, effort)
 
 
 def unprojected(model: Dynamics) -> Dynamics:
@@ -38,3 +167,25 @@ def unprojected(model: Dynamics) -> Dynamics:
     if not isinstance(model, Dynamics):
         raise PhyszooError(f"A model is needed here, not {model!r}.")
     return unprojected(model.model) if isinstance(model, Projected) else model
+
+
+def _constraint(entry: Any) -> Constraint:
+    if isinstance(entry, Constraint):
+        return entry
+    if not isinstance(entry, Mapping):
+        raise PhyszooError(f"{entry!r} is not a constraint, such as Equality('x**2 + y**2 - 1').")
+    fields = dict(entry)
+    kind = fields.pop("kind", None)
+    if kind not in kinds.__all__:
+        raise unknown("kind of constraint", kind, kinds.__all__)
+    if fields.get("formula") == storage.FUNCTION:
+        raise PhyszooError(f"its {kind} was a function. Pass all the constraints=[...] to load.")
+    return getattr(kinds, kind)(**fields)
+
+
+def _rounded_inward(bounds: np.ndarray, model: Dynamics) -> Tensor:
+    """The bounds at the model's precision, never wider than they were."""
+    rounded = model.tensor(bounds)
+    wider = (rounded.double().cpu().numpy() - np.nan_to_num(bounds)) * [[-1], [1]] > 0
+    wider = torch.from_numpy(wider & np.isfinite(bounds)).to(rounded.device)
+    return torch.where(wider, rounded.nextafter(rounded.flip(0)), rounded)

@@ -18,9 +18,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from physzoo.constraints.projected import unprojected
+from physzoo.constraints.projected import Projected, unprojected
 from physzoo.constraints.quadratic import multipliers
-from physzoo.constraints.tracker import Tracker, array
+from physzoo.constraints.tracker import Tracker, array, input_range
 from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError
 from physzoo.system.channels import Angle, Velocity
@@ -58,6 +58,7 @@ class SafetyFilter:
         clearance: float = 0.02,
         effort: float = 0.8,
     ) -> None:
+        narrowed = model.projector.bounds if isinstance(model, Projected) else None
         self.model = model = unprojected(model)
         self._tracker = tracker = Tracker(model, dt)
         if not (margin >= 0 and clearance >= 0 and 0 < effort <= 1 and (rate is None or rate > 0)):
@@ -67,8 +68,9 @@ class SafetyFilter:
         self.margin, self.clearance, self.effort = margin, clearance, effort
         self._kept = 0.5 if rate is None else math.exp(-rate * dt)
         system, scales = model.system, model.scales
-        self._sides, self._columns = np.nonzero(np.isfinite(system.bounds))
-        self._limits = system.bounds[self._sides, self._columns]
+        bounds = system.bounds if narrowed is None else narrowed
+        self._sides, self._columns = np.nonzero(np.isfinite(bounds))
+        self._limits = bounds[self._sides, self._columns]
         barriers = [barriers] if isinstance(barriers, str) or callable(barriers) else barriers
         self._barriers = [b if callable(b) else self._parsed(b) for b in barriers]
         if not len(self._limits) and not self._barriers:
@@ -77,10 +79,7 @@ class SafetyFilter:
             )
         self._spread, self._angles = array(scales.spread), system.indices(Angle)
         self._pairs = system.pairs(Velocity)
-        # An input with an open side brakes with three times its spread.
-        center, reach = array(scales.input_center), 3 * array(scales.input_spread)
-        self._weakest = np.where(np.isfinite(tracker.low), tracker.low, center - reach)
-        self._strongest = np.where(np.isfinite(tracker.high), tracker.high, center + reach)
+        self._weakest, self._strongest = input_range(model)
         frequency = max(float((scales.rate / scales.spread).max()), 1e-300)
         self._swing = int(np.clip(np.pi / (frequency * dt), *SWING))
         self.error = np.zeros(system.size) + model.facts.get("error", 0.0)

@@ -90,5 +90,13 @@ class Tracker:
         return self.model.observe(state, row[:, self.stepper.size :].reshape(state.x.shape)).flat()
 
 
+def input_range(model: Dynamics) -> np.ndarray:
+    """The inputs' bounds (2, inputs), with an open side at three spreads from the center."""
+    center, spread = array(model.scales.input_center), array(model.scales.input_spread)
+    bounds = model.system.input_bounds
+    guess = np.clip(center + np.outer([-3, 3], spread), *bounds)
+    return np.where(np.isfinite(bounds), bounds, guess)
+
+
 def array(values: Tensor) -> np.ndarray:
     return values.detach().cpu().numpy().astype(np.float64, copy=False)

@@ -1,6 +1,6 @@
 """`Filtered`: any model, corrected by PhyFilter's estimate of what it misses.
 
-    x[k+1] = F(x[k], u[k]) + h estimate exp(-t / memory)
+    x[k+1] = F(x[k], u[k]) + h estimate exp(-t / fade)
 
 `observe` feeds the filter the mean residual since the last measurement; `step` leaves the filter
 as it is, t after that measurement. The filter lives in `hidden`, so `initial` resets it.
@@ -31,7 +31,7 @@ LONGEST_GAP = 6
 class Filtered(Wrapper):
     """`channels` names the filtered columns: by default all but those that are kinematics.
 
-    `bandwidth` is one number or one for each of them. `memory` is the time in which the correction
+    `bandwidth` is one number or one for each of them. `fade` is the time in which the correction
     fades during a free run; None holds it, which suits a constant load.
     """
 
@@ -47,7 +47,7 @@ class Filtered(Wrapper):
         bandwidth: float | Sequence[float] | None = None,
         order: int = 2,
         terms: int = 1,
-        memory: float | None = None,
+        fade: float | None = None,
         channels: Sequence[str] | None = None,
     ) -> None:
         super().__init__(model)
@@ -63,13 +63,13 @@ class Filtered(Wrapper):
         checked = PhyFilter(1.0 if bandwidth is None else bandwidth, order, terms)
         if np.size(checked.bandwidth) not in (1, len(channels)):
             raise PhyszooError(f"bandwidth needs one value, or one for each of {channels}.")
-        if np.ndim(memory):
-            raise PhyszooError(f"memory must be one time, not {memory!r}.")
+        if np.ndim(fade):
+            raise PhyszooError(f"fade must be one time, not {fade!r}.")
         self.options = {
             "bandwidth": None if bandwidth is None else checked.bandwidth,
             "order": int(order),
             "terms": int(terms),
-            "memory": None if memory in (None, math.inf) else positive(memory, "memory"),
+            "fade": None if fade in (None, math.inf) else positive(fade, "fade"),
             "channels": channels,
         }
         direct = np.eye(system.size)[self.columns]
@@ -101,8 +101,8 @@ class Filtered(Wrapper):
         inner, stages, added, elapsed = self._split(state)
         inner, h = self.model.advance(inner, u, dt, generator), per_sample(dt, state.x)
         push = h * readout(stages, self.options["terms"])
-        if self.options["memory"] is not None:
-            push = push * (-(elapsed.clamp(min=0) + h / 2) / self.options["memory"]).exp()
+        if self.options["fade"] is not None:
+            push = push * (-(elapsed.clamp(min=0) + h / 2) / self.options["fade"]).exp()
         elapsed = torch.where(elapsed < 0, elapsed, elapsed + h)
         return _joined(self.pushed(inner, push, dt), stages, added + push, elapsed)
 
@@ -162,9 +162,9 @@ class Filtered(Wrapper):
         max_bandwidth: float | None = None,
         seed: int = 0,
     ) -> "Filtered":
-        """The same model with each channel's bandwidth, and the memory, tuned on `data`.
+        """The same model with each channel's bandwidth, and the fade, tuned on `data`.
 
-        `labels` holds for each run the true missed rate, shaped as its `x`. The memory is chosen
+        `labels` holds for each run the true missed rate, shaped as its `x`. The fade is chosen
         for free runs of `horizon` steps.
         """
         from physzoo.filtering import records, tuning
@@ -175,8 +175,8 @@ class Filtered(Wrapper):
         if np.size(start.bandwidth) == 1:
             start = replace(start, bandwidth=np.full(len(self.columns), start.bandwidth))
         best = tuning.tune(start, residuals, dt, targets, max_bandwidth=max_bandwidth, seed=seed)
-        memory = tuning.best_memory(best, residuals, dt, horizon)
-        return self.around(self.model, bandwidth=best.bandwidth, memory=memory)
+        fade = tuning.best_fade(best, residuals, dt, horizon)
+        return self.around(self.model, bandwidth=best.bandwidth, fade=fade)
 
     def absorbed(self, data: Trajectories, *, rounds: int = 2, seed: int = 0) -> "Filtered":
         """The same filter around a copy of the model that has learned what it finds in `data`."""

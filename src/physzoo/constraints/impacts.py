@@ -1,0 +1,63 @@
+"""What a contact does to velocities: the normal impulse, and Coulomb friction."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from physzoo.constraints.constraint import Contact, Pointwise, Space
+from physzoo.constraints.quadratic import RIDGE, multipliers
+from physzoo.constraints.shapes import length
+
+
+def impact(x: Tensor, touching: Tensor, joints: Sequence[Pointwise], space: Space) -> Tensor:
+    """`x` with the least change of velocity that moves into none of the `joints` it is `touching`.
+
+    `touching` is (batch, joints). Friction then acts at each contact in turn.
+    """
+    reach = x.new_tensor(space.weights**-0.5)
+    rows = torch.stack([joint.rate_gradient(x, space) for joint in joints], 1)
+    sizes = length((rows * reach).flatten(0, 1)).view(len(x), -1)
+    normals = rows * reach / sizes[..., None]
+    rates = (rows * x[:, None]).sum(2) / sizes
+    bounce = [j.restitution if isinstance(j, Contact) and not j.equal else 0.0 for j in joints]
+    rates = rates + x.new_tensor(bounce) * rates.clamp(max=0)
+    if len(joints) > 1:
+        impulses = _shared_impulses(normals, rates, touching, [joint.equal for joint in joints])
+    else:
+        impulses = -rates if joints[0].equal else torch.where(touching, (-rates).relu(), 0.0)
+    x = x + (impulses[..., None] * normals).sum(1) * reach
+    for joint, normal, impulse in zip(joints, normals.unbind(1), impulses.unbind(1)):
+        if isinstance(joint, Contact) and joint.friction:
+            sliding = space.placed(x[:, joint.partners(space)], joint.partners(space))
+            x = x - reach * _rubbed_off(sliding / reach, normal, joint.friction * impulse.abs())
+    return x
+
+
+def held_back(x: Tensor, before: Tensor, contact: Contact, space: Space) -> Tensor:
+    """Friction's effect on the way travelled. Without it, a body at rest creeps down a slope."""
+    columns = contact.columns(space)
+    reach = x.new_tensor(space.weights[columns] ** -0.5)
+    gradient, value = contact.gradient(x, space) * reach, contact.value(x, before, space)
+    size = length(gradient)
+    depth = (value.abs() if contact.equal else (-value).relu()) / size[:, 0]
+    lost = _rubbed_off((x - before)[:, columns] / reach, gradient / size, contact.friction * depth)
+    return x - space.placed(lost * reach, columns)
+
+
+def _rubbed_off(motion: Tensor, normal: Tensor, most: Tensor) -> Tensor:
+    """The part of `motion` across `normal`, cut to the length `most`: the greatest dissipation."""
+    across = motion - normal * (motion * normal).sum(1, keepdim=True)
+    size = length(across)
+    return across * (most[:, None] / torch.maximum(size, most[:, None]))
+
+
+def _shared_impulses(normals: Tensor, rates: Tensor, touching: Tensor, equal: list[bool]) -> Tensor:
+    normals, rates = normals * touching[..., None], rates * touching
+    gram = normals @ normals.mT
+    arrays = (part.detach().cpu().numpy() for part in (gram, rates))
+    active = torch.from_numpy(multipliers(*arrays, np.array(equal))[1]).to(gram.device)  # type: ignore[call-arg]
+    identity = torch.eye(len(equal)).to(gram)
+    matrix = torch.where(active[..., None] & active[:, None], gram + RIDGE * identity, identity)
+    return torch.linalg.solve_ex(matrix, -(rates * active)[..., None])[0][..., 0]

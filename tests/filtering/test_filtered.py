@@ -1,0 +1,161 @@
+import numpy as np
+import pytest
+import rigs
+import torch
+
+import physzoo as pz
+from physzoo.dynamics.stepper import Stepper
+from physzoo.filtering import records
+from physzoo.models.table import build
+
+LOAD = 1.5
+
+
+class Pendulum(pz.Flow):
+    family = "pendulum"
+
+    def derivative(self, x, u):
+        q, w = x.T
+        return torch.stack([w, -9.81 * q.sin() - 0.2 * w + u[:, 0]], 1)
+
+
+def loaded(runs=1, rows=160, load=LOAD, **options):
+    field = lambda x, u: rigs.pendulum(x, u + load)  # noqa: E731
+    return rigs.simulate(rigs.PENDULUM, field, runs, rows, **options)
+
+
+@pytest.fixture(scope="module")
+def model():
+    model = Pendulum(rigs.PENDULUM).double()
+    model.adapt(loaded(load=0))
+    return model
+
+
+def error(model, run, known=80):
+    return np.abs(model.predict(run.t, run.x[:known], run.u) - run.x)[known:].mean()
+
+
+@pytest.mark.parametrize("noise, gain", [(0, 50), (0.01, 4)])
+def test_a_load_seen_in_the_past_corrects_the_free_run(model, noise, gain):
+    run = loaded(noise=noise)[0]
+    assert error(pz.Projected(pz.Filtered(model)), run) < error(model, run) / gain
+
+
+def test_with_one_row_or_no_load_it_is_the_model(model):
+    run, filtered = loaded(load=0)[0], pz.Filtered(model)
+    assert error(filtered, run, 1) == pytest.approx(error(model, run, 1))
+    assert error(filtered, run) < 1e-5
+
+
+def test_uneven_steps_dropped_values_and_wrapped_angles(model):
+    run, random = loaded(rows=300, load=11.0, seed=2)[0], np.random.default_rng(0)
+    assert np.ptp(run.x[:, 0]) > 2 * np.pi
+    x = np.where(random.random(run.x.shape) < 0.3, np.nan, run.x)
+    x[:, 0] = (x[:, 0] + np.pi) % (2 * np.pi) - np.pi
+    t = run.t + np.r_[np.zeros(200), np.full(100, 3.0)]  # the log stops for a while
+    data = pz.Trajectories(rigs.PENDULUM, [t], [x], [run.u])
+    estimate = pz.Filtered(model).corrections(data)[0]
+    np.testing.assert_allclose(estimate[100:205, 1], 11, atol=0.5)
+    assert not estimate[:, 0].any()
+
+
+def test_the_wrapper_is_the_linear_filter_of_the_residuals(model):
+    data, filtered = loaded(noise=0.02), pz.Filtered(model, order=3, terms=2, bandwidth=7.0)
+    expected = filtered.filter.run(records.residuals(filtered, data)[0], 0.02)
+    np.testing.assert_allclose(filtered.corrections(data)[0][1:, 1:], expected, atol=1e-9)
+
+
+def test_a_free_run_holds_or_fades_the_correction(model):
+    run = loaded()[0]
+    paths = [
+        m.predict(run.t, run.x[:80], run.u)
+        for m in (model, pz.Filtered(model, fade=1e-4), pz.Filtered(model, fade=0.5))
+    ]
+    np.testing.assert_allclose(paths[0], paths[1], atol=1e-9)
+    assert error(pz.Filtered(model), run) < np.abs(paths[2] - run.x)[80:].mean() < error(model, run)
+
+
+def test_a_stop_is_not_mistaken_for_a_load(model):
+    system = pz.System(
+        [pz.Angle("q", limits=(0.5, 2)), pz.Velocity("w", of="q")], rigs.PENDULUM.inputs
+    )
+    t, resting = 0.02 * np.arange(60), np.tile([0.5, 0.0], (60, 1))
+    data = pz.Trajectories(system, [t], [resting], [np.zeros(60)])
+    assert not pz.Filtered(Pendulum(system).double(), bandwidth=5).corrections(data)[0].any()
+
+
+@pytest.mark.parametrize("family", ["mlp", "lnn", "nss"])
+def test_a_stack_compiles_and_shows_an_actor_the_same_features(family):
+    inner, data = build(family, rigs.PENDULUM), loaded(rows=30)
+    inner.adapt(data)
+    stack, x = pz.Projected(pz.Filtered(inner)), inner.tensor(data.x[0][:3])
+    assert type(Stepper(stack).kernel).__name__ == "Kernel"
+    assert torch.equal(stack.features(stack.initial(x)), inner.features(inner.initial(x)))
+
+
+def test_a_field_is_corrected_at_each_site():
+    class Still(pz.Flow):
+        family = "still"
+
+        def derivative(self, x, u):
+            return 0 * x
+
+    system = pz.System([pz.Scalar("c")], domain=pz.Grid((3, 4), (1, 1)))
+    t, source = 0.1 * np.arange(60), np.random.default_rng(0).normal(size=(3, 4, 1))
+    x = t[:, None, None, None] * source
+    predicted = pz.Filtered(Still(system).double(), bandwidth=5).predict(t, x[:40])
+    np.testing.assert_allclose(predicted, x, atol=1e-5)
+
+
+def test_tuning_slows_the_filter_for_a_noisy_constant_load(model):
+    data = loaded(4, 200, noise=0.05)
+    tuned = pz.Filtered(model, bandwidth=60).tuned(data)
+    assert tuned.filter.bandwidth[0] < 15
+    labels = [np.tile([0, LOAD], (200, 1))] * 4
+    exact = pz.Filtered(model).tuned(loaded(4, 200), labels)
+    assert exact.filter.bandwidth[0] > 5 * pz.Filtered(model).filter.bandwidth
+
+
+def test_absorbing_shrinks_the_correction():
+    nominal = pz.fit("node", loaded(3, 100, load=0), width=6, depth=1)
+    filtered = pz.Filtered(nominal)
+    absorbed, fresh = filtered.absorbed(loaded(3, 100, seed=1), rounds=1), loaded(seed=5, reach=1)
+    sizes = [np.abs(m.corrections(fresh)[0][50:, 1]).mean() for m in (filtered, absorbed)]
+    assert sizes[0] == pytest.approx(LOAD, rel=0.2) and sizes[1] < sizes[0] / 4
+
+
+def test_the_compensator_restores_the_nominal_plant(model):
+    def settled(compensator, load):
+        x = np.array([0.3, 0.0])
+        for _ in range(200):
+            u = np.array([-5 * x[0] - 3 * x[1]])
+            u = u if compensator is None else compensator(x, u)
+            x = x + 0.02 * rigs.pendulum(x[None], u[None] + load)[0]
+        return x[0], u[0]
+
+    compensator = pz.Compensator(pz.Projected(model), 0.02)
+    assert settled(None, LOAD)[0] > 0.09 and abs(settled(compensator, LOAD)[0]) < 1e-3
+    assert compensator.correction[1] == pytest.approx(LOAD, rel=0.01)
+    compensator.reset()
+    assert compensator([0, 0], [1.0]) == 1.0
+    # A load beyond the actuator saturates it, and does not wind the filter up.
+    assert settled(compensator, 5.0)[1] == -3
+    assert compensator.correction[1] == pytest.approx(5, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda m: pz.Filtered("lnn"),
+        lambda m: pz.Filtered(m, bandwidth=[1, 2]),
+        lambda m: pz.Filtered(m, channels=["speed"]),
+        lambda m: pz.Filtered(m, fade=-1),
+        lambda m: pz.Filtered(m).tuned(loaded(), [np.zeros((3, 2))]),
+        lambda m: pz.Compensator(m, 0),
+        lambda m: pz.Compensator(m, 0.02)([0, 0, 0], [0]),
+        lambda m: pz.Compensator(m, 0.02)([0, 0], [np.nan]),
+    ],
+)
+def test_bad_input_is_refused(model, make):
+    with pytest.raises(pz.PhyszooError):
+        make(model)
