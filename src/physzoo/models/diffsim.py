@@ -99,7 +99,9 @@ class RigidBodies(Flow):
         if self.facts["integrator"] != "semi-implicit" or not self.tree.get("implicit_damping"):
             return super().advance(state, u, dt, generator)
         h = dt[:, None]
-        x = integrators.semi_implicit(lambda x, u: self._slope(x, u, h), state.x, u, h, self.q, self.v)
+        x = integrators.semi_implicit(
+            lambda x, u: self._slope(x, u, h), state.x, u, h, self.q, self.v
+        )
         return State(self.geometry.normalised(x), state.hidden)
 
     def energy(self, x: Tensor) -> Tensor:
@@ -160,7 +162,11 @@ class RigidBodies(Flow):
         forces, drives = [torch.zeros_like(q[:, 0])] * len(self.q), scaled_inputs(u, self.scales)
         clamped = []
         for motor, command in zip(self.tree["motors"], u.unbind(1)):
-            joint, gear, (constant, by_length, by_speed) = motor["joint"], motor["gear"], motor["bias"]
+            joint, gear, (constant, by_length, by_speed) = (
+                motor["joint"],
+                motor["gear"],
+                motor["bias"],
+            )
             clamped.append(command.clamp(*motor["input_range"]))
             own = motor["gain"] * clamped[-1] + constant
             own = own + gear * (by_length * q[:, joint] + by_speed * v[:, joint])

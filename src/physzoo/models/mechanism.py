@@ -45,8 +45,13 @@ class Mechanism(nn.Module):
         super().__init__()
         bodies, self.joints = tree["bodies"], tree["joints"]
         self.parents = [body["parent"] for body in bodies]
-        columns = {key: [body[key] for body in bodies] for key in ("position", "rotation", "mass", "center", "root")}
-        columns |= {key: [joint[key] for joint in self.joints] for key in ("axis", "anchor", "zero")}
+        columns = {
+            key: [body[key] for body in bodies]
+            for key in ("position", "rotation", "mass", "center", "root")
+        }
+        columns |= {
+            key: [joint[key] for joint in self.joints] for key in ("axis", "anchor", "zero")
+        }
         for name, values in (columns | {"gravity": tree["gravity"]}).items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
         radii = self.root.square().sum((1, 2)) / self.mass.clamp(min=1e-30)
@@ -56,6 +61,8 @@ class Mechanism(nn.Module):
         self.center_offset = nn.Parameter(torch.zeros(count, 3), inertia)
         self.root_offset = nn.Parameter(torch.zeros(count, 3, 3), inertia)
         self.position_offset = nn.Parameter(torch.zeros(count, 3), "lengths" in learn)
+        # A slide's axis may stretch and reverse: that is its unit, and which way it counts.
+        self.stretch = nn.Parameter(torch.zeros(len(self.joints)), "lengths" in learn)
 
     def inertias(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each body's mass, centre of mass, and inertia (3, 3) about it, in the body's frame."""
@@ -115,6 +122,7 @@ class Mechanism(nn.Module):
             position = anchor - rotation @ self.anchor[joint]
             motion = torch.stack([axis, cross(anchor, axis)], 1)
         else:
+            axis = axis * (1 + 3 * self.stretch[joint])
             position = position + axis * q[:, None]
             motion = torch.stack([torch.zeros_like(axis), axis], 1)
         (spin, slide), added = frame.velocity.unbind(1), motion * v[:, None, None]

@@ -21,7 +21,9 @@ def from_mjcf(source: str | Path) -> Tree:
         load = mujoco.MjModel.from_xml_string if is_text else mujoco.MjModel.from_xml_path
         model = load(str(source))
     except ValueError as error:
-        raise PhyszooError(f"MuJoCo cannot read {'the MJCF' if is_text else source}: {error}") from error
+        raise PhyszooError(
+            f"MuJoCo cannot read {'the MJCF' if is_text else source}: {error}"
+        ) from error
     _refuse_unsupported(model, mujoco)
 
     def matrix(quaternion: np.ndarray) -> np.ndarray:
@@ -58,7 +60,9 @@ def from_mjcf(source: str | Path) -> Tree:
             "slack": float(model.qpos_spring[index]),
             "friction": [
                 float(model.dof_damping[index]) * enabled("DAMPER"),
-                float(model.dof_frictionloss[index]) * enabled("FRICTIONLOSS") * enabled("CONSTRAINT"),
+                float(model.dof_frictionloss[index])
+                * enabled("FRICTIONLOSS")
+                * enabled("CONSTRAINT"),
                 float(model.dof_armature[index]),
             ],
         }
@@ -103,7 +107,12 @@ def planar_chain(coordinates: list[Channel]) -> Tree:
             place["position"] = [0.0, 0.0, -0.1]
         bodies.append({"name": channel.name} | place | shape)
         axis = {"hinge": hinge, "axis": [float(not hinge), float(hinge), 0.0], "anchor": [0.0] * 3}
-        passive = {"zero": 0.0, "stiffness": 0.0, "slack": 0.0, "friction": [0.0] * 3}
+        passive = {
+            "zero": 0.0,
+            "stiffness": 0.0,
+            "slack": 0.0,
+            "friction": [0.0, 0.0, float(not hinge)],
+        }
         joints.append({"name": channel.name, "body": index} | axis | passive)
     return {"bodies": bodies, "joints": joints, "motors": [], "gravity": [0.0, 0.0, -9.81]}
 
