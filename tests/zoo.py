@@ -1,0 +1,53 @@
+"""Every family and wrapper, on a system that it serves, with random weights."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from rigs import PENDULUM, pendulum, simulate
+
+import physzoo as pz
+from physzoo.models.table import FAMILIES, build
+from physzoo.runtime import seeded
+
+DT = 0.02
+RING = pz.Graph([(i, (i + 1) % 8) for i in range(8)], np.arange(8.0)[:, None])
+DOMAINS = {"fno": pz.Grid((8,), (1.0,)), "gnn": RING}
+WRAPPERS = {
+    "ensemble": lambda: pz.Ensemble([scrambled("lnn"), scrambled("node")]),
+    "ensemble with hidden states": lambda: pz.Ensemble([scrambled("nss"), scrambled("mlp")]),
+    "filtered": lambda: pz.Filtered(scrambled("node")),
+    "projected": lambda: pz.Projected(scrambled("rssm")),
+    "all three": lambda: pz.Projected(pz.Filtered(pz.Ensemble([scrambled("ude")] * 2))),
+}
+NAMES = [*FAMILIES, *WRAPPERS]
+
+
+@cache
+def runs(domain=None):
+    if domain is None:
+        return simulate(PENDULUM, pendulum, runs=3, rows=60)
+    t, places = DT * np.arange(20), np.arange(8) * np.pi / 4
+    waves = [np.exp(-t)[:, None] * np.sin(places + 3 * t[:, None] + phase) for phase in range(3)]
+    return pz.Trajectories(pz.System([pz.Scalar("heat")], domain=domain), [t] * 3, waves)
+
+
+def scrambled(name, data=None, size=0.1, seed=0, **options):
+    """A model with the data's scales, and no weight left at a special value such as zero."""
+    data = data or runs(DOMAINS.get(name))
+    with seeded(seed), torch.no_grad():
+        model = build(name, data.system, **options)
+        model.adapt(data)
+        for parameter in model.parameters():
+            parameter += size * torch.randn_like(parameter)
+    return model.eval()
+
+
+def make(name):
+    return WRAPPERS[name]() if name in WRAPPERS else scrambled(name)
+
+
+def sample(model, count=3, row=5):
+    """States and inputs from the runs that the model was scaled on."""
+    data = runs(model.system.domain)
+    return (model.tensor(np.stack(part)[:count, row]) for part in (data.x, data.u))
