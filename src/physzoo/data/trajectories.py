@@ -1,14 +1,19 @@
 """Measured runs of a system, each with its own clock and length."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from physzoo.data import smoothing
 from physzoo.errors import PhyszooError
 from physzoo.system.channels import Angle, Velocity
 from physzoo.system.system import System
+
+GAP = 20  # times a run's usual step
 
 
 class Run(NamedTuple):
@@ -88,17 +93,44 @@ class Trajectories:
         """The length of every step of every run."""
         return np.concatenate([np.diff(t) for t in self.t])
 
-    def filled(self) -> "Trajectories":
+    @property
+    def measured(self) -> np.ndarray:
+        """Whether each channel has a value anywhere, (channels,)."""
+        size = self.system.size
+        return np.any([~np.isnan(x).reshape(-1, size).all(0) for x in self.x], 0)
+
+    def filled(self, *, smooth: bool = False) -> "Trajectories":
         """A guess at every value, to start a fit from. It looks ahead, so it cannot predict.
 
         Angles are unwrapped, gaps interpolated, and a velocity that was never measured is the
-        slope of its coordinate. Any other channel that was never measured is zero.
+        slope of its coordinate. Any other channel that was never measured is zero. With `smooth`,
+        noise is taken out as well.
         """
-        return Trajectories(self.system, self.t, [self._fill(run) for run in self], self.u)
+        x = [np.nan_to_num(guess, copy=False) for guess in guesses(self.system, list(self), smooth)]
+        return Trajectories(self.system, self.t, x, self.u, self.labels)
+
+    def split_at_gaps(self) -> "Trajectories":
+        """The stretches between pauses in logging, across which the inputs are not known."""
+        runs = []
+        for run in self:
+            dt = np.diff(run.t)
+            edges = [0, *(np.flatnonzero(dt > GAP * np.quantile(dt, 0.8, method="lower")) + 1)]
+            runs += [run.rows(a, b) for a, b in pairwise([*edges, len(run.t)]) if b - a >= 2]
+        return (
+            self
+            if sum(len(run.t) - 1 for run in runs) == self.rows - len(self)
+            else Trajectories.from_runs(self.system, runs)
+        )
+
+    def led(self) -> "Trajectories":
+        """Each step under the input logged at its end."""
+        return Trajectories(self.system, self.t, self.x, [u[1:] for u in self.u], self.labels)
 
     def away_from_limits(self) -> "Trajectories":
         """The stretches between contacts with the system's limits, where motion is smooth."""
         low, high = self.system.bounds
+        if not any(((x <= low) | (x >= high)).any() for x in self.x):
+            return self
         runs = []
         for run in self:
             touching = ((run.x <= low) | (run.x >= high)).reshape(len(run.t), -1).any(1)
@@ -111,21 +143,41 @@ class Trajectories:
             )
         return Trajectories.from_runs(self.system, runs)
 
-    def _fill(self, run: Run) -> np.ndarray:
-        x, angles = run.x.copy(), self.system.indices(Angle)
-        t, flat = run.t - run.t[0], x.reshape(len(x), -1)
-        missing = np.isnan(flat)
-        for column in range(flat.shape[1]):
-            known = ~missing[:, column]
-            if column % self.system.size in angles:
-                flat[known, column] = np.unwrap(flat[known, column])
-            if not known.all():
-                values = flat[known, column]
-                flat[:, column] = np.interp(t, t[known], values) if len(values) else 0.0
-        for coordinate, velocity in zip(*self.system.pairs(Velocity)):
-            if np.isnan(run.x[..., velocity]).all():
-                x[..., velocity] = np.gradient(x[..., coordinate], t, axis=0)
-        return x
+
+def guesses(system: System, runs: Sequence[Run], smooth: bool = False) -> list[np.ndarray]:
+    """The states of `Trajectories.filled`, with NaN where there is nothing to go by."""
+    filled = [_interpolated(system, run) for run in runs]
+    is_field = system.domain is not None
+
+    @cache
+    def reach(column: int) -> int:
+        signals = [x[:, column] for x in filled if not (is_field or np.isnan(x[0, column]))]
+        return smoothing.best_reach(signals)
+
+    slopes = []
+    for coordinate, velocity in zip(*system.pairs(Velocity)):
+        for run, x in zip(runs, filled):
+            if np.isnan(run.x[..., velocity]).all() and len(x) > 1:
+                slope = partial(smoothing.slope, t=run.t - run.t[0], reach=reach(coordinate))
+                slopes.append((x, velocity, np.apply_along_axis(slope, 0, x[..., coordinate])))
+    for column in range(system.size if smooth else 0):
+        for x in filled if reach(column) else ():
+            x[:, column] = smoothing.smoothed(x[:, column], reach(column))
+    for x, velocity, values in slopes:
+        x[..., velocity] = values
+    return filled
+
+
+def _interpolated(system: System, run: Run) -> np.ndarray:
+    x, angles = run.x.copy(), system.indices(Angle)
+    t, flat = run.t - run.t[0], x.reshape(len(x), -1)
+    missing = np.isnan(flat)
+    is_angle = np.isin(np.arange(flat.shape[1]) % system.size, angles)
+    for column in np.flatnonzero((is_angle | missing.any(0)) & ~missing.all(0)):
+        known = ~missing[:, column]
+        values = np.unwrap(flat[known, column]) if is_angle[column] else flat[known, column]
+        flat[:, column] = values if known.all() else np.interp(t, t[known], values)
+    return x
 
 
 def checked_times(t: ArrayLike, where: str = "") -> np.ndarray:

@@ -27,9 +27,9 @@ class Batch(NamedTuple):
 class Windows:
     """Cuts windows out of runs on demand. A window is named by its first row; none spans runs."""
 
-    def __init__(self, data: Trajectories) -> None:
+    def __init__(self, data: Trajectories, guess: list[np.ndarray] | None = None) -> None:
         self.x, self.u = np.concatenate(data.x), np.concatenate(data.u)
-        self.guess = np.concatenate(data.filled().x)
+        self.guess = np.concatenate(guess or data.filled().x)
         self.dt = np.concatenate([np.diff(t, append=t[-1]) for t in data.t])
         lengths = np.array([len(t) for t in data.t])
         self.row = np.concatenate([np.arange(length) for length in lengths])
@@ -39,11 +39,13 @@ class Windows:
         """Every `stride`-th row of each run that a step follows."""
         return np.flatnonzero((self.row % stride == 0) & (self.steps_left > 0))
 
-    def cut(self, starts: np.ndarray, steps: int) -> Batch:
-        left = self.steps_left[starts, None]
-        offsets = np.arange(min(steps, left.max()) + 1)
+    def cut(self, starts: np.ndarray, steps: int | np.ndarray) -> Batch:
+        """`steps` is one number, or one for each window."""
+        left = np.minimum(self.steps_left[starts], steps)[:, None]
+        offsets = np.arange(left.max() + 1)
         rows = starts[:, None] + np.minimum(offsets, left)
         x = self.x[rows]
         x[offsets > left] = np.nan
-        parts = x, self.u[rows[:, :-1]], self.dt[rows[:, :-1]], self.guess[starts]
+        dt = self.dt[rows[:, :-1]] * (offsets[:-1] < left)
+        parts = x, self.u[rows[:, :-1]], dt, self.guess[starts]
         return Batch(*map(torch.from_numpy, parts))

@@ -1,5 +1,6 @@
 """Free runs from measured rows, in NumPy and in the user's units."""
 
+import warnings
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, proxy
 
@@ -8,7 +9,14 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from physzoo.data.trajectories import Run, checked_inputs, checked_states, checked_times
+from physzoo.data.trajectories import (
+    Run,
+    Trajectories,
+    checked_inputs,
+    checked_states,
+    checked_times,
+)
+from physzoo.dynamics.estimation import Pasts
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import DivergenceError, PhyszooError
@@ -18,8 +26,13 @@ if TYPE_CHECKING:
     from physzoo.dynamics.interface import Dynamics
 
 WORTH_COMPILING = 50  # steps
+MARGIN = 0.25  # of the range of the data, by which a prediction may leave it unremarked
 
 _steppers: "WeakKeyDictionary[Dynamics, tuple[int, Stepper]]" = WeakKeyDictionary()
+
+
+class FitWarning(UserWarning):
+    """A reason not to trust a model or a prediction."""
 
 
 @torch.no_grad()
@@ -32,8 +45,10 @@ def predict(model: "Dynamics", t: ArrayLike, past: ArrayLike, u: ArrayLike | Non
     if np.isnan(rows).all():
         raise PhyszooError("past holds no measurement.")
 
+    if model.facts.get("lead"):
+        inputs = np.concatenate([inputs[1:], inputs[-1:]])
     stepper = stepper_for(model, len(times))
-    z = follow(stepper, Run(times[:known], rows, inputs[:known]))
+    z = Pasts(model, [Run(times[:known], rows, inputs[:known])]).estimated(stepper)[0]
     if known < len(times):
         held, dt = model.tensor(inputs[None, known - 1 : -1]), np.diff(times[known - 1 :])
         z = torch.cat([z, stepper.rollout(z[-1:], held, model.tensor(dt[None]))[0]])
@@ -48,7 +63,43 @@ def predict(model: "Dynamics", t: ArrayLike, past: ArrayLike, u: ArrayLike | Non
             f"The free run diverged at t = {times[broken.argmax()]:g}: the model is unstable or "
             "too stiff there. Fit on data that cover this motion, or use a structured family."
         )
+    if message := beyond_range(model, x, inputs):
+        warnings.warn(message, FitWarning, stacklevel=3)
     return x
+
+
+def ranges(model: "Dynamics", data: Trajectories) -> list[list[float | None]]:
+    """The lowest and highest value of each channel and input, for `facts["range"]`."""
+    extremes = [_extremes(model, run.x, run.u) for run in data]
+    low, high = np.fmin.reduce(extremes)[0], np.fmax.reduce(extremes)[1]
+    return [[None if np.isnan(value) else value for value in side.tolist()] for side in (low, high)]
+
+
+def beyond_range(model: "Dynamics", x: np.ndarray, u: np.ndarray) -> str:
+    """A message if a run goes well outside what the model was fitted on."""
+    if "range" not in model.facts:
+        return ""
+    (low, high), reached = np.array(model.facts["range"], float), _extremes(model, x, u)
+    margin = MARGIN * (high - low) + 1e-9 * np.abs(high)
+    outside = [
+        f"{name!r} reaches {value:.3g}, and the data span {low[place]:.3g} to {high[place]:.3g}"
+        for place, name in enumerate(model.system.names + model.system.input_names)
+        for value in reached[:, place].tolist()
+        if value < low[place] - margin[place] or value > high[place] + margin[place]
+    ]
+    if not outside:
+        return ""
+    return (
+        f"The prediction is outside the range of the data: {outside[0]}. Bands do not hold there."
+    )
+
+
+def _extremes(model: "Dynamics", x: np.ndarray, u: np.ndarray) -> np.ndarray:
+    """Angles are taken within half a turn of their centre."""
+    x, center = x.reshape(-1, x.shape[-1]).copy(), model.scales.center.cpu().numpy()
+    angles = model.system.indices(Angle)
+    x[:, angles] = (x[:, angles] - center[angles] + np.pi) % (2 * np.pi) + center[angles] - np.pi
+    return np.array([np.r_[pick.reduce(x), pick.reduce(u)] for pick in (np.fmin, np.fmax)])
 
 
 def follow(stepper: Stepper, run: Run) -> Tensor:

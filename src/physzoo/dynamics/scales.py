@@ -1,5 +1,7 @@
 """Typical sizes of a system's quantities, so that no model depends on the user's units."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -29,13 +31,12 @@ class Scales(nn.Module):
         filled = data.filled()
         x = np.concatenate([run.x.reshape(-1, data.system.size) for run in filled])
         u = np.concatenate(filled.u)
-        slopes = [(np.diff(run.x, axis=0).T / np.diff(run.t)).T for run in filled]
-        squares = np.concatenate([slope.reshape(-1, x.shape[1]) ** 2 for slope in slopes])
         spread = _spread(x)
         is_angle = self.geometry.is_angle.cpu().numpy()
         self.center.copy_(torch.from_numpy(x.mean(0)))
-        self.spread.copy_(torch.from_numpy(np.where(is_angle, np.minimum(spread, 1), spread)))
-        self.rate.copy_(torch.from_numpy(np.sqrt(squares.mean(0))))
+        spread = np.where(is_angle, np.minimum(spread, 1), spread)
+        self.spread.copy_(torch.from_numpy(spread))
+        self.rate.copy_(torch.from_numpy(_rate(filled, spread)))
         self.input_center.copy_(torch.from_numpy(u.mean(0)))
         self.input_spread.copy_(torch.from_numpy(_spread(u)))
 
@@ -56,3 +57,31 @@ def _spread(values: np.ndarray) -> np.ndarray:
     """A constant column takes its own size, or 1 if that is zero."""
     deviation, size = values.std(0), np.abs(values).max(0)
     return np.where(deviation > 1e-12 * size, deviation, np.where(size > 0, size, 1.0))
+
+
+def _rate(data: Trajectories, spread: np.ndarray) -> np.ndarray:
+    """Where noise swamps the change from row to row, the rate is read over more rows."""
+
+    def changes(lag: int) -> tuple[np.ndarray, np.ndarray]:
+        """The mean squares of the change over `lag` rows, and of the slope."""
+        change, slope, count = 0.0, 0.0, 0
+        for t, x, _ in data:
+            squares = (
+                np.square(x[lag:] - x[:-lag])
+                .reshape(-1, math.prod(x.shape[1:-1]), len(spread))
+                .mean(1)
+            )
+            change, count = change + squares.sum(0), count + len(squares)
+            slope = slope + (t[lag:] - t[:-lag]) ** -2.0 @ squares
+        return np.divide(change, count), np.divide(slope, count)
+
+    lag, longest = 1, max(map(len, data.t))
+    change, slope = changes(lag)
+    squares, unsettled = slope, change > 0
+    while unsettled.any() and 8 * lag < longest and lag < 256:
+        further, later = changes(2 * lag)
+        # Noise adds the same at every lag; motion makes the change grow.
+        unsettled &= (further < (1.5 if lag == 1 else 3) * change) & (change < 0.3 * spread**2)
+        lag, change = 2 * lag, further
+        squares = np.where(unsettled, later, squares)
+    return np.sqrt(squares)

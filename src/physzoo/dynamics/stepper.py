@@ -59,6 +59,10 @@ class Stepper:
         sequence, ends = self._subdivide(u, dt)
         states = self.kernel.scan(z, sequence)
         before = torch.cat([z[:, None], states[:, :-1]], 1)
+        return _at(states, ends), _at(self.chained(before, sequence), ends)
+
+    def chained(self, before: Tensor, sequence: Tensor) -> Tensor:
+        """That derivative for undivided steps `sequence` (u, dt), taken from the states `before`."""
         # Time goes first, so that each step of the recursion works on contiguous memory.
         points = torch.cat([before, sequence], 2).transpose(0, 1)
         slopes = self.kernel.jacobian(points.flatten(0, 1), self.size).unflatten(
@@ -69,7 +73,7 @@ class Stepper:
         steps = slopes.unbind(0)
         for transition, earlier, later in zip(transitions.unbind(0), steps, steps[1:]):
             later.baddbmm_(transition, earlier)
-        return _at(states, ends), _at(slopes.transpose(0, 1), ends)
+        return slopes.transpose(0, 1)
 
     @cached_property
     def kernel(self) -> Eager:

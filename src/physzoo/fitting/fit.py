@@ -1,16 +1,29 @@
 """`fit`: the one way from runs to a model, whatever the family."""
 
 import copy
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
+from physzoo.data.splitting import held_out
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.prediction import FitWarning, ranges
+from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
+from physzoo.fitting import diagnostics
+from physzoo.fitting.calibration import measured_bands, tune_estimation
+from physzoo.fitting.forecasts import aligned
 from physzoo.fitting.gradient import fit_gradient
+from physzoo.fitting.scores import free_runs
 from physzoo.fitting.second_order import fit_second_order
 from physzoo.models.table import build
 from physzoo.runtime import one_thread, seeded, usable_device
+
+CHECKS = ("estimation", "bands", "range", "notes", "held_out")  # facts that a new fit outdates
 
 
 def fit(
@@ -18,13 +31,28 @@ def fit(
     data: Trajectories,
     *,
     seed: int = 0,
+    holdout: float = 0.2,
+    lead: bool = False,
+    penalties: Sequence[Any] = (),
     device: str = "cpu",
+    devices: int = 1,
+    updates: int | None = None,
     progress: bool = False,
     **options: Any,
 ) -> Dynamics:
-    """Fit a family, chosen by name with its `options`; or a copy of a model, from where it is."""
+    """Fit a family, chosen by name with its `options`; or a copy of a model, from where it is.
+
+    "auto" takes the best of the families that suit the system. A share `holdout` of the data
+    decides when to stop and how wide the bands are, and is fitted last. With `lead`, each step
+    takes the input that is logged at its end.
+    """
+    effort = Effort(seed, progress, penalties=tuple(penalties), devices=devices, updates=updates)
     if not isinstance(data, Trajectories):
         raise PhyszooError(f"fit needs Trajectories, not {type(data).__name__}.")
+    if isinstance(model, str) and model == "auto":
+        from physzoo.fitting.compare import ranked
+
+        return ranked(data, None, effort, holdout, lead, device, options).best
     with seeded(seed):
         if not isinstance(model, Dynamics):
             model = build(model, data.system, **options)
@@ -32,29 +60,66 @@ def fit(
             raise PhyszooError(f"{', '.join(options)}: options are for a new model, given by name.")
         else:
             model = copy.deepcopy(model)
-        if (model.system.names, model.system.input_names) != (
-            data.system.names,
-            data.system.input_names,
-        ):
-            raise PhyszooError(
-                f"The model's channels are {model.system.names + model.system.input_names}, "
-                f"and the data's are {data.system.names + data.system.input_names}."
-            )
         model.to(usable_device(device))
-        learn(model, data, Effort(seed, progress, warm="step" in model.facts))
+        if lead:
+            model.facts["lead"] = True
+        data = aligned(model, data)
+        notes = warned(diagnostics.check_data(data))
+        fitted, held = held_out(data, holdout)
+        effort = replace(effort, warm="step" in model.facts, held_out=held)
+        learn(model, fitted, effort)
+        conclude(model, data, fitted, effort, notes)
     return model.eval()
 
 
 def learn(model: Dynamics, data: Trajectories, effort: Effort) -> None:
     """Fit in place. Contacts with the limits are left out: they are `Projected`'s to model."""
+    if not data.measured.any():
+        raise PhyszooError("The data hold no measurement.")
     data = data.away_from_limits()
+    if not effort.final:
+        for name in CHECKS:
+            model.facts.pop(name, None)
     if not effort.warm:
         model.adapt(data)
     learner = model.learner()
     if callable(learner):
-        learner(data, effort)
+        learner(data, replace(effort, learn=learn))
     elif learner == "gradient":
         fit_gradient(model, data, effort)
     else:
         with one_thread():
             fit_second_order(model, data, effort)
+    model.settle(data)
+
+
+def conclude(
+    model: Dynamics,
+    data: Trajectories,
+    fitted: Trajectories,
+    effort: Effort,
+    notes: list[diagnostics.Note],
+) -> None:
+    """Check a model that has learned `fitted` on the held-out runs; then let it learn them too."""
+    held, facts = effort.held_out, model.facts
+    with one_thread() if model.system.domain is None else nullcontext():
+        stepper = Stepper(model.eval())
+        tune_estimation(stepper, data)
+        facts["bands"] = measured_bands(stepper, held, fitted)
+        notes = notes + warned(diagnostics.check_model(stepper, data))
+        if held is not None:
+            facts["held_out"] = free_runs(stepper, held)
+    if held is not None:
+        learn(model, data, replace(effort, warm=True, final=True, held_out=None))
+    else:
+        message = "No data were held out, so bands and scores come from the fitted rows."
+        notes.append(diagnostics.Note("unchecked", message))
+    facts["range"], facts["notes"] = ranges(model, data), [note._asdict() for note in notes]
+
+
+def warned(notes: list[diagnostics.Note]) -> list[diagnostics.Note]:
+    """Real data nearly always leave some structure, so that note alone is no warning."""
+    for note in notes:
+        if note.kind != "residuals":
+            warnings.warn(note.message, FitWarning, stacklevel=3)
+    return notes

@@ -4,13 +4,20 @@ It minimises  n/2 · Σ_channels log(mean squared error) + |θ - θ₀|² / 2.  
 likelihood with each channel's noise level unknown, so no weight needs tuning: clean data are fitted
 to the last digit, and on noisy data the second term holds back what the data do not determine.
 Each window's first state can be free; those unknowns are eliminated by a Schur complement.
+
+An oversampled log is simulated row by row, but its errors are averaged over `stride` rows and their
+slopes taken over steps that long. Every row still counts, at a fraction of the cost.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.nn.utils import parameters_to_vector
 
 from physzoo.data.windows import Batch
@@ -19,6 +26,7 @@ from physzoo.dynamics.stepper import Stepper
 from physzoo.kernels.kernel import trainable
 
 CHUNK = 1_500_000  # Jacobian entries at a time; more would fall out of the processor's cache
+LARGEST_CHUNK = 8_000_000  # but long windows are worth taking side by side
 OUTLIER = 5.0  # errors beyond this many deviations count by their logarithm
 ERROR_FLOOR = 1e-7  # of a channel's spread
 ERROR_CEILING = 1e3
@@ -38,19 +46,37 @@ class Linearisation:
 class Shooting:
     """Fits the trainable parameters of `stepper.model` to `batch`, in place.
 
-    `anchor` is θ₀. With `free_starts`, the windows' first states are fitted too.
+    `anchor` is θ₀. With `free_starts`, the windows' first states are fitted too, from `starts` if
+    these are given. `terms` are bound penalties.
     """
 
-    def __init__(self, stepper: Stepper, batch: Batch, anchor: Tensor, free_starts: bool) -> None:
-        self.stepper, self.model = stepper, stepper.model
-        self.batch, self.anchor, self.free_starts = batch, anchor, free_starts
+    def __init__(
+        self,
+        stepper: Stepper,
+        batch: Batch,
+        anchor: Tensor,
+        free_starts: bool,
+        *,
+        starts: Tensor | None = None,
+        stride: int = 1,
+        terms: Sequence[Any] = (),
+    ) -> None:
+        self.stepper, self.model, self.terms = stepper, stepper.model, terms
+        self.anchor, self.free_starts, self.stride = anchor, free_starts, stride
+        self.batch = batch = _padded(batch, stride)
         self.parameters = trainable(self.model)
-        self.counts = (~batch.x[:, 0 if free_starts else 1 :].isnan()).sum((0, 1)).clamp(min=1)
+        self.missing = batch.x.isnan()
+        self.missing[:, 0] |= not free_starts
+        self.shares = self._pooled((~self.missing).to(batch.x))
+        self.counts = (self.shares > 0).sum((0, 1)).clamp(min=1)
         with torch.no_grad():
-            self.starts = self.guess = self.model.initial(batch.start).flat()
-        hidden = self.starts.shape[1] - self.model.system.size
-        self.start_scale = torch.cat([self.model.scales.spread, self.starts.new_ones(hidden)])
+            self.starts = self.model.initial(batch.start).flat() if starts is None else starts
+        self.guess = self.starts
+        hidden = self.starts.new_full((stepper.size - self.model.system.size,), 1.0)
+        self.start_scale = torch.cat([self.model.scales.spread, hidden])
         self.variance = torch.ones_like(self.model.scales.spread)
+        self.prior, self.damping = 1.0, 1e-3
+        self.states = self.starts[:, None]
 
     @torch.no_grad()
     def solve(
@@ -60,64 +86,86 @@ class Shooting:
 
         Returns each channel's error, in units of its spread.
         """
-        theta, damping, stalled = parameters_to_vector(self.parameters), 1e-3, 0
-        errors = self.errors(self.starts)
-        self.variance = self._mean(errors.square())
-        for _ in range(iterations):
-            self.variance = self._mean(self._robust(errors))
-            objective = self._objective(errors, theta, self.starts)
-            system = self.linearise(theta)
-            for _ in range(12):
-                change, start_change = self._step(system, damping)
-                self._assign(theta + change)
-                trial = self.errors(self.starts + start_change)
-                gain = objective - self._objective(
-                    trial, theta + change, self.starts + start_change
-                )
-                if gain > 0:
-                    break
-                damping *= 5
-            else:
-                self._assign(theta)
-                break
-            theta, errors, self.starts = theta + change, trial, self.starts + start_change
-            damping = max(damping / 4, 1e-14)
+        stalled = 0
+        for gain in islice(self.iterate(), iterations):
             tick()
-            stalled = stalled + 1 if gain < tolerance * self.counts.sum() else 0
+            stalled = stalled + 1 if gain < tolerance else 0
             if stalled == 3:
                 break
-        return self._mean(errors.square()).sqrt()
+        return self.error
+
+    @property
+    def error(self) -> Tensor:
+        """Each channel's error where the iterations stand, in units of its spread."""
+        return self._mean(self.misses.square()).sqrt()
+
+    @torch.no_grad()
+    def iterate(self) -> Iterator[float]:
+        """Take steps while any helps, and yield the share by which each lowered the error."""
+        theta = parameters_to_vector(self.parameters) if self.parameters else self.anchor
+        self.states, self.misses = self._simulate(self.starts)
+        self.variance = self._mean(self.misses.square())
+        while True:
+            self.variance = self._mean(self._robust(self.misses))
+            objective = self._objective(self.misses, theta, self.starts)
+            system = self.linearise(theta)
+            for _ in range(12):
+                change, start_change = self._step(system, self.damping)
+                self._assign(theta + change)
+                starts = self.starts + start_change
+                states, misses = self._simulate(starts)
+                gain = objective - self._objective(misses, theta + change, starts)
+                if gain > 0:
+                    break
+                self.damping *= 5
+            else:
+                self._assign(theta)
+                return
+            theta, self.starts, self.states, self.misses = theta + change, starts, states, misses
+            self.damping = max(self.damping / 4, 1e-14)
+            yield gain / float(self.counts.sum())
 
     def errors(self, starts: Tensor) -> Tensor:
-        """(windows, T + 1, channels), in units of spread; zero where nothing was measured."""
-        states = self.stepper.rollout(starts, self.batch.u, self.batch.dt)
-        return self._errors(starts, states, self.batch)
+        """(windows, T / stride + 1, channels) in spreads; zero where nothing was measured."""
+        return self._simulate(starts)[1]
 
     def linearise(self, theta: Tensor) -> Linearisation:
         size, channels = self.stepper.size, self.model.system.size
-        curvature, gradient = torch.diag(torch.ones_like(theta)), theta - self.anchor
-        blocks = []
+        curvature = torch.diag(torch.full_like(theta, self.prior))
+        gradient, blocks = self.prior * (theta - self.anchor), []
         for windows in self._chunks(size * (size + len(theta))):
-            batch, starts = self.batch.pick(windows), self.starts[windows]
-            states, slopes = self.stepper.sensitivities(starts, batch.u, batch.dt)
-            errors = self._errors(starts, states, batch)
-            usable = ~batch.x.isnan() & (errors.abs() < ERROR_CEILING)
+            slopes, errors = self._slopes(windows), self.misses[windows]
+            usable = (self.shares[windows] > 0) & (errors.abs() < ERROR_CEILING)
             weights = usable / (self.variance + errors.square() / OUTLIER**2).sqrt()
             residuals, gains = errors * weights, weights / self.model.scales.spread
-            rows = slopes[:, :, :channels].mul_(gains[:, 1:, :, None]).nan_to_num_(0, 0, 0)
-            rows, later = rows.flatten(1, 2), residuals[:, 1:].flatten(1)
+            seen = usable.any(1).any(0).nonzero()[:, 0]
+            rows = slopes[:, :, :channels] if len(seen) == channels else slopes[:, :, seen]
+            rows = rows.mul_(gains[:, 1:, seen, None]).nan_to_num_(0, 0, 0)
+            rows, later = rows.flatten(1, 2), residuals[:, 1:, seen].flatten(1)
             by_parameter = rows[..., size:].flatten(0, 1)
-            curvature.addmm_(by_parameter.T, by_parameter)
+            curvature += _gram(by_parameter)
             gradient.addmv_(by_parameter.T, later.flatten())
             if self.free_starts:
-                block = rows[..., :size].mT @ torch.cat([rows, later[..., None]], 2)
+                own = rows[..., :size].mT
+                block = torch.cat([own @ rows, own @ later[..., None]], 2)
                 block[:, :channels, :channels] += torch.diag_embed(gains[:, 0].square())
                 block[:, :channels, -1] += gains[:, 0] * residuals[:, 0]
                 blocks.append(block * self.start_scale[:, None])
+        for term in self.terms:
+            jacobian = term.jacobian()
+            curvature.addmm_(jacobian.T, jacobian, alpha=self._penalty_gain())
+            gradient.addmv_(jacobian.T, term.residuals(), alpha=self._penalty_gain())
         block = torch.cat(blocks) if blocks else theta.new_zeros(0, size, size + len(theta) + 1)
         own = block[..., :size] * self.start_scale + torch.diag(torch.ones_like(self.start_scale))
         drift = ((self.starts - self.guess) / self.start_scale)[: len(block)]
         return Linearisation(curvature, gradient, own, block[..., size:-1], block[..., -1] + drift)
+
+    def _slopes(self, windows: slice) -> Tensor:
+        batch = self.batch.pick(windows)
+        if self.stride == 1 and int(self.model.substeps(batch.dt).max()) > 1:
+            return self.stepper.sensitivities(self.starts[windows], batch.u, batch.dt)[1]
+        before = self.states[windows, : -1 : self.stride]
+        return self.stepper.chained(before, merged_steps(batch.u, batch.dt, self.stride))
 
     def _step(self, system: Linearisation, damping: float) -> tuple[Tensor, Tensor]:
         own = system.start_curvature
@@ -133,12 +181,25 @@ class Shooting:
             return change, torch.zeros_like(self.starts)
         return change, -(solved[..., :-1] @ change + solved[..., -1]) * self.start_scale
 
-    def _errors(self, starts: Tensor, states: Tensor, batch: Batch) -> Tensor:
-        x = State.from_flat(torch.cat([starts[:, None], states], 1), self.model.system).x
-        errors = self.model.scales.error(x, batch.x).nan_to_num(ERROR_CEILING)
-        errors = errors.clamp(-ERROR_CEILING, ERROR_CEILING).masked_fill(batch.x.isnan(), 0)
-        errors[:, 0] *= self.free_starts
-        return errors
+    def _simulate(self, starts: Tensor) -> tuple[Tensor, Tensor]:
+        """The states in every row, and the averaged errors."""
+        later = self.stepper.rollout(starts, self.batch.u, self.batch.dt)
+        states = torch.cat([starts[:, None], later], 1)
+        x = State.from_flat(states, self.model.system).x
+        errors = self.model.scales.error(x, self.batch.x).nan_to_num(ERROR_CEILING)
+        errors = errors.clamp(-ERROR_CEILING, ERROR_CEILING).masked_fill(self.missing, 0)
+        return states, self._pooled(errors) / self.shares.clamp(min=1)
+
+    def _pooled(self, values: Tensor) -> Tensor:
+        """Sums over the rows nearest to each `stride`-th one."""
+        if self.stride == 1:
+            return values
+        padded = pad(values, (0, 0, self.stride // 2, (self.stride - 1) // 2))
+        return padded.unflatten(1, (-1, self.stride)).sum(2)
+
+    def _penalty_gain(self) -> float:
+        """At a weight of 1, a violation counts like a prediction error of its size."""
+        return float(self.counts.sum() / self.variance[self.counts > 1].mean().nan_to_num(1))
 
     def _robust(self, errors: Tensor) -> Tensor:
         knee = OUTLIER**2 * self.variance
@@ -150,7 +211,9 @@ class Shooting:
     def _objective(self, errors: Tensor, theta: Tensor, starts: Tensor) -> float:
         misfit = (self.counts * self._mean(self._robust(errors)).log()).sum()
         drift = ((starts - self.guess) / self.start_scale).square().sum()
-        return float(misfit + (theta - self.anchor).square().sum() + drift) / 2
+        for term in self.terms:
+            misfit += self._penalty_gain() * term.residuals().square().sum()
+        return float(misfit + self.prior * (theta - self.anchor).square().sum() + drift) / 2
 
     def _assign(self, theta: Tensor) -> None:
         for parameter, values in zip(
@@ -160,5 +223,32 @@ class Shooting:
 
     def _chunks(self, entries_per_step: int) -> Iterator[slice]:
         windows, steps = self.batch.dt.shape
-        size = max(8, CHUNK // (entries_per_step * steps))
+        entries = entries_per_step * steps // self.stride
+        size = max(CHUNK // entries, min(32, LARGEST_CHUNK // entries), 1)
         return (slice(first, first + size) for first in range(0, windows, size))
+
+
+def merged_steps(u: Tensor, dt: Tensor, stride: int) -> Tensor:
+    """Each `stride` steps as one under their mean input: (windows, T / stride, inputs + 1)."""
+    if stride == 1:
+        return torch.cat([u, dt[..., None]], 2)
+    lengths = dt.unflatten(1, (-1, stride))[..., None]
+    total = lengths.sum(2)
+    impulse = (u.unflatten(1, (dt.shape[1] // stride, stride)) * lengths).sum(2)
+    return torch.cat([impulse / torch.where(total > 0, total, 1), total], 2)
+
+
+def _padded(batch: Batch, stride: int) -> Batch:
+    """With steps of zero, up to a multiple of `stride`."""
+    extra = -batch.dt.shape[1] % stride
+    x, u = pad(batch.x, (0, 0, 0, extra), value=torch.nan), pad(batch.u, (0, 0, 0, extra))
+    return Batch(x, u, pad(batch.dt, (0, extra)), batch.start)
+
+
+def _gram(rows: Tensor) -> Tensor:
+    """rowsᵀ rows. NumPy sees that the product is symmetric, and takes half the time."""
+    if rows.device.type != "cpu":
+        return rows.T @ rows
+    values = rows.numpy()
+    with np.errstate(all="ignore"):
+        return torch.from_numpy(values.T @ values)

@@ -1,0 +1,93 @@
+"""What a fitted model needs in order to predict from noisy rows, and to say how far it errs."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics.bands import LEVELS
+from physzoo.dynamics.estimation import SMOOTHED_STEPS, can_smooth
+from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.prediction import ranges
+from physzoo.dynamics.stepper import Stepper
+from physzoo.fitting.forecasts import Forecasts, affordable, aligned, pace, spread_origins
+from physzoo.fitting.levels import tuned_levels
+from physzoo.runtime import one_thread
+
+PASTS = (1, 10, 100)  # rows of history after which errors are measured
+FAR = 10.0  # spreads; the width of a band whose free runs diverged
+
+
+def calibrate(model: Dynamics, data: Trajectories) -> None:
+    """Tune the state estimate and measure the bands, in place, on runs that were not fitted."""
+    data = aligned(model, data)
+    with one_thread():
+        stepper = Stepper(model)
+        tune_estimation(stepper, data)
+        model.facts["bands"] = measured_bands(stepper, data, None)
+    model.facts.setdefault("range", ranges(model, data))
+
+
+def tune_estimation(stepper: Stepper, data: Trajectories, thorough: bool = True) -> None:
+    model = stepper.model
+    if can_smooth(model):
+        past = int(np.clip(8 / pace(model), 30, SMOOTHED_STEPS))
+        count, steps = affordable(stepper, 40, int(np.clip(4 / pace(model), 8, 1000)))
+        forecasts = Forecasts(model, data, spread_origins(data, count, past, steps), past, steps)
+        model.facts["estimation"] = tuned_levels(stepper, forecasts, thorough)
+
+
+@torch.no_grad()
+def measured_bands(
+    stepper: Stepper, held: Trajectories | None, fitted: Trajectories | None
+) -> dict[str, Any]:
+    """`facts["bands"]`: quantiles of the size of free-run errors, in bins of the horizon.
+
+    A few held-out runs may all be easy ones, so no band is narrower than the fitted runs ask for.
+    """
+    from scipy.optimize import isotonic_regression
+
+    model, parts = stepper.model, [part for part in (held, fitted) if part is not None]
+    step, spread = model.facts.get("step", 1.0), model.scales.spread.cpu().numpy()
+    count, steps = affordable(stepper, 48, int(np.clip(300 / pace(model), 300, 2500)))
+    edges = step * np.r_[0, 1.5 ** np.arange(1, 40)]
+    pasts = PASTS if can_smooth(model) else PASTS[:1]
+    table = np.full((len(pasts), len(LEVELS), len(edges) - 1, len(spread)), np.nan)
+    for widths, past in zip(table, pasts):
+        samples = []
+        for part in parts:
+            origins = spread_origins(part, count // (1 + len(samples)), past, steps // 4)
+            forecasts = Forecasts(model, part, origins, past, steps)
+            errors = np.minimum(np.abs(forecasts.errors(stepper)), FAR)
+            dt = forecasts.dt.cpu().numpy()
+            samples.append((errors, np.where(dt > 0, np.searchsorted(edges, dt.cumsum(1)) - 1, -1)))
+        for place in np.unique(np.concatenate([bins[bins >= 0] for _, bins in samples])):
+            found = [
+                errors[bins == place].reshape(-1, len(spread))
+                for errors, bins in samples
+                if (bins == place).any(1).mean() >= 0.2
+            ]
+            if found and (samples[0][1] == place).any(1).mean() >= 0.2:
+                widths[:, place] = np.fmax(_quantiles(found[0]), _quantiles(np.concatenate(found)))
+    places = np.flatnonzero(~np.isnan(table).all((0, 1, 3)))
+    table, times = table[:, :, places], np.sqrt(np.maximum(edges[:-1], step / 1.5) * edges[1:])
+    for index in np.ndindex(*table.shape[:2], len(spread)):
+        line = table[index[0], index[1], :, index[2]]
+        if (known := np.flatnonzero(~np.isnan(line))).size:
+            rising = isotonic_regression(np.log(line[known] + 1e-12)).x
+            line[:] = np.exp(np.interp(np.arange(len(line)), known, rising))
+    widths = np.where(np.isnan(table), None, table * spread)
+    return {
+        "pasts": list(pasts),
+        "times": times[places].tolist(),
+        "widths": widths.tolist(),
+        "held_out": held is not None,
+    }
+
+
+def _quantiles(errors: np.ndarray) -> np.ndarray:
+    """(levels, channels), and NaN for a channel with no measurement."""
+    columns = (column[~np.isnan(column)] for column in errors.T)
+    nothing = np.full(len(LEVELS), np.nan)
+    return np.stack([np.quantile(c, LEVELS) if len(c) else nothing for c in columns], 1)

@@ -1,0 +1,182 @@
+"""Notes that name why a model may not be trusted."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.state import State
+from physzoo.dynamics.stepper import Stepper
+from physzoo.fitting.forecasts import LOST, Forecasts, affordable, pace, spread_origins
+from physzoo.system.channels import Angle, Velocity
+
+SAMPLE = 100_000  # rows of each run that the checks of the data read
+
+
+class Note(NamedTuple):
+    kind: str
+    message: str
+
+
+def check_data(data: Trajectories) -> list[Note]:
+    """Faults that show before any fit."""
+    if data.system.domain is not None:
+        return list(_unexcited(data))
+    return [*_unexcited(data), *_jumps(data), *_mismatched_velocities(data)]
+
+
+@torch.no_grad()
+def check_model(stepper: Stepper, data: Trajectories) -> list[Note]:
+    """Faults that show in the errors of free runs."""
+    if data.system.domain is not None:
+        return []
+    return [*_damping(stepper, data), *_structure(stepper, data)]
+
+
+def _unexcited(data: Trajectories) -> Iterator[Note]:
+    names, u = data.system.input_names, np.concatenate([u[:-1] for u in data.u])
+    varies = np.ptp(u, axis=0) > 1e-9 * np.abs(u).max(0)
+    for place in np.flatnonzero(~varies):
+        yield Note(
+            "unexcited",
+            f"The input {names[place]!r} is unexcited: it stays at {u[0, place]:g}, so its effect "
+            "is unknown. Log a run that varies it.",
+        )
+    places = np.flatnonzero(varies)
+    together = np.corrcoef(u[:, places].T) if len(places) > 1 else np.zeros((0, 0))
+    for a, b in np.argwhere(np.triu(np.abs(together) > 0.999, 1)):
+        yield Note(
+            "unexcited",
+            f"The inputs {names[places[a]]!r} and {names[places[b]]!r} always move together, so "
+            "their effects cannot be told apart. Log a run that varies one alone.",
+        )
+    for place in np.flatnonzero(data.measured):
+        values = np.concatenate([x[..., place].ravel() for x in data.x])
+        if np.nanmin(values) == np.nanmax(values):
+            yield Note(
+                "unexcited",
+                f"The channel {data.system.names[place]!r} is unexcited: it stays at "
+                f"{np.nanmin(values):g}, so the model knows it at that value only.",
+            )
+
+
+def _jumps(data: Trajectories) -> Iterator[Note]:
+    for place, (name, channel) in enumerate(zip(data.system.names, data.system.columns)):
+        for label, run in zip(data.labels, data):
+            rows = np.flatnonzero(~np.isnan(run.x[:, place]))
+            values = run.x[rows, place]
+            steps = np.abs(np.diff(values))
+            for turn in (360,) if isinstance(channel, Angle) else (2 * np.pi, 360):
+                jumps = steps > turn / 2
+                if not jumps.any() or np.ptp(values) > 1.1 * turn:
+                    continue
+                if steps[jumps].min() > 0.75 * turn and np.quantile(steps, 0.7) < turn / 8:
+                    size, remedy = "2 pi", "If it is a wrapped angle, declare it as an Angle."
+                    if turn == 360:
+                        size, remedy = "360", "If it is in degrees, give it as an Angle in radians."
+                    when = f"t = {run.t[rows[jumps.argmax() + 1]]:g} in {label}"
+                    yield Note("wrapped", f"{name!r} jumps by {size} at {when}. {remedy}")
+                    break
+            else:
+                continue
+            break
+
+
+def _mismatched_velocities(data: Trajectories) -> Iterator[Note]:
+    """A velocity in other units than its coordinate and the clock cannot be fitted."""
+    names, lag = data.system.names, 4
+    pairs = [pair for pair in zip(*data.system.pairs(Velocity)) if data.measured[list(pair)].all()]
+    runs = [run.rows(0, SAMPLE) for run in data if len(run.t) > lag][:50]
+    for coordinate, velocity in pairs if runs else ():
+        moved, summed = [], []
+        for t, x, _ in Trajectories.from_runs(data.system, runs).filled():
+            path = np.r_[0, np.cumsum(np.diff(t) * (x[1:, velocity] + x[:-1, velocity]) / 2)]
+            summed.append(path[lag:] - path[:-lag])
+            moved.append(x[lag:, coordinate] - x[:-lag, coordinate])
+        a, b = np.concatenate(moved), np.concatenate(summed)
+        if (a @ b) ** 2 > 0.8 * (a @ a) * (b @ b) > 0 and not 0.7 < (a @ b) / (b @ b) < 1.3:
+            yield Note(
+                "units",
+                f"{names[coordinate]!r} changes at {(a @ b) / (b @ b):.3g} times its velocity "
+                f"{names[velocity]!r}. Check their units and signs, and the unit of time.",
+            )
+
+
+def _damping(stepper: Stepper, data: Trajectories) -> Iterator[Note]:
+    model = stepper.model
+    if model.energy(model.scales.center[None]) is None:
+        return
+    count, steps = affordable(stepper, 48, int(np.clip(20 / pace(model), 10, 2000)))
+    origins = spread_origins(data, count, 20, steps)
+    forecasts = Forecasts(model, data, origins, 20, steps)
+    z = forecasts.pasts.ends(forecasts.pasts.estimated(stepper))
+    ends = [(run, min(row + steps, len(data.t[run]) - 1)) for run, row in origins]
+    later = Forecasts(model, data, ends, 20, 0).pasts
+
+    def energy(z: torch.Tensor) -> np.ndarray:
+        return model.energy(State.from_flat(z, model.system).x).cpu().numpy()  # type: ignore[union-attr]
+
+    def final(u: torch.Tensor) -> np.ndarray:
+        return energy(stepper.rollout(z, u, forecasts.dt)[:, -1])
+
+    lost = final(forecasts.u) - energy(later.ends(later.estimated(stepper)))
+    dissipated = energy(z) - final(0 * forecasts.u)
+    typical = np.median(lost)
+    noticeable = typical > max(0.01 * np.std(energy(z)), 10 * np.abs(np.median(dissipated)))
+    if noticeable and np.mean(lost > 0) > 0.75:
+        yield Note(
+            "damped",
+            f"The data are damped: they lose energy that this conservative {model.family} model "
+            "keeps. Fit a family with friction, such as lnn or phnn.",
+        )
+
+
+def _structure(stepper: Stepper, data: Trajectories) -> Iterator[Note]:
+    """Noise is unrelated to the state, and to the noise of a moment ago. A missing term is not."""
+    model, system = stepper.model, data.system
+    count, steps = affordable(stepper, 150, int(np.clip(1 / pace(model), 2, 200)))
+    origins = spread_origins(data, min(count, data.rows // (2 * steps) + 1), 20, 2 * steps)
+    origins = [(run, row) for run, row in origins if row + 2 * steps < len(data.t[run])]
+    if len(origins) < 30:
+        return
+    forecasts = Forecasts(model, data, origins, 20, steps)
+    errors = forecasts.errors(stepper)[:, -1].clip(-LOST, LOST)
+    following = Forecasts(model, data, [(run, row + steps) for run, row in origins], 20, steps)
+    next_errors = following.errors(stepper)[:, -1].clip(-LOST, LOST)
+    z = forecasts.pasts.ends(forecasts.pasts.estimated(stepper))
+    middle = stepper.rollout(z, forecasts.u, forecasts.dt)[:, steps // 2, : system.size]
+    causes = torch.cat([middle, forecasts.u.mean(1)], 1).cpu().numpy()
+    names = system.names + system.input_names
+    findings = []
+    for place in np.flatnonzero(data.measured):
+        usable = np.isfinite(errors[:, place] + next_errors[:, place] + causes.sum(1))
+        error, after = errors[usable, place], next_errors[usable, place]
+        if len(error) < 30 or error.std() < 2e-3 or not after.std():
+            continue
+        chance = 0.15 + 12 / len(error)
+        for name, cause in zip(names, causes[usable].T):
+            if (share := _explained(error, cause)) > chance:
+                remedy = "The model lacks a term in it: try a more flexible family, or auto."
+                findings.append((share, place, f"depends on {name!r}. {remedy}"))
+        if (memory := np.corrcoef(error, after)[0, 1]) > 0 and memory**2 > chance:
+            remedy = "A disturbance, a delay or an unlogged state is at work: log it, or try nss."
+            findings.append((memory**2 - 0.2, place, f"persists from moment to moment. {remedy}"))
+    if findings:
+        _, place, finding = max(findings)
+        yield Note(
+            "residuals",
+            f"Structure is left in the residuals: the error in {names[place]!r} {finding}",
+        )
+
+
+def _explained(error: np.ndarray, cause: np.ndarray) -> float:
+    """The share of the error's variance that a curve in `cause` explains. Ranks tame outliers."""
+    if not np.ptp(cause):
+        return 0.0
+    target, ranks = (np.argsort(np.argsort(v)) / len(v) * 2 - 1 for v in (error, cause))
+    terms = np.c_[np.vander(ranks, 5), np.sign(cause)]
+    rest = target - terms @ np.linalg.lstsq(terms, target)[0]
+    return float(1 - rest.var() / target.var())
