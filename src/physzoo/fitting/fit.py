@@ -23,6 +23,7 @@ from physzoo.fitting.second_order import fit_second_order
 from physzoo.models.table import build
 from physzoo.runtime import one_thread, seeded, usable_device
 
+LAST_UPDATES = 50  # of the gradient learner, once the held-out runs have joined the rest
 CHECKS = ("estimation", "bands", "range", "notes", "held_out")  # facts that a new fit outdates
 
 
@@ -110,7 +111,9 @@ def conclude(
         if held is not None:
             facts["held_out"] = free_runs(stepper, held)
     if held is not None:
-        learn(model, data, replace(effort, warm=True, final=True, held_out=None))
+        learn(
+            model, data, replace(effort, warm=True, final=True, held_out=None, updates=LAST_UPDATES)
+        )
     else:
         message = "No data were held out, so bands and scores come from the fitted rows."
         notes.append(diagnostics.Note("unchecked", message))
