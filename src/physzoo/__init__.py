@@ -31,6 +31,7 @@ _HOMES = {
     "compare": "fitting.compare",
     "Ensemble": "fitting.ensemble",
     "discover": "discovery.discover",
+    "distill": "discovery.distill",
     "Projected": "constraints.projected",
     "SafetyFilter": "constraints.safety",
     "Filtered": "filtering.filtered",

@@ -5,8 +5,9 @@ evidence than one from a small, common class.
 """
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import combinations, combinations_with_replacement, groupby
+from itertools import combinations, combinations_with_replacement
 
 from physzoo.system.channels import Angle, Velocity
 from physzoo.system.equations import quoted
@@ -45,13 +46,12 @@ def polynomials(names: Sequence[str], degree: int) -> Prices:
 
 
 def monomials(names: Sequence[str], order: int) -> list[str]:
-    def power(name: str, count: int) -> str:
-        return quoted(name) if count == 1 else f"{quoted(name)}**{count}"
+    return [product(chosen) for chosen in combinations_with_replacement(names, order)]
 
-    return [
-        "*".join(power(name, len(list(same))) for name, same in groupby(chosen))
-        for chosen in combinations_with_replacement(names, order)
-    ]
+
+def product(names: Iterable[str]) -> str:
+    powers = (quoted(name) + f"**{count}" * (count > 1) for name, count in Counter(names).items())
+    return "*".join(powers) or "1"
 
 
 def trigonometric(angles: Sequence[str], others: Sequence[str], degree: int) -> Prices:
@@ -85,8 +85,8 @@ def written(terms: Iterable[tuple[float, str]], digits: int = 17) -> str:
     for value, term in terms:
         number = f"{abs(value):.{digits}g}" if digits < 17 else repr(abs(float(value)))
         if term == "1" or term.startswith("1/"):
-            product = number + term[1:]
+            part = number + term[1:]
         else:
-            product = term if float(number) == 1 else f"{number}*{term}"
-        text += f" {'-' if value < 0 else '+'} {product}"
+            part = term if float(number) == 1 else f"{number}*{term}"
+        text += f" {'-' if value < 0 else '+'} {part}"
     return "0" if not text else text[3:] if text[1] == "+" else f"-{text[3:]}"

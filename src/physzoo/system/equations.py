@@ -61,6 +61,11 @@ def substituted(text: str, replacements: Mapping[str, str]) -> str:
     return _NAME.sub(lambda match: replacements.get(_word(match), match[0]), text)
 
 
+def words(text: str) -> set[str]:
+    """The names of the quantities and functions in `text`."""
+    return {_word(match) for match in _NAME.finditer(text)}
+
+
 def _word(match: re.Match[str]) -> str:
     return match[2] or match[1].replace("``", "`")
 

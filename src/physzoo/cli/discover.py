@@ -1,0 +1,91 @@
+"""`physzoo discover logs.csv`: short equations, and how sure they are."""
+
+import argparse
+import warnings
+from pathlib import Path
+from typing import Any
+
+from physzoo.cli import options as shared
+from physzoo.errors import PhyszooError
+
+TERM_FLAGS = {
+    "add": "offer a term, such as tanh(3*w)",
+    "keep": "always use a term, and fit its constant",
+    "forbid": "never use a term, or a function such as exp",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_log_arguments(parser)
+    shared.add_system_arguments(parser)
+    group = parser.add_argument_group("terms", "These flags repeat.")
+    group.add_argument(
+        "--known",
+        action="append",
+        type=shared.assignment,
+        metavar="NAME=TEXT",
+        help="a part of a channel's derivative that holds as written",
+    )
+    for flag, summary in TERM_FLAGS.items():
+        group.add_argument(f"--{flag}", action="append", metavar="[NAME=]TERM", help=summary)
+    parser.add_argument("--form", choices=("auto", "explicit", "lagrangian"), default="auto")
+    parser.add_argument("--max-terms", type=int, default=8, metavar="N", help="in one equation")
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        default=1e-6,
+        help="the share of a derivative to leave unexplained",
+    )
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="save the equations as a model")
+    parser.add_argument(
+        "--plot", type=Path, metavar="FILE", help="accuracy against size: png, svg or pdf"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace --out and --plot")
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--latex", action="store_true", help="print LaTeX")
+    formats.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(options: argparse.Namespace) -> None:
+    from physzoo.discovery.discover import discover
+    from physzoo.dynamics.storage import CONFIG, WEIGHTS
+    from physzoo.files import refuse_existing
+
+    targets = [options.out / name for name in (CONFIG, WEIGHTS)] if options.out else []
+    if options.plot:
+        from physzoo.discovery.plot import picture_format
+
+        picture_format(options.plot)
+        targets.append(options.plot)
+    if not options.overwrite:
+        refuse_existing(*targets)
+    data = shared.read_data(options)
+    known = dict(options.known or ())
+    if len(known) < len(options.known or ()):
+        raise PhyszooError("Give --known once for each channel, with the whole known part.")
+    terms = {flag: _by_channel(getattr(options, flag) or [], data.system) for flag in TERM_FLAGS}
+    settings = {name: getattr(options, name) for name in ("form", "max_terms", "tolerance")}
+    # The report holds the verdict; bare LaTeX does not, so there the warning stays.
+    with warnings.catch_warnings(action="default" if options.latex else "ignore"):
+        found = discover(data, known=known, **terms, **settings)
+    if options.json:
+        shared.print_json({"equations": found.text, "latex": found.latex} | found.facts["findings"])
+    else:
+        print(found.latex if options.latex else found)
+    if options.out:
+        found.save(options.out, overwrite=options.overwrite)
+    if options.plot:
+        found.plot(options.plot, overwrite=options.overwrite)
+
+
+def _by_channel(items: list[str], system: Any) -> dict[str, list[str]]:
+    from physzoo.system.channels import Velocity
+
+    coordinates = system.pairs(Velocity)[0]
+    sought = [name for i, name in enumerate(system.names) if i not in coordinates]
+    terms: dict[str, list[str]] = {}
+    for item in items:
+        name, _, term = item.rpartition("=")
+        for channel in [name.strip()] if name else sought:
+            terms.setdefault(channel, []).append(term)
+    return terms

@@ -1,0 +1,1 @@
+"""From runs to short equations, and how far they can be trusted."""

@@ -1,0 +1,205 @@
+"""A candidate set of equations: its terms, its vector field and its prior."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from physzoo.system.channels import Velocity
+from physzoo.system.equations import Expression, quoted, substituted
+from physzoo.system.system import System
+
+INNER = ("§0", "§1")  # the names of a shape's constants
+NUDGE = 1e-6  # for finite differences
+EVERY = -1  # in place of a channel: all equations at once
+REUSE_PRICE = 1.0  # of a term that another equation has already: what leaves one enters another
+
+
+class Shape(NamedTuple):
+    """A nonlinear factor, such as exp(k x), with the constants inside it.
+
+    A constant moves in steps of its `reach`; where that is zero, it moves by factors.
+    """
+
+    text: str = "1"
+    inner: tuple[float, ...] = ()
+    reach: tuple[float, ...] = ()
+    price: float = 0.0
+
+    def moved(self, steps: Iterable[float]) -> "Shape":
+        inner = (
+            value + reach * step if reach else value * math.exp(step)
+            for value, reach, step in zip(self.inner, self.reach, steps)
+        )
+        return Shape(self.text, tuple(map(float, inner)), self.reach, self.price)
+
+    def nudged(self, which: int) -> "Shape":
+        return self.moved(NUDGE * (place == which) for place in range(len(self.inner)))
+
+
+class Term(NamedTuple):
+    """`base * shape`, in the equation of the state column `channel`."""
+
+    channel: int
+    base: str
+    price: float
+    shape: Shape = Shape()
+
+    @property
+    def key(self) -> tuple[int, str, str]:
+        """What stays the same when constants change."""
+        return self.channel, self.base, self.shape.text
+
+    def text(self, inner: Sequence[str]) -> str:
+        shape = substituted(self.shape.text, dict(zip(INNER, inner)))
+        return shape if self.base == "1" else times(self.base, shape)
+
+
+class Candidate(NamedTuple):
+    terms: tuple[Term, ...]
+    values: np.ndarray  # the constant before each term
+
+    @property
+    def key(self) -> frozenset[tuple[int, str, str]]:
+        return frozenset(term.key for term in self.terms)
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """The shapes that have constants. Terms with equal shapes share those constants."""
+        return list(dict.fromkeys(term.shape for term in self.terms if term.shape.inner))
+
+    @property
+    def size(self) -> int:
+        return len(self.terms) + sum(len(shape.inner) for shape in self.shapes)
+
+    @property
+    def constants(self) -> np.ndarray:
+        """Those before the terms, then those inside the shapes."""
+        return np.array([*self.values, *(value for shape in self.shapes for value in shape.inner)])
+
+    def texts(self) -> list[str]:
+        """Each term, with placeholders for its inner constants."""
+        places = map(placeholder, range(len(self.terms), self.size))
+        inner = {shape: [next(places) for _ in shape.inner] for shape in self.shapes}
+        return [term.text(inner.get(term.shape, ())) for term in self.terms]
+
+    def products(self, channel: int) -> list[str]:
+        """Each term of one equation, times the placeholder of its constant."""
+        pairs = enumerate(zip(self.terms, self.texts()))
+        return [times(placeholder(i), text) for i, (term, text) in pairs if term.channel == channel]
+
+    def only(self, chosen: Iterable[int]) -> "Candidate":
+        chosen = list(chosen)
+        return Candidate(tuple(self.terms[i] for i in chosen), self.values[chosen])
+
+    def moved(self, steps: np.ndarray, shapes: Sequence[Shape] | None = None) -> "Candidate":
+        """With the constants inside `shapes`, or inside all, moved by `steps`."""
+        remaining, shapes = iter(steps), self.shapes if shapes is None else shapes
+        new = {shape: shape.moved([next(remaining) for _ in shape.inner]) for shape in shapes}
+        terms = (term._replace(shape=new.get(term.shape, term.shape)) for term in self.terms)
+        return Candidate(tuple(terms), self.values)
+
+    def price(self, per_constant: float) -> float:
+        """-2 log of the prior of this choice of terms, and the information criterion's share."""
+        total, seen = per_constant * self.size, set()
+        for term in sorted(self.terms, key=lambda term: term.price):
+            total += min(term.price, REUSE_PRICE) if term.key[1:] in seen else term.price
+            seen.add(term.key[1:])
+        return total + sum(shape.price for shape in {term.shape for term in self.terms})
+
+
+class Points:
+    """Values of equation text at states `x` (..., channels) under inputs `u` (..., inputs)."""
+
+    def __init__(self, system: System, x: np.ndarray, u: np.ndarray) -> None:
+        self.x, self.u = x, u
+        self.names = (*system.names, *system.input_names, *INNER)
+        columns = [x[..., i] for i in range(x.shape[-1])] + [u[..., i] for i in range(u.shape[-1])]
+        self.values = dict(zip(self.names, columns))
+        self._known: dict[tuple[str, tuple[float, ...]], np.ndarray] = {}
+
+    def __call__(self, text: str, inner: tuple[float, ...] = ()) -> np.ndarray:
+        if (text, inner) not in self._known:
+            self.values.update(zip(INNER, inner))
+            self._known[text, inner] = _parsed(text, self.names).numpy(self.values)
+        return self._known[text, inner]
+
+    def term(self, term: Term) -> np.ndarray:
+        if term.shape.text == "1":
+            return self(term.base)
+        return self(term.base) * self(term.shape.text, term.shape.inner)
+
+
+class Explicit:
+    """x' = known + Σ value · term, and q' = v."""
+
+    def __init__(self, system: System, known: Mapping[int, str], kinematics: bool = True) -> None:
+        self.system, self.known = system, dict(known)
+        pairs = zip(*system.pairs(Velocity)) if kinematics else ()
+        self.velocities = dict(pairs)  # of each coordinate
+        self.known |= {q: quoted(system.names[v]) for q, v in self.velocities.items()}
+        self.channels = [i for i in range(system.size) if i not in self.velocities]
+
+    def field(self, candidate: Candidate, x: np.ndarray, u: np.ndarray) -> np.ndarray:
+        points, rates = Points(self.system, x, u), np.zeros_like(x)
+        for channel, text in self.known.items():
+            rates[..., channel] += points(text)
+        for term, value in zip(*candidate):
+            rates[..., term.channel] += value * points.term(term)
+        return rates
+
+    def columns(
+        self, candidate: Candidate, terms: Sequence[Term], points: Points, weights: np.ndarray
+    ) -> np.ndarray:
+        """What each of `terms` adds to each step, (terms, steps, channels), near `candidate`.
+
+        `points` are a step's start, middle and end, and `weights` (channels, 3, steps) theirs.
+        """
+        columns = np.zeros((len(terms), weights.shape[2], len(weights)))
+        for column, term in zip(columns, terms):
+            column[:, term.channel] = (weights[term.channel] * points.term(term)).sum(0)
+        return columns
+
+    def label(self, channel: int) -> str:
+        return f"{self.system.names[channel]}'"
+
+    def derivatives(self, candidate: Candidate) -> dict[str, str]:
+        """Each channel's derivative, as text with a placeholder for each constant."""
+        result = {}
+        for channel, name in enumerate(self.system.names):
+            parts = [self.known[channel]] if channel in self.known else []
+            result[name] = " + ".join(parts + candidate.products(channel)) or "0"
+        return result
+
+    def shown(self, candidate: Candidate) -> dict[str, str]:
+        """The equations as a person would read them, by the name of their left side."""
+        return {f"{name}'": text for name, text in self.derivatives(candidate).items()}
+
+
+def placeholder(index: int) -> str:
+    return f"`§c{index}`"
+
+
+def with_numbers(text: str, constants: Sequence[float], digits: int | None = None) -> str:
+    """`text` with the constants in place of their placeholders."""
+
+    def number(match: re.Match[str]) -> str:
+        value = float(constants[int(match[2])])
+        size = repr(abs(value)) if digits is None else f"{abs(value):.{digits}g}"
+        if match[1]:
+            return f"{'-' if (value < 0) != (match[1][0] == '-') else '+'} {size}"
+        return "-" * (value < 0) + size
+
+    return re.sub(r"([+-] )?`§c(\d+)`", number, text)
+
+
+def times(constant: str, text: str) -> str:
+    return constant + text[1:] if text == "1" or text.startswith("1/") else f"{constant}*{text}"
+
+
+@lru_cache(maxsize=20_000)
+def _parsed(text: str, names: tuple[str, ...]) -> Expression:
+    return Expression(text, names)

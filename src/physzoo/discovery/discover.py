@@ -1,0 +1,174 @@
+"""`discover`: from runs to short equations."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.discovery.candidates import EVERY, Candidate, Explicit
+from physzoo.discovery.findings import findings
+from physzoo.discovery.library import Library
+from physzoo.discovery.likelihood import Fit, Likelihood
+from physzoo.discovery.refine import finished, model_of, refitted
+from physzoo.discovery.result import VERDICTS, Discovery
+from physzoo.discovery.search import Search
+from physzoo.discovery.track import Track, frequency, prepared
+from physzoo.discovery.whitening import Breakdown
+from physzoo.discovery.wishes import Terms, Wishes
+from physzoo.errors import PhyszooError, unknown
+from physzoo.runtime import one_thread
+from physzoo.system.channels import Velocity
+
+FORMS = ("auto", "explicit", "lagrangian")
+MOST_CHANNELS, FEWEST_ROWS = 16, 20
+SEARCH_VALUES, FINAL_VALUES = 5000, 40_000  # rows times channels
+
+
+def discover(
+    data: Trajectories,
+    *,
+    known: Any = None,
+    add: Terms = None,
+    keep: Terms = None,
+    forbid: Terms = None,
+    form: str = "auto",
+    max_terms: int = 8,
+    tolerance: float = 1e-6,
+    seed: int = 0,
+) -> Discovery:
+    """Short equations for `data`, as a model that also says how sure they are.
+
+    `known` maps channels to parts of their derivatives that hold as written. Terms in `add` join
+    the library, those in `keep` are always in, and those in `forbid` never; each is a list for
+    every equation, or a dict of lists by channel. A function's name forbids every use of it.
+    `form` is "explicit", "lagrangian", or "auto" for the one that explains the data better.
+    `tolerance` is the share of a derivative that no term is brought in to explain.
+    """
+    check(data, max_terms, tolerance)
+    if form not in FORMS:
+        raise unknown("form", form, FORMS)
+    data = data.away_from_limits()
+    if data.system.domain is not None:
+        from physzoo.discovery.fields import discover_field
+
+        if known or add or keep or form == "lagrangian":
+            raise PhyszooError("On a grid, discover takes forbid, max_terms and tolerance only.")
+        with quietly():
+            return announced(discover_field(data, forbid, max_terms, tolerance))
+
+    system = data.system
+    with quietly():
+        wishes = Wishes(system, Explicit(system, {}).channels, known, add, keep, forbid)
+        explicit = Explicit(system, wishes.known)
+        blank = model_of(explicit, Candidate((), np.zeros(0)), [], data)
+        staggered, rate = blank.facts["integrator"] == "semi-implicit", frequency(data)
+        few, many = (
+            prepared(data, rate, max(values // system.size, 600), not staggered)
+            for values in (SEARCH_VALUES, FINAL_VALUES)
+        )
+        likelihood = Likelihood(explicit, Track.of(few, staggered), tolerance, seed)
+        search, library = searched(likelihood, wishes, rate * likelihood.step, max_terms, form)
+        best, likelihood = search.best, search.likelihood
+        found = findings(search, best, library.still)
+        if many.rows > few.rows and found["verdict"] != "unexplained":
+            wider = Likelihood(likelihood.form, Track.of(many, staggered), tolerance, seed)
+            best, likelihood = refitted(wider, best) or (best, likelihood)
+        simulated = None if found["verdict"] == "unexplained" else many
+        phase = rate * float(np.median(many.intervals))
+        return announced(finished(likelihood, best, found, data, simulated, phase))
+
+
+def searched(
+    likelihood: Likelihood, wishes: Wishes, phase: float, most: int, form: str
+) -> tuple[Search, Library]:
+    """The finished search, in the form that did better."""
+    kept = wishes.kept
+    try:
+        start = likelihood.start(Candidate(tuple(kept), np.zeros(len(kept))))
+    except Breakdown:
+        raise PhyszooError(
+            "The equations cannot be evaluated along these runs. Check that each known and kept "
+            "term is finite there, and that no value is extreme."
+        ) from None
+    library = Library(wishes.system, start.path[likelihood.track.left], likelihood.track.u, wishes)
+    names = wishes.system.names
+    moving = [i for i in likelihood.form.channels if names[i] not in library.still]
+    explicit = Search(likelihood, library.terms, kept, [start], phase, most)
+    mechanical = (
+        None if form == "explicit" else _mechanical(likelihood, library, start, phase, most, form)
+    )
+    if mechanical is not None and form == "lagrangian":
+        return mechanical, library
+    explicit.run(moving, grown=False)
+    if mechanical is not None and mechanical.beats(explicit):
+        return mechanical, library
+    explicit.run(moving, grown=True)
+    return explicit, library
+
+
+def check(data: Trajectories, max_terms: int, tolerance: float) -> None:
+    if not isinstance(data, Trajectories):
+        raise PhyszooError(f"discover needs Trajectories, not {type(data).__name__}.")
+    if (
+        max_terms not in range(1, 31)
+        or not isinstance(tolerance, float | int)
+        or not 1e-9 <= tolerance < 1
+    ):
+        raise PhyszooError("max_terms must be 1 to 30, and tolerance 1e-9 to 1.")
+    system = data.system
+    if system.size + len(system.inputs) > MOST_CHANNELS:
+        raise PhyszooError(f"discover takes at most {MOST_CHANNELS} channels, inputs included.")
+    velocities = system.pairs(Velocity)[1]
+    counts = sum((~np.isnan(x)).reshape(len(x), -1, system.size).any(1).sum(0) for x in data.x)
+    for column, count in enumerate(np.atleast_1d(counts)):
+        if count < FEWEST_ROWS and (count or column not in velocities):
+            raise PhyszooError(
+                f"{system.names[column]!r} is measured in {count} rows, and discover needs "
+                f"{FEWEST_ROWS}. Only a declared velocity may go unmeasured."
+            )
+
+
+def announced(model: Discovery) -> Discovery:
+    if model.verdict == "unexplained":
+        warnings.warn(VERDICTS[model.verdict].capitalize(), stacklevel=3)
+    return model
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Most candidates are wrong and some overflow; all are too small to gain from threads."""
+    with np.errstate(all="ignore"), one_thread(), threadpool_limits(1):
+        yield
+
+
+def _mechanical(
+    likelihood: Likelihood, library: Library, start: Fit, phase: float, most: int, form: str
+) -> Search | None:
+    from physzoo.discovery import lagrangian
+
+    system = library.system
+    if not lagrangian.is_mechanism(system) or library.wishes.known or library.wishes.kept:
+        if form == "auto":
+            return None
+        raise PhyszooError(
+            "A Lagrangian needs 2 or 3 joints with velocities, an angle among them, and no other "
+            "state. It takes neither known nor keep."
+        )
+    mechanism = lagrangian.Lagrangian(system)
+    likelihood, terms = likelihood.of(mechanism), lagrangian.mechanical_terms(mechanism, library)
+    fits = lagrangian.first_fits(likelihood, terms, start, phase)
+    if not fits:
+        if form == "auto":
+            return None
+        raise PhyszooError(
+            'No Lagrangian with positive masses fits these runs. Try form="explicit".'
+        )
+    search = Search(
+        likelihood, lambda *_: terms, mechanism.inertias, fits, phase, most * len(mechanism.q)
+    )
+    search.run([EVERY], grown=False)
+    return search

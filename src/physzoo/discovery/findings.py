@@ -1,0 +1,191 @@
+"""What a finished search says about its own answer: rivals, lookalikes, the front and a verdict."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from physzoo.discovery.candidates import EVERY, Candidate, Term, with_numbers
+from physzoo.discovery.likelihood import Fit, Likelihood, advanced
+from physzoo.discovery.screen import Screen
+from physzoo.discovery.search import Search
+from physzoo.discovery.whitening import Breakdown
+
+DIGITS = 4
+SAME_FIT = 6.0  # a rise in deviance that the data do not rule out: 95% with two degrees of freedom
+IN_THE_RUNNING = 12.0  # of score behind the best
+SURE = 0.9
+HORIZON = 2.0  # radians of typical motion in each free run that scores the equations
+# Shares of the motion that free runs miss.
+EXACT, UNEXPLAINED = 1e-4, 0.25
+
+
+def findings(search: Search, best: Fit, still: list[str]) -> dict[str, Any]:
+    """JSON values. `terms` has one entry for each constant of the best candidate, in order."""
+    likelihood, candidate = search.likelihood, best.candidate
+    form, names = likelihood.form, likelihood.form.system.names
+    rivals = _distinct(search.ranked())
+    weights = np.exp((rivals[0][0] - np.array([score for score, _ in rivals])) / 2)
+    weights /= weights.sum()
+    lookalikes = _lookalikes(search, best)
+
+    terms = []
+    for place, (term, text) in enumerate(zip(candidate.terms, candidate.texts())):
+        values = np.array([_value(fit.candidate, term) for _, fit in rivals])
+        present = weights[~np.isnan(values)]
+        scatter = (
+            present @ (values[~np.isnan(values)] - candidate.values[place]) ** 2 / present.sum()
+        )
+        entry = {
+            "equation": form.label(term.channel),
+            "term": text,
+            "inclusion": min(present.sum(), 1),
+        }
+        terms.append(entry | {"scatter": scatter, "lookalikes": lookalikes.get(term, [])})
+    for shape in candidate.shapes:
+        user = terms[[term.shape for term in candidate.terms].index(shape)]
+        terms += [user | {"inner": True, "scatter": 0.0, "lookalikes": []} for _ in shape.inner]
+
+    close = [
+        (weight, fit)
+        for weight, (score, fit) in zip(weights, rivals)
+        if score < rivals[0][0] + IN_THE_RUNNING
+        and fit.deviance < best.deviance + SAME_FIT * search.redundancy
+        and not fit.candidate.key >= candidate.key
+    ][:3]
+    _, missed = free_runs(likelihood, candidate, best.path, search.phase)
+    noise = np.sqrt((best.noise.level * likelihood.track.variance).mean(0))
+    notes = [f"{name} never changed, so its terms cannot be found." for name in still]
+    idle = [
+        i for i in form.channels if names[i] not in still and best.path[:, i].std() < 0.5 * noise[i]
+    ]
+    notes += [f"{names[i]} did not move beyond its noise." for i in idle]
+    unexplained = [names[i] for i in form.channels if missed[i] > UNEXPLAINED and i not in idle]
+    if unexplained or all(i in idle or names[i] in still for i in form.channels):
+        verdict = "unexplained"
+        notes += [
+            f"Short free runs miss {missed[names.index(n)]:.0%} of the motion of {n}."
+            for n in unexplained
+        ]
+    elif best.noise.drift.any() and missed.max() > EXACT:
+        verdict = "approximate"
+    elif close or any(term["lookalikes"] or term["inclusion"] < SURE for term in terms):
+        verdict = "ambiguous"
+    else:
+        verdict = "found"
+    return {
+        "verdict": verdict,
+        "notes": notes,
+        "terms": terms,
+        "rivals": [
+            {"probability": w, "equations": _shown(search, fit.candidate)} for w, fit in close
+        ],
+        "front": _front(search, best),
+        "noise": {n: level for n, level, count in zip(names, noise, likelihood.counts) if count},
+        "missed": float(missed.max()),
+    }
+
+
+def free_runs(
+    likelihood: Likelihood, candidate: Candidate, path: np.ndarray, phase: float
+) -> tuple[float, np.ndarray]:
+    """Errors of short runs from points on `path`: against the measurements, over their spread; and
+    for each channel against the path, over how far that moved."""
+    track = likelihood.track
+    length = int(np.clip(HORIZON / max(phase, 1e-9), 3, min(40, max(len(track.dt) // 4, 3))))
+    steps = np.arange(0, len(track.dt), max(length // 2, len(track.dt) // 100))
+    x = start = path[track.left[steps]]
+    spread, totals = path.std(0) + likelihood.rate * likelihood.step, np.zeros((4, path.shape[1]))
+    for _ in range(length):
+        dt, rows = track.dt[steps, None], track.left[steps] + 1
+        if track.rule[:, 1].any():
+            x = advanced(likelihood.form, candidate, x, track.u[steps], dt)
+        else:
+            ahead = x + dt * likelihood.form.field(candidate, x, track.u[steps])
+            later = x + dt * likelihood.form.field(candidate, ahead, track.u[steps])
+            x = np.where(track.rule[:, 2] > 0, later, ahead)
+        gaps = np.fmin(np.abs(x - path[rows]), 3 * spread)
+        errors = np.fmin(np.abs(x - track.measured[rows]), 3 * spread) * likelihood.seen[rows]
+        totals += np.sum([errors**2, likelihood.seen[rows], gaps**2, (path[rows] - start) ** 2], 1)
+        goes_on = np.append(track.left[1:], -1)[steps] == rows
+        x, start, steps = x[goes_on], start[goes_on], steps[goes_on] + 1
+    error = math.sqrt(np.sum(totals[0] / spread**2) / totals[1].sum())
+    return error, np.sqrt(totals[2] / (totals[3] + (1e-6 * spread) ** 2))
+
+
+def _front(search: Search, best: Fit) -> list[dict[str, Any]]:
+    """The best answer, what is left as its weakest terms go one by one, and larger rivals."""
+    likelihood, fits, kept = search.likelihood, [best], {term.key for term in search.kept}
+    by_size = {
+        fit.candidate.size: fit for fit in sorted(search.fits.values(), key=lambda f: -f.deviance)
+    }
+    loose = replace(best, noise=likelihood.loose_noise())
+    try:
+        while (candidate := fits[-1].candidate).key - kept:
+            variances = np.diag(likelihood.covariance(fits[-1]))[: len(candidate.terms)]
+            strengths = np.where(
+                [t.key in kept for t in candidate.terms], np.inf, candidate.values**2 / variances
+            )
+            smaller = candidate.only(np.delete(np.arange(len(strengths)), strengths.argmin()))
+            fits.append(likelihood.fit(smaller, loose, -math.inf))
+    except Breakdown:
+        pass
+    fits += [fit for size, fit in by_size.items() if 0 < abs(size - best.candidate.size) <= 3]
+    points = [
+        {
+            "size": fit.candidate.size,
+            "error": free_runs(likelihood, fit.candidate, best.path, search.phase)[0],
+            "chosen": fit is best,
+            "equations": _shown(search, fit.candidate),
+        }
+        for fit in fits
+    ]
+    front: list[dict[str, Any]] = []
+    for point in sorted(points, key=lambda point: (point["size"], point["error"])):
+        if point["chosen"] or not front or point["error"] < front[-1]["error"]:
+            front.append(point)
+    return front
+
+
+def _lookalikes(search: Search, best: Fit) -> dict[Term, list[str]]:
+    result = {}
+    for channel in search.channels:
+        screen = Screen(search.likelihood, best, channel, search.kept, search.phase, sharpen=1)
+        library = search.offer(channel, True)
+        for term, others in screen.lookalikes(library, SAME_FIT * search.redundancy).items():
+            limit = term.price + term.shape.price + IN_THE_RUNNING / 2
+            usual = [t for t in others if t.price + t.shape.price <= limit]
+            label = search.likelihood.form.label
+            result[term] = [
+                t.text(())
+                + f" in {label(t.channel)}" * (channel == EVERY and t.channel != term.channel)
+                for t in usual[:3]
+            ]
+    return result
+
+
+def _distinct(ranked: list[tuple[float, Fit]]) -> list[tuple[float, Fit]]:
+    """Without other spellings of one equation, such as 1 - K/(K + x) for x/(K + x)."""
+
+    def same(a: Fit, b: Fit) -> bool:
+        first, second = ([shape.text for shape in fit.candidate.shapes] for fit in (a, b))
+        if not first or sorted(first) != sorted(second) or a.candidate.size != b.candidate.size:
+            return False
+        inner = [np.sort(fit.candidate.constants[len(fit.candidate.terms) :]) for fit in (a, b)]
+        return abs(a.deviance - b.deviance) < 0.3 * a.redundancy and np.allclose(*inner, 0.01, 0)
+
+    kept: list[tuple[float, Fit]] = []
+    for score, fit in ranked:
+        if not any(same(fit, other) for _, other in kept):
+            kept.append((score, fit))
+    return kept
+
+
+def _value(candidate: Candidate, term: Term) -> float:
+    return next((value for own, value in zip(*candidate) if own.key == term.key), math.nan)
+
+
+def _shown(search: Search, candidate: Candidate) -> dict[str, str]:
+    shown = search.likelihood.form.shown(candidate)
+    return {side: with_numbers(text, candidate.constants, DIGITS) for side, text in shown.items()}

@@ -1,0 +1,241 @@
+"""Sparse Lagrangians, for jointed mechanisms whose accelerations are not sparse.
+
+    d/dt ∂L/∂v - ∂L/∂q = Q - ∂R/∂v
+
+L, the dissipation R and the forces Q are each a short sum. Motion fixes them only up to a common
+factor, so the first joint's v²/2 has the constant 1.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import combinations, combinations_with_replacement
+
+import numpy as np
+from scipy.signal import oaconvolve
+
+from physzoo.discovery.candidates import (
+    EVERY,
+    Candidate,
+    Explicit,
+    Points,
+    Term,
+    placeholder,
+    times,
+)
+from physzoo.discovery.library import Library
+from physzoo.discovery.likelihood import Fit, Likelihood
+from physzoo.discovery.subsets import Subsets
+from physzoo.discovery.whitening import Breakdown, regress
+from physzoo.models.known import as_text, parsed
+from physzoo.models.terms import Prices, priced
+from physzoo.system.channels import Angle, Velocity
+from physzoo.system.equations import quoted
+from physzoo.system.system import System
+
+ENERGY, DISSIPATION = -2, -3  # in place of a term's channel: it belongs to L, or to R
+JOINTS = (2, 3)
+STARTS = 4
+
+# The entries that one term adds to the mass matrix and to the forces, as text.
+Parts = tuple[dict[tuple[int, int], str], dict[int, str]]
+
+
+def is_mechanism(system: System) -> bool:
+    joints = len(system.pairs(Velocity)[0])
+    return joints in JOINTS and system.size == 2 * joints and bool(system.indices(Angle))
+
+
+class Lagrangian(Explicit):
+    def __init__(self, system: System) -> None:
+        super().__init__(system, {})
+        self.q, self.v = system.pairs(Velocity)
+        self.speeds = [quoted(system.names[i]) for i in self.v]
+        self.anchor, *self.inertias = (Term(ENERGY, f"{v}**2/2", 0.0) for v in self.speeds)
+
+    def field(self, candidate: Candidate, x: np.ndarray, u: np.ndarray) -> np.ndarray:
+        inverse, force = self._dynamics(candidate, Points(self.system, x, u))
+        rates = np.empty_like(x)
+        rates[..., self.q] = x[..., self.v]
+        rates[..., self.v] = np.einsum("ij...,j...->...i", inverse, force)
+        return rates
+
+    def columns(
+        self, candidate: Candidate, terms: Sequence[Term], points: Points, weights: np.ndarray
+    ) -> np.ndarray:
+        inverse, force = self._dynamics(candidate, points)
+        pushes = self.pushes(terms, points, np.einsum("ij...,j...->i...", inverse, force))
+        columns = np.zeros((len(terms), weights.shape[2], len(weights)))
+        columns[..., self.v] = np.einsum("ijpk,mjpk->mki", inverse * weights[self.v, None], pushes)
+        return columns
+
+    def pushes(
+        self, terms: Sequence[Term], points: Points, accelerations: np.ndarray
+    ) -> np.ndarray:
+        """What each term leaves over in each joint's balance of forces, (terms, joints, ...)."""
+        pushes = np.zeros((len(terms), *accelerations.shape))
+        for push, term in zip(pushes, terms):
+            mass, force = _parts(self.system, term.channel, term.base)
+            for (i, j), text in mass.items():
+                push[i] -= points(text) * accelerations[j]
+            for i, text in force.items():
+                push[i] += points(text)
+        return pushes
+
+    def label(self, channel: int) -> str:
+        if channel in self.v:
+            return f"Q[{self.system.names[self.q[self.v.index(channel)]]}]"
+        return "L" if channel == ENERGY else "R"
+
+    def shown(self, candidate: Candidate) -> dict[str, str]:
+        sums = {channel: candidate.products(channel) for channel in (ENERGY, DISSIPATION, *self.v)}
+        sums[ENERGY].insert(0, self.anchor.base)
+        return {self.label(channel): " + ".join(parts) for channel, parts in sums.items() if parts}
+
+    def derivatives(self, candidate: Candidate) -> dict[str, str]:
+        joints = range(len(self.q))
+        sums: dict = {key: [] for i in joints for key in (i, *((i, j) for j in joints))}
+        sums[0, 0].append("1")
+        for place, term in enumerate(candidate.terms):
+            for part in _parts(self.system, term.channel, term.base):
+                for key, text in part.items():
+                    sums[key].append(
+                        times(placeholder(place), text if text == "1" else f"({text})")
+                    )
+        entries = {key: f"({' + '.join(parts) or 0})" for key, parts in sums.items()}
+        mass = [[entries[i, j] for j in joints] for i in joints]
+        result = {self.system.names[q]: speed for q, speed in zip(self.q, self.speeds)}
+        for j, v in enumerate(self.v):  # Cramer's rule
+            swapped = [[*row[:j], entries[i], *row[j + 1 :]] for i, row in enumerate(mass)]
+            result[self.system.names[v]] = f"{_determinant(swapped)}/{_determinant(mass)}"
+        return {name: result[name] for name in self.system.names}
+
+    def _dynamics(self, candidate: Candidate, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse mass matrix (joints, joints, ...), NaN unless positive, and the forces."""
+        joints, shape = len(self.q), points.x.shape[:-1]
+        matrix, forces = np.zeros((joints, joints, *shape)), np.zeros((joints, *shape))
+        matrix[0, 0] = 1
+        for term, value in zip(*candidate):
+            for total, part in zip((matrix, forces), _parts(self.system, term.channel, term.base)):
+                for key, text in part.items():
+                    total[key] += value * points(text)
+        for k in range(joints):  # Gauss-Jordan in place; LAPACK is slow on many tiny matrices
+            pivot = 1 / np.where(matrix[k, k] > 0, matrix[k, k], np.nan)
+            row, column = matrix[k] * pivot, matrix[:, k].copy()
+            matrix -= column[:, None] * row
+            matrix[k], matrix[:, k] = row, -column * pivot
+            matrix[k, k] = pivot
+        return matrix, forces
+
+
+def mechanical_terms(form: Lagrangian, library: Library) -> list[Term]:
+    """The masses and the potential of rigid links are trigonometric polynomials of the angles."""
+    system, speeds = form.system, form.speeds
+    names = [system.names[i] for i in form.q]
+    angles = [quoted(name) for name in names if name in library.angles]
+    straight = [quoted(name) for name in names if name not in library.angles]
+
+    def waves(angles: Sequence[str]) -> Prices:
+        phases = [
+            *angles,
+            *(f"{a} {sign} {b}" for a, b in combinations(angles, 2) for sign in "-+"),
+        ]
+        phases += [" + ".join(angles)] * (len(angles) > 2)
+        prices = priced((f"cos({p})" for p in phases), 0) | priced((f"sin({p})" for p in phases), 2)
+        return prices | priced((f"sin({a})**2" for a in angles), 3)
+
+    energy = waves(angles) | priced(straight + [f"{s}**2" for s in straight], 2)
+    energy |= priced((quoted(name) + power for name in library.bare for power in ("", "**2")), 5)
+    energy |= priced((f"{s}*{f}({a})" for s in straight for a in angles for f in ("sin", "cos")), 4)
+    for i, j in combinations_with_replacement(range(len(names)), 2):
+        own = quoted(names[i]) if i == j else None  # no inertia depends on its own coordinate
+        factors = waves([a for a in angles if a != own])
+        factors |= priced((s + power for s in straight if s != own for power in ("", "**2")), 4)
+        pair = f"{speeds[i]}**2" if i == j else f"{speeds[i]}*{speeds[j]}"
+        energy |= {f"{pair}*{factor}": price + 1 for factor, price in factors.items()}
+        energy |= {} if i == j else {pair: 1.0}
+    terms = [Term(ENERGY, text, price) for text, price in energy.items()]
+    for a, b in combinations([speeds[i] for i, n in enumerate(names) if n in library.angles], 2):
+        terms += [
+            Term(DISSIPATION, f"({a} - {b})**2/2", 2),
+            Term(DISSIPATION, f"abs({a} - {b})", 5),
+        ]
+    for channel, v in zip(form.v, speeds):
+        forces = {v: 0.0, f"sign({v})": 3.0, f"{v}*abs({v})": 3.0}
+        forces |= priced(map(quoted, system.input_names), 0)
+        own = [Term(channel, text, price) for text, price in forces.items()]
+        terms += library.wishes.applied(channel, own)
+    return library.moving(terms)
+
+
+def first_fits(likelihood: Likelihood, terms: list[Term], near: Fit, phase: float) -> list[Fit]:
+    """Starts for the search, from the balance of forces along a smoothed path in weak form."""
+    form, track = likelihood.form, likelihood.track
+    assert isinstance(form, Lagrangian)
+    before, after = near.path[track.left], near.path[track.left + 1]
+    points = Points(form.system, (before + after) / 2, track.u)
+    fixed = len(form.v)
+    terms = [form.anchor, *form.inertias, *terms]
+    pushes = form.pushes(terms, points, (after - before)[:, form.v].T / track.dt)
+    bump = np.hanning(int(np.clip(1 / max(phase, 1e-9), 5, len(track.dt) // 8 + 5)))
+    pushes = oaconvolve(pushes * near.path[:, form.v].std(0)[:, None], bump[None, None], "valid", 2)
+    # The first joint's mean inertia is held at 1, so that no term can cancel the anchor.
+    means = np.array(
+        [np.mean(points(_parts(form.system, t.channel, t.base)[0].get((0, 0), "0"))) for t in terms]
+    )
+    design = pushes.reshape(len(terms), -1).T
+    target, design = -design[:, 0], design - design[:, :1] * means
+    both = np.column_stack([target, design[:, fixed:]])
+    both -= design[:, 1:fixed] @ regress(design[:, 1:fixed], both)
+    places = np.arange(len(terms) - fixed)
+    groups = np.stack([places, *np.full((2, len(places)), -1)], 1)
+    prices = np.array([term.price + 4 for term in terms[fixed:]])
+    problem = Subsets(both[:, 1:], both[:, 0], groups, places, prices, 100, 0)
+    problem.search([[]], 6 * fixed, 100)
+
+    fits, sizes = [], set()
+    loose = Fit(
+        near.candidate, near.path, likelihood.loose_noise(), *[0] * 2, near.sizes, near.shares
+    )
+    for chosen in problem.ranked():
+        if len(chosen) in sizes or len(fits) == STARTS:
+            continue
+        sizes.add(len(chosen))
+        used = [*range(1, fixed), *(fixed + i for i in sorted(chosen))]
+        values = regress(design[:, used], target)
+        candidate = Candidate(tuple(terms[i] for i in used), values / (1 - means[used] @ values))
+        try:
+            fits.append(likelihood.fit(candidate, loose))
+        except Breakdown:
+            continue
+    return fits
+
+
+@lru_cache(maxsize=4096)
+def _parts(system: System, channel: int, text: str) -> Parts:
+    import sympy
+
+    symbols = [sympy.Symbol(name, real=True) for name in system.names]
+    q, v = ([symbols[i] for i in columns] for columns in system.pairs(Velocity))
+    if channel > EVERY:
+        return {}, {v.index(symbols[channel]): text}
+    term = parsed(text, system).sympy().xreplace({sympy.Symbol(s.name): s for s in symbols})
+    momenta = [term.diff(speed) for speed in v]
+    mass, force = {}, {i: -momentum for i, momentum in enumerate(momenta)}
+    if channel == ENERGY:
+        mass = {(i, j): p.diff(speed) for i, p in enumerate(momenta) for j, speed in enumerate(v)}
+        for i, p in enumerate(momenta):
+            force[i] = term.diff(q[i]) - sum(p.diff(place) * speed for place, speed in zip(q, v))
+    return (
+        {key: as_text(entry) for key, entry in mass.items() if entry != 0},
+        {key: as_text(entry) for key, entry in force.items() if entry != 0},
+    )
+
+
+def _determinant(matrix: list[list[str]]) -> str:
+    if len(matrix) == 1:
+        return matrix[0][0]
+    text = ""
+    for j, entry in enumerate(matrix[0]):
+        minor = [row[:j] + row[j + 1 :] for row in matrix[1:]]
+        text += f" {'+-'[j % 2]} {entry}*{_determinant(minor)}"
+    return f"({text[3:]})"

@@ -1,0 +1,92 @@
+"""From the chosen candidate to a model: constants fitted to all the data, and their intervals."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.data.windows import Windows
+from physzoo.discovery.candidates import Candidate, Explicit, with_numbers
+from physzoo.discovery.likelihood import Fit, Likelihood
+from physzoo.discovery.result import DIGITS, Discovery
+from physzoo.discovery.whitening import Breakdown, Linearisation
+from physzoo.dynamics.stepper import Stepper
+from physzoo.fitting.shooting import Shooting
+from physzoo.models.table import build
+
+Z95 = 1.96
+WINDOW_PHASE = 6.0  # radians of typical motion in each simulated window
+STIFFNESS_PER_STEP = 0.15  # the fastest rate of the linearised equations, times a step
+
+
+def model_of(form: Explicit, candidate: Candidate, constants: Any, data: Trajectories) -> Discovery:
+    texts = {"derivatives": form.derivatives(candidate), "shown": form.shown(candidate)}
+    model = build("discovered", form.system, constants=constants, **texts)
+    model.adapt(data)
+    assert isinstance(model, Discovery)
+    return model.eval()
+
+
+def refitted(likelihood: Likelihood, fit: Fit) -> tuple[Fit, Likelihood] | None:
+    """The same terms fitted to other rows, unless they break down there."""
+    try:
+        smooth = likelihood.of(Explicit(likelihood.form.system, {}))
+        start = smooth.start(fit.candidate.only([]))
+        likelihood = smooth.of(likelihood.form)
+        return likelihood.fit(fit.candidate, start), likelihood
+    except Breakdown:
+        return None
+
+
+def finished(
+    likelihood: Likelihood,
+    fit: Fit,
+    found: dict[str, Any],
+    data: Trajectories,
+    simulated: Trajectories | None,
+    phase: float,
+) -> Discovery:
+    """`simulated` holds the runs to refine the constants on, if there are any."""
+    form, candidate = likelihood.form, fit.candidate
+    linear = Linearisation(form, likelihood.track, candidate, fit.path)
+    rates = np.abs(np.linalg.eigvals(linear.a + linear.b)).max(1) / likelihood.track.dt
+
+    def model(constants: Any) -> Discovery:
+        result = model_of(form, candidate, constants, data)
+        if result.facts["integrator"] != "semi-implicit":
+            longest = STIFFNESS_PER_STEP / max(np.quantile(rates, 0.99), 1e-300)
+            longest = max(longest, result.facts["step"] / 100)
+            result.facts["longest_step"] = float(min(result.facts["longest_step"], longest))
+        return result
+
+    constants = candidate.constants
+    # Where the sensors' noise is all that is left, the fit is that of one simulated run already.
+    if simulated is not None and len(constants) and fit.shares.max() > 0.05:
+        constants = _shot(model(constants), simulated, phase)
+    steps = [1.0] * len(candidate.terms)
+    steps += [
+        reach or value
+        for shape in candidate.shapes
+        for value, reach in zip(shape.inner, shape.reach)
+    ]
+    variances = (
+        np.diag(likelihood.covariance(fit)) * np.square(steps)
+        + (constants - candidate.constants) ** 2
+    )
+    for term, value, variance in zip(found["terms"], constants.tolist(), variances):
+        width = Z95 * float(np.sqrt(variance + term.pop("scatter")))
+        term.update(value=value, interval=[value - width, value + width], inner="inner" in term)
+        term["term"] = with_numbers(term["term"], constants, DIGITS)
+    result = model(constants)
+    result.facts["findings"] = found
+    return result
+
+
+def _shot(model: Discovery, data: Trajectories, phase: float) -> np.ndarray:
+    """The constants that multiple shooting reaches from the model's."""
+    steps, windows = int(np.clip(WINDOW_PHASE / max(phase, 1e-9), 8, 200)), Windows(data)
+    anchor = torch.zeros_like(model.changes)
+    batch = windows.cut(windows.starts(steps), steps).to(anchor)
+    Shooting(Stepper(model, tuned=True), batch, anchor, free_starts=True).solve(20, 1e-3)
+    return np.array(model.constants)

@@ -1,0 +1,212 @@
+"""Quick proposals for one equation, by regression around the best fit so far."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from physzoo.discovery.candidates import EVERY, Candidate, Term
+from physzoo.discovery.likelihood import Fit, Likelihood
+from physzoo.discovery.subsets import Subsets
+from physzoo.discovery.whitening import Breakdown, Linearisation, regress
+
+ROWS = 450  # neighbouring rows are summed down to about this many; the terms are smooth
+CHUNK = 256  # columns
+PER_SIZE = 8  # subsets of each size whose inner constants are fitted
+
+
+class Screen:
+    """A regression for the terms of `channel`, in which the other terms' constants are free.
+
+    The terms in `kept` stay too.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        fit: Fit,
+        channel: int,
+        kept: Sequence[Term],
+        phase: float,
+        sharpen: float = 10,
+    ) -> None:
+        self.channel, candidate = channel, fit.candidate
+        stays = {term.key for term in kept}
+        own = [
+            channel in (term.channel, EVERY) and term.key not in stays for term in candidate.terms
+        ]
+        self.own = candidate.only(np.flatnonzero(own))
+        self.others = candidate.only(np.flatnonzero(np.logical_not(own)))
+        self.linear = Linearisation(likelihood.form, likelihood.track, candidate, fit.path)
+        steps, size = self.linear.defect.shape
+        rows = [channel, *(q for q, v in likelihood.form.velocities.items() if v == channel)]
+        # A better equation would leave less drift, and the other rows tell about this one only
+        # when the sensors' noise is what limits it.
+        mine = np.isin(np.arange(size), rows) | (channel == EVERY)
+        self.whitener = likelihood.whitener(
+            self.linear, fit.noise._replace(drift=fit.noise.drift * np.where(mine, 1 / sharpen, 1))
+        )
+        self.rows = mine | (fit.shares[mine].max() < 0.5)
+        self.block = int(max(1, min(round(steps * self.rows.sum() / ROWS), 0.8 / max(phase, 1e-9))))
+        self.count = max(int(likelihood.counts[self.rows].sum()), 1)
+
+        target = self.linear.defect + np.tensordot(
+            self.own.values, self.linear.columns(self.own.terms), 1
+        )
+        self.basis = np.zeros((len(range(0, steps, self.block)) * self.rows.sum(), 0))
+        free = self.others.only(
+            i
+            for i, term in enumerate(self.others.terms)
+            if self.rows.all() or term.channel == channel
+        )
+        fixed = self.reduced(self.linear.design(free))
+        lengths = np.linalg.norm(fixed, axis=0)
+        directions, strengths, _ = np.linalg.svd(fixed / np.where(lengths > 0, lengths, 1), False)
+        self.basis = directions[:, strengths > 1e-10]
+        self.target = self.reduced(target[None])[:, 0]
+        residual = self.whitener(self.linear.defect[None]).reshape(steps, size)[:, self.rows]
+        lost = np.sum(residual**2) - np.sum(self._summed(residual[None]) ** 2)
+        floor = fit.noise.floor / self.whitener.factor[0].reshape(steps, size) ** 2
+        self.rest = max(lost, 0) * (fit.shares[mine].max() < 0.5) + floor[:, self.rows].sum()
+
+    def reduced(self, columns: np.ndarray) -> np.ndarray:
+        """From (count, steps, channels) to the rows of this regression, (rows, count)."""
+        white = self._summed(self.whitener(columns).T.reshape(columns.shape)[..., self.rows])
+        white = white.reshape(len(columns), len(self.basis)).T
+        return white - self.basis @ (self.basis.T @ white)
+
+    def proposals(
+        self, library: Sequence[Term], redundancy: float, per_constant: float, most: int
+    ) -> list[tuple[float, Candidate]]:
+        """Whole candidates of up to `most` terms here, best first, with the change in score."""
+        shapes = {term.shape for term in (*self.own.terms, *self.others.terms)}
+        terms = list(dict.fromkeys([*self.own.terms, *library, *_with_shapes(library, shapes)]))
+        self.evidence, self.per_constant = self.count / redundancy, per_constant
+        problem, terms = self._problem(terms)
+        if not terms:
+            return []
+        width = int(np.clip(40_000 / len(terms), 24, 100))
+        problem.search([[]], most, width)
+        present = frozenset(i for i, term in enumerate(terms) if term in self.own.terms)
+        for dropped in (1, 2):
+            starts = [present, *problem.ranked()[:3]]
+            smaller = {
+                frozenset(c) for s in starts for c in combinations(s, max(len(s) - dropped, 0))
+            }
+            problem.search(
+                [list(s) for s in sorted(smaller | {present}, key=sorted)], dropped + 1, width
+            )
+
+        sizes: Counter[int] = Counter()
+        found: dict[frozenset, tuple[float, Candidate]] = {}
+        ranked = problem.ranked()
+        for chosen in ranked:
+            too_costly = problem.prices[list(chosen)].sum() + problem.score(0)
+            if sizes[len(chosen)] >= PER_SIZE or len(chosen) > most:
+                continue
+            if sizes[len(chosen)] and too_costly > problem.scores[ranked[0]] + 30:
+                continue
+            sizes[len(chosen)] += 1
+            try:
+                score, candidate = self.solved([terms[i] for i in sorted(chosen)])
+            except Breakdown:
+                continue
+            if score < found.get(candidate.key, (math.inf,))[0]:
+                found[candidate.key] = score, candidate
+        now = self.solved(self.own.terms)[0]
+        return sorted(((score - now, c) for score, c in found.values()), key=lambda pair: pair[0])
+
+    def lookalikes(self, library: Sequence[Term], margin: float) -> dict[Term, list[Term]]:
+        """For each present term, those that could take its place and raise the deviance by less
+        than `margin`."""
+        present = self.own.key | self.others.key
+        library = [term for term in library if term.key not in present and not term.shape.inner]
+        offered = np.nan_to_num(
+            self.reduced(self.linear.columns(library)), nan=0, posinf=0, neginf=0
+        )
+        design = self.reduced(self.linear.design(self.own))
+        misfit = np.sum((self.target - design @ regress(design, self.target)) ** 2) + self.rest
+        result = {}
+        for place, term in enumerate(self.own.terms):
+            rest, both = np.delete(design, place, 1), np.column_stack([self.target, offered])
+            left = both - rest @ regress(rest, both)
+            lengths = np.sum(left[:, 1:] ** 2, 0)
+            lengths[lengths <= 1e-20 * np.sum(offered**2, 0)] = np.inf
+            swapped = left[:, :1] - left[:, 1:] * (left[:, 0] @ left[:, 1:] / lengths)
+            rise = self.count * np.log((np.sum(swapped**2, 0) + self.rest) / misfit)
+            result[term] = [
+                library[i] for i in np.flatnonzero((rise < margin) & (lengths < np.inf))
+            ]
+        return result
+
+    def solved(self, terms: Sequence[Term]) -> tuple[float, Candidate]:
+        """The score of these terms with their best constants, by variable projection."""
+        part, tied = Candidate(tuple(terms), np.ones(len(terms))), self.others.shapes
+        best, lowest, stride, step = part, math.inf, 1.0, np.zeros(0)
+        for _ in range(8):
+            free = [shape for shape in part.shapes if shape not in tied]
+            design = self.reduced(self.linear.columns(part.terms))
+            part = Candidate(part.terms, regress(design, self.target))
+            misfit = float(np.sum((self.target - design @ part.values) ** 2)) + self.rest + 1e-300
+            gain = self.evidence * math.log(lowest / misfit)
+            if gain > 0:
+                best, lowest, shapes = part, misfit, free
+            if not free or abs(gain) < 0.5:
+                break
+            if gain > 0:
+                inner = self.reduced(self.linear.design(part, free)[len(terms) :])
+                step = regress(np.hstack([design, inner]), self.target)[len(terms) :]
+            else:
+                stride = min(stride, np.abs(step).max()) / 3
+            part = best.moved(step * min(1, stride / (np.abs(step).max() + 1e-300)), shapes)
+        whole = Candidate(self.others.terms + best.terms, np.r_[self.others.values, best.values])
+        return self.evidence * math.log(lowest) + whole.price(self.per_constant), whole
+
+    def _problem(self, terms: list[Term]) -> tuple[Subsets, list[Term]]:
+        tied, taken = self.others.shapes, self.others.key
+        terms = [term for term in terms if term.key not in taken]
+        wanted, groups = list(terms), np.full((len(terms), 3), -1)
+        groups[:, 0] = np.arange(len(terms))
+        for group, term in zip(groups, terms):
+            for which in range(0 if term.shape in tied else len(term.shape.inner)):
+                group[1 + which] = len(wanted)
+                wanted.append(term._replace(shape=term.shape.nudged(which)))
+        design = np.empty((len(self.target), len(wanted)), order="F")
+        for first in range(0, len(wanted), CHUNK):
+            design[:, first : first + CHUNK] = self.reduced(
+                self.linear.columns(wanted[first : first + CHUNK])
+            )
+        for columns in groups.T[1:]:
+            design[:, columns[columns >= 0]] -= design[:, groups[columns >= 0, 0]]
+        design[:, ~np.isfinite(np.einsum("ij,ij->j", design, design))] = 0
+        alone = self.others.price(self.per_constant)
+        shared = {term.key[1:] for term in self.others.terms}
+        prices = [
+            Candidate((*self.others.terms, term), np.zeros(0)).price(self.per_constant) - alone
+            if term.key[1:] in shared or term.shape in tied
+            else term.price + term.shape.price + self.per_constant * (1 + len(term.shape.inner))
+            for term in terms
+        ]
+        places: dict[tuple, int] = {}
+        kinds = np.array([places.setdefault(term.key, len(places)) for term in terms], int)
+        return Subsets(
+            design, self.target, groups, kinds, np.array(prices), self.evidence, self.rest
+        ), terms
+
+    def _summed(self, white: np.ndarray) -> np.ndarray:
+        """Sums over blocks of steps, of (count, steps, channels). They stay white."""
+        if self.block == 1:
+            return white
+        sums = white[:, :: self.block].copy()
+        for first in range(1, self.block):
+            part = white[:, first :: self.block]
+            sums[:, : part.shape[1]] += part
+        return sums / math.sqrt(self.block)
+
+
+def _with_shapes(library: Sequence[Term], shapes: set) -> Iterator[Term]:
+    """The library's terms again, with inner constants that have been fitted."""
+    for shape in sorted(shapes):
+        yield from (term._replace(shape=shape) for term in library if term.shape.text == shape.text)

@@ -1,0 +1,146 @@
+"""Runs laid end to end as steps, and a first look at their noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from physzoo.data.trajectories import Run, Trajectories
+from physzoo.system.channels import Velocity
+
+ORDER = 5  # of the differences that remove the signal and leave the noise
+# The variance of the noise may be one of these shares of the signal's mean square, plus its square.
+STEADY_SHARES = (1.0, 0.1, 0.01, 0.001)
+LONGEST_PHASE = 0.35  # radians of typical motion in one step; a longer one is divided
+THINNED_PHASE = 0.1
+SEGMENTS = 6
+
+
+@dataclass(frozen=True)
+class Track:
+    measured: np.ndarray  # (rows, channels); angles run on; NaN where not measured
+    guess: np.ndarray  # (rows, channels), without gaps
+    left: np.ndarray  # (steps,) the row where each step starts; it ends at the next
+    dt: np.ndarray  # (steps,)
+    u: np.ndarray  # (steps, inputs)
+    rule: np.ndarray  # (channels, 3): the weights of a step's start, middle and end
+    variance: np.ndarray  # (rows, channels) of the measurements' noise, at most
+
+    @classmethod
+    def of(cls, data: Trajectories, staggered: bool = False) -> "Track":
+        """Steps follow Simpson's rule, or with `staggered` the semi-implicit Euler step."""
+        guess = np.concatenate(data.filled().x)
+        measured = np.where(np.isnan(np.concatenate(data.x)), np.nan, guess)
+        ends = np.cumsum([len(t) for t in data.t])
+        left = np.setdiff1d(np.arange(len(guess)), ends - 1)
+        t = np.concatenate([t - t[0] for t in data.t])
+        run = np.searchsorted(ends, np.arange(len(t)), "right")
+        variance = np.stack([_variance(t, run, *pair) for pair in zip(measured.T, guess.T)], 1)
+        rule = np.tile([1.0, 0, 0] if staggered else [1 / 6, 4 / 6, 1 / 6], (guess.shape[1], 1))
+        if staggered:
+            rule[data.system.pairs(Velocity)[0]] = 0, 0, 1
+        return cls(
+            measured, guess, left, data.intervals, np.concatenate(data.u)[left], rule, variance
+        )
+
+
+def frequency(data: Trajectories) -> float:
+    """The fastest channel's typical rate over its spread, read at a lag that noise does not rule."""
+    runs, step = data.filled(), float(np.median(data.intervals))
+    x = np.concatenate(runs.x)
+    seen = ~np.isnan(np.concatenate(data.x)).all(0) & (x.std(0) > 1e-12 * np.abs(x).max(0))
+    spread = x[:, seen].std(0)
+    if not seen.any():
+        return 0.0
+
+    def change(lag: int) -> np.ndarray:
+        moves = np.concatenate([(part[lag:] - part[:-lag])[:, seen] for part in runs.x])
+        return np.mean(moves**2, 0) / spread**2
+
+    # The mean square change is 2 noise² + (frequency · lag)² for short lags.
+    lag, first, longest = 2, change(1), max(map(len, runs.t))
+    while 4 * lag < longest and (change(lag) - first).max() < 0.1:
+        lag *= 2
+    growth = (change(lag) - first).max() if lag < longest else 0.0
+    return float(np.sqrt(max(growth, 0) / (lag**2 - 1))) / step
+
+
+def prepared(data: Trajectories, frequency: float, most: int, divide: bool = True) -> Trajectories:
+    """At most about `most` rows, without spikes or long gaps, in steps that follow the motion."""
+    step = float(np.median(data.intervals))
+    phase = max(frequency * step, 1e-12)
+    stride = int(np.clip(THINNED_PHASE / phase, 1, -(-data.rows // most))) if divide else 1
+    parts = int(np.clip(np.ceil(phase / LONGEST_PHASE), 1, 4)) if divide else 1
+    runs = []
+    for run, filled in zip(data, data.filled()):
+        x = np.where(np.isnan(run.x) | _spikes(filled.x), np.nan, filled.x)
+        for piece in _unbroken(Run(run.t, x, run.u), max(5 * step, step / phase)):
+            runs.append(_divided(_thinned(piece, min(stride, len(piece.t) // 10 + 1)), parts))
+    if sum(len(run.t) for run in runs) > 1.2 * most:
+        length = most // SEGMENTS
+        runs = [run.rows(i, i + length) for run in runs for i in range(0, len(run.t) - 1, length)]
+        count = round(len(runs) * most / sum(len(run.t) for run in runs))
+        runs = [runs[i] for i in np.linspace(0, len(runs) - 1, max(count, 1)).astype(int)]
+    return Trajectories.from_runs(data.system, runs) if runs else data
+
+
+def _unbroken(run: Run, longest: float) -> list[Run]:
+    rows = np.flatnonzero(~np.isnan(run.x).all(1))
+    pieces = np.split(rows, np.flatnonzero(np.diff(run.t[rows]) > longest) + 1)
+    return [run.rows(piece[0], piece[-1] + 1) for piece in pieces if len(piece) > 1]
+
+
+def _thinned(run: Run, stride: int) -> Run:
+    if stride == 1:
+        return run
+    impulse = np.cumsum(run.u[:-1] * np.diff(run.t)[:, None], 0)
+    impulse, t = np.vstack([0 * run.u[:1], impulse])[::stride], run.t[::stride]
+    u = np.diff(impulse, axis=0) / np.diff(t)[:, None]
+    return Run(t, run.x[::stride], np.vstack([u, u[-1:]]))
+
+
+def _divided(run: Run, parts: int) -> Run:
+    rows = (len(run.t) - 1) * parts + 1
+    x = np.full((rows, run.x.shape[1]), np.nan)
+    x[::parts] = run.x
+    t = np.interp(np.arange(rows) / parts, np.arange(len(run.t)), run.t - run.t[0])
+    return Run(t, x, run.u.repeat(parts, 0)[:rows])
+
+
+def _spikes(x: np.ndarray) -> np.ndarray:
+    """Single values that stand far out from neighbours which agree with each other."""
+    marks = np.zeros(x.shape, bool)
+    if len(x) >= 20:
+        around = sliding_window_view(x, 9, axis=0)[..., [0, 1, 2, 3, 5, 6, 7, 8]]
+        gap = np.abs(x[4:-4] - around[..., 3:5].mean(-1))
+        marks[4:-4] = gap > 3 * np.ptp(around, axis=-1) + 8 * np.median(gap, 0)
+    return marks
+
+
+def _variance(t: np.ndarray, run: np.ndarray, values: np.ndarray, guess: np.ndarray) -> np.ndarray:
+    """The noise of one channel in each row: steady, or growing with the signal's size."""
+    rows = np.flatnonzero(~np.isnan(values))
+    if len(rows) <= ORDER or not guess.any():
+        return np.zeros(len(t))
+    stencils = sliding_window_view(rows, ORDER + 1)
+    stencils = stencils[run[stencils[:, 0]] == run[stencils[:, -1]]]
+    if len(stencils) < 10:
+        return np.full(len(t), 0.01 * guess.var())
+    times = t[stencils] - t[stencils[:, :1]]
+    times /= times[:, -1:]
+    weights = 1 / (times[:, :, None] - times[:, None] + np.eye(ORDER + 1)).prod(2)
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
+    squares = (weights * (values[stencils] - values[stencils[:, :1]])).sum(1) ** 2
+    size, best, lowest = guess**2 / np.mean(guess**2), np.zeros(len(t)), np.inf
+    for handicap, profile in [
+        (0, np.ones(len(t))),
+        *((30, size + share) for share in STEADY_SHARES),
+    ]:
+        expected = (weights**2 * profile[stencils]).sum(1)
+        ratios = squares / expected
+        level = ratios[ratios <= np.quantile(ratios, 0.95)].mean() / 0.759  # as if not trimmed
+        if level > 0:
+            heavy_tailed = np.log(level * expected) + 9 * np.log1p(ratios / level / 8)
+            if handicap + heavy_tailed.sum() < lowest:
+                best, lowest = level * profile, handicap + heavy_tailed.sum()
+    return best
