@@ -38,8 +38,10 @@ _HOMES = {
     "PhyFilter": "filtering.phyfilter",
     "Compensator": "filtering.compensation",
     "train": "rl.train",
-    "load_agent": "rl.agent",
     "load": "hub.loading",
+    "load_agent": "hub.loading",
+    "pretrained": "hub.index",
+    "pull": "hub.sources",
 }
 __all__ = list(_HOMES)
 

@@ -14,6 +14,8 @@ COMMANDS = {
     "evaluate": "score a model on logs, or an agent in its environment",
     "compare": "rank the families on logs",
     "discover": "find short equations in logs",
+    "list": "show the released models",
+    "pull": "download a model and check it",
 }
 
 

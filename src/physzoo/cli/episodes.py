@@ -20,7 +20,7 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     from physzoo.envs.plant import Plant
-    from physzoo.rl.agent import load_agent
+    from physzoo.hub.loading import load_agent
     from physzoo.rl.episodes import evaluate
 
     if options.episodes < 1 or options.seed < 0:

@@ -1,64 +1,40 @@
-"""From a saved folder back to a model."""
+"""Open a model or an agent, wherever it is kept."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from physzoo.dynamics import storage
-from physzoo.dynamics.interface import Dynamics
-from physzoo.errors import PhyszooError
-from physzoo.fitting.ensemble import Ensemble
-from physzoo.models.table import build, resolve
-from physzoo.runtime import seeded, usable_device
-from physzoo.system.system import System
+from physzoo.hub.sources import pull
 
-WRAPPERS = {
-    "filtered": "physzoo.filtering.filtered:Filtered",
-    "projected": "physzoo.constraints.projected:Projected",
-}
+if TYPE_CHECKING:
+    from physzoo.dynamics.interface import Dynamics
+    from physzoo.rl.agent import Agent
 
 
-def load(source: str | Path, *, device: str = "cpu", **functions: Any) -> Dynamics:
+def load(source: str | Path, *, device: str = "cpu", **functions: Any) -> "Dynamics":
     """Open a saved model, or a saved agent's world model.
 
-    An option that was a Python function is not saved: give it again here, by its name.
+    `source` is a folder, the name of a released model, an https address of a folder, or
+    `hf://owner/repo@revision`. An option that was a Python function is not saved: give it again
+    here, by its name.
     """
-    config, tensors = storage.read(Path(source))
-    return restore(config, tensors, str(source), functions).to(usable_device(device))
+    folder = pull(source)
+    from physzoo.models.restoring import restore
+    from physzoo.runtime import usable_device
+
+    model = restore(*storage.read(folder), str(folder / storage.CONFIG), functions)
+    return model.to(usable_device(device))
 
 
-def restore(
-    config: dict[str, Any], tensors: Mapping[str, Tensor], source: str, functions: Mapping[str, Any]
-) -> Dynamics:
-    """The model that `config` describes, with its weights. `source` is named in errors."""
-    weights = {name: value for name, value in tensors.items() if not name.startswith("agent/")}
-    try:
-        with seeded(0):  # building draws weights, which must not move the caller's generator
-            model = _rebuild(config, functions)
-        centers = [value for name, value in weights.items() if name.endswith("scales.center")]
-        if centers[0].dtype != model.scales.center.dtype:
-            model.to(centers[0].dtype)
-        model.load_state_dict(weights)
-    except PhyszooError as error:
-        raise PhyszooError(f"{source}: {error}") from error
-    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        raise PhyszooError(f"{source} does not describe a model: {error!r}") from error
-    return model.eval()
+def load_agent(source: str | Path, *, device: str = "cpu", **functions: Any) -> "Agent":
+    """Open a saved agent or a run folder, from any source that `load` takes."""
+    folder = pull(source)
+    from physzoo.rl.agent import restore_agent
+
+    return restore_agent(*storage.read(folder), str(source), device, functions)
 
 
-def _rebuild(config: dict[str, Any], functions: Mapping[str, Any]) -> Dynamics:
-    options = {name: functions.get(name, value) for name, value in config["options"].items()}
-    for name, value in options.items():
-        if isinstance(value, dict) and value == storage.FUNCTION:
-            raise PhyszooError(f"its option {name!r} was a function. Pass {name}=... to load.")
-    if config["family"] in WRAPPERS:
-        return resolve(WRAPPERS[config["family"]])(_rebuild(config["model"], functions), **options)
-    model: Dynamics
-    if "members" in config:
-        model = Ensemble([_rebuild(member, functions) for member in config["members"]], **options)
-    else:
-        model = build(config["family"], System.from_dict(config["system"]), **options)
-    model.facts.update(config["facts"])
-    return model
+def load_either(source: str | Path) -> "Dynamics | Agent":
+    """The agent if the source holds one, and else the model."""
+    folder = pull(source)
+    return load_agent(folder) if "agent" in storage.verified(folder)[0] else load(folder)

@@ -16,7 +16,7 @@ from physzoo.dynamics.state import State
 from physzoo.envs.observations import Reader
 from physzoo.errors import PhyszooError
 from physzoo.filtering.compensation import Compensator
-from physzoo.hub.loading import restore
+from physzoo.models.restoring import restore
 from physzoo.rl.brain import Brain
 from physzoo.rl.senses import Senses
 from physzoo.rl.settings import Settings
@@ -85,11 +85,6 @@ class Agent:
             return self.model.initial(x)
         state = self.model.observe(self.model.step(*self._last, self.dt * self.action_repeat), x)
         return state if state.flat().isfinite().all() else self.model.initial(x)
-
-
-def load_agent(source: str | Path, *, device: str = "cpu", **functions: Any) -> Agent:
-    """Open a saved agent or a run folder. Settings that were functions are given again by name."""
-    return restore_agent(*storage.read(Path(source)), str(source), device, functions)
 
 
 def restore_agent(

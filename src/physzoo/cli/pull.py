@@ -1,0 +1,27 @@
+"""`physzoo pull`: fetch a model, check it, and say where it is."""
+
+import argparse
+from pathlib import Path
+
+from physzoo.dynamics import storage
+from physzoo.files import refuse_existing, write_atomically
+from physzoo.hub.sources import pull
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", help="a released name, an https address, or hf://owner/repo@rev")
+    parser.add_argument("--index", help="the folder or https address of another index")
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="copy the model there")
+    parser.add_argument("--overwrite", action="store_true", help="replace a model in that folder")
+
+
+def run(options: argparse.Namespace) -> None:
+    folder = pull(options.source, index=options.index)
+    storage.verified(folder)
+    if options.out:
+        names = storage.WEIGHTS, storage.CONFIG
+        if not options.overwrite:
+            refuse_existing(*(options.out / name for name in names))
+        for name in names:
+            write_atomically(options.out / name, (folder / name).read_bytes(), overwrite=True)
+    print(options.out or folder.resolve())
