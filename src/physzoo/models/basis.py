@@ -10,6 +10,7 @@ from itertools import combinations
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from physzoo.dynamics.scales import Scales
 from physzoo.models.layers import whole_number
@@ -18,6 +19,7 @@ from physzoo.system.system import System
 
 # The tanh units are made small, so that fitting turns to them only for what the basis cannot do.
 NETWORK_WEIGHT = 0.1
+SMALLEST_SWING = 0.02  # radians
 
 
 class Basis(nn.Module):
@@ -62,6 +64,17 @@ class Basis(nn.Module):
         features = [torch.ones_like(q[:, :1]), first, 0.5 * line * line, NETWORK_WEIGHT * units]
         slopes = [torch.zeros_like(slope[:, :1]), slope, line[..., None] * stretch, unit_slope]
         return torch.cat(features, 1), torch.cat(slopes, 1)
+
+    def magnified(self, weights: Tensor, scales: Scales, order: int) -> Tensor:
+        """`weights` (..., size), sized so that a term of this `order` in the swing is of order one.
+
+        On small swings a cosine hardly moves, and the weight of gravity would have to be huge.
+        """
+        swings = self.frequencies.square() @ scales.spread[self.columns].square()
+        gains, lines = swings.clamp(SMALLEST_SWING**2, 1) ** (-order / 2), len(self.straight)
+        return weights * pad(
+            gains.repeat(2), (1 + lines, self.size - 1 - self.first_order), value=1
+        )
 
 
 class MassMatrix(nn.Module):

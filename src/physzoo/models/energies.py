@@ -97,8 +97,9 @@ class LearnedEnergy(Energy):
             features, slope = self.basis(z[:, self.q], scales)
             mass, factor = self.inertia(features)
             pace = solve_positive(mass, z[:, self.p])
-            value = 0.5 * (pace * z[:, self.p]).sum(1) + features @ self.potential
-            by_q = (self.potential - self.inertia.kinetic_slope(factor, pace))[:, None] @ slope
+            potential = self.basis.magnified(self.potential, scales, 2)
+            value = 0.5 * (pace * z[:, self.p]).sum(1) + features @ potential
+            by_q = (potential - self.inertia.kinetic_slope(factor, pace))[:, None] @ slope
             gradient = placed(gradient, self.q + self.p, torch.cat([by_q[:, 0], pace], 1))
         if self.stores:
             root = triangle(self.log_diagonal.exp(), self.lower) / scales.spread[self.stores]

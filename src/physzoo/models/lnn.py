@@ -4,7 +4,8 @@
 
 M is positive definite everywhere. With u = 0 the flow conserves the learned energy when
 `friction=False`, and never gains any otherwise; a step does so up to the integrator's error.
-Channels that are not joints act like inputs, and a small network gives their rates.
+Channels that are not joints act like inputs. Their rates come from a small network, beside a term
+that is exact for a function of the pose plus a constant, such as a hand's distance from a target.
 Lutter et al., "Deep Lagrangian Networks" (2019); Cranmer et al., "Lagrangian Neural Networks"
 (2020).
 """
@@ -48,6 +49,7 @@ class Lagrangian(Flow):
         self.friction = Friction(joints) if friction else None
         seen = self.geometry.embedded_size + len(system.inputs)
         self.rest_rates = Network(seen, len(self.rest), 4, 1) if self.rest else None
+        self.pose_map = nn.Parameter(torch.zeros(len(self.rest), self.basis.size))
 
     def derivative(self, x: Tensor, u: Tensor) -> Tensor:
         # Velocities are divided by their typical size, which makes M and V of order one.
@@ -56,9 +58,10 @@ class Lagrangian(Flow):
         pace = v / speed
         features, slope = self.basis(x[:, self.q], scales)
         mass, factor = self.mass(features)
-        by_feature = self.mass.kinetic_slope(factor, pace) - self.potential
+        by_feature = self.mass.kinetic_slope(factor, pace) - self._potential()
         force = (by_feature[:, None] @ slope)[:, 0] * speed
-        force = force - self.mass.rate_times(factor, (slope @ v[..., None])[..., 0], pace)
+        feature_rates = (slope @ v[..., None])[..., 0]
+        force = force - self.mass.rate_times(factor, feature_rates, pace)
 
         others = ((x - scales.center) / scales.spread)[:, self.rest]
         drives = torch.cat([scaled_inputs(u, scales), others], 1)
@@ -70,7 +73,9 @@ class Lagrangian(Flow):
         parts = [v, solve_positive(mass, force) * speed]
         if self.rest_rates is not None:
             rates = self.rest_rates(torch.cat([scales.state(x), scales.inputs(u)], 1))
-            parts.append(rates * scales.rate[self.rest])
+            carried = feature_rates @ self.basis.magnified(self.pose_map, scales, 1).T
+            reach = scales.spread * (scales.rate > 0)  # a channel that never moved never will
+            parts.append(rates * scales.rate[self.rest] + carried * reach[self.rest])
         return torch.cat(parts, 1)[:, self.order]
 
     def energy(self, x: Tensor) -> Tensor:
@@ -78,4 +83,7 @@ class Lagrangian(Flow):
         pace = (x / self.scales.spread)[:, self.v]
         features = self.basis(x[:, self.q], self.scales)[0]
         momentum = (self.mass(features)[0] @ pace[..., None])[..., 0]
-        return 0.5 * (momentum * pace).sum(1) + features @ self.potential
+        return 0.5 * (momentum * pace).sum(1) + features @ self._potential()
+
+    def _potential(self) -> Tensor:
+        return self.basis.magnified(self.potential, self.scales, 2)
