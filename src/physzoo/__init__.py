@@ -46,6 +46,7 @@ _HOMES = {
     "load_agent": "hub.loading",
     "pretrained": "hub.index",
     "pull": "hub.sources",
+    "export": "hub.export",
 }
 __all__ = list(_HOMES)
 
