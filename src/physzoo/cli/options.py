@@ -6,6 +6,8 @@ import math
 import sys
 import tomllib
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +16,7 @@ from physzoo.errors import PhyszooError, unknown
 
 if TYPE_CHECKING:
     from physzoo.data.trajectories import Trajectories
+    from physzoo.dynamics.interface import Dynamics
     from physzoo.system.system import System
 
 CHANNELS = {
@@ -35,6 +38,8 @@ LOG_SETTINGS = {
     "encoding": str,
 }
 SECTIONS = {"state": list, "inputs": list, "logs": dict, "options": dict}
+DATASET = "dataset:"
+MAX_SYSTEM_FILE = 2**20  # bytes
 
 
 def add_system_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +67,11 @@ def add_system_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_log_arguments(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
     """The positional `logs`, and how to read them."""
-    parser.add_argument("logs", nargs=nargs, help="CSV, TSV, Parquet, NumPy or MAT files; folders")
+    parser.add_argument(
+        "logs",
+        nargs=nargs,
+        help="CSV, TSV, Parquet, NumPy or MAT files; folders; or dataset:NAME[/SPLIT]",
+    )
     group = parser.add_argument_group("reading logs")
     group.add_argument("--time", metavar="TITLE", help="default: t, time or timestamp")
     group.add_argument("--time-unit", metavar="UNIT", help="s, ms, us, ns, min or h")
@@ -121,14 +130,40 @@ def read_data(
 ) -> "Trajectories":
     """The logs, for `system` or else the one in the options. Flags override other settings."""
     from physzoo.data.logs import read_logs
+    from physzoo.data.named import dataset
 
-    system = system or read_system(options)
-    with warnings.catch_warnings(record=True) as notes:
-        warnings.simplefilter("always", UserWarning)
-        data = read_logs(options.logs, system, **defaults | log_settings(options))
-    for note in notes:
-        print(f"physzoo: {note.message}", file=sys.stderr)
-    return data
+    if str(options.logs[0]).startswith(DATASET):
+        if len(options.logs) > 1 or getattr(options, "channels", None) or log_settings(options):
+            raise PhyszooError("A named data set stands alone: it brings its system and its logs.")
+        return dataset(*options.logs[0].removeprefix(DATASET).split("/", 1))
+    system, given = system or read_system(options), log_settings(options)
+    if given.keys() & {"time", "step"}:
+        defaults = {name: value for name, value in defaults.items() if name not in ("time", "step")}
+    with notes_shown():
+        return read_logs(options.logs, system, **defaults | given)
+
+
+def read_for(model: "Dynamics", options: argparse.Namespace) -> "Trajectories":
+    """The logs, read as those were that the model was fitted on."""
+    return read_data(options, model.system, **model.facts.get("logs", {}))
+
+
+@contextmanager
+def notes_shown(fit_warnings: bool = False) -> Iterator[None]:
+    """Print warnings as plain lines. Those of a fit are among its notes, which come at the end."""
+
+    def show(message: Warning | str, category: type, *_: Any) -> None:
+        if fit_warnings or category.__name__ != "FitWarning":
+            print(f"physzoo: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
+
+
+def add_output_arguments(parser: Any) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--overwrite", action="store_true", help="replace existing output")
 
 
 def log_settings(options: argparse.Namespace) -> dict[str, Any]:
@@ -144,6 +179,8 @@ def system_file(options: argparse.Namespace) -> dict[str, Any]:
     """What the TOML file says; nothing if there is none."""
     if not getattr(options, "system", None):
         return {}
+    if options.system.stat().st_size > MAX_SYSTEM_FILE:
+        raise PhyszooError(f"{options.system} is over 1 MiB, the limit for a system file.")
     try:
         content = tomllib.loads(options.system.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
@@ -160,6 +197,12 @@ def assignment(text: str) -> tuple[str, str]:
     if not (sign and name.strip()):
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
     return name.strip(), value.strip()
+
+
+def json_or_text(value: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(value)
+    return value
 
 
 def print_json(content: Any) -> None:

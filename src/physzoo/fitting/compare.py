@@ -19,8 +19,9 @@ from physzoo.fitting.calibration import tune_estimation
 from physzoo.fitting.candidates import Candidate, candidates, inputs_lead
 from physzoo.fitting.fit import conclude, learn, warned
 from physzoo.fitting.linear import Linear
-from physzoo.fitting.scores import columns, free_runs
+from physzoo.fitting.scores import free_runs
 from physzoo.fitting.second_order import EXACT
+from physzoo.fitting.tables import ranking_table
 from physzoo.models.table import build
 from physzoo.runtime import one_thread, seeded, usable_device
 
@@ -35,11 +36,7 @@ class Comparison:
     rows: list[dict[str, Any]]
 
     def __str__(self) -> str:
-        table = [["model", "held-out error", "CPU s", ""]]
-        for row in self.rows:
-            error = "-" if row["error"] is None else f"{row['error']:.3g}"
-            table.append([row["model"], error, f"{row['seconds']:.1f}", row["note"]])
-        return columns(table)
+        return ranking_table(self.rows)
 
 
 class _Trial(NamedTuple):

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
 from physzoo.fitting.forecasts import LOST, Forecasts, affordable, pace, spread_origins

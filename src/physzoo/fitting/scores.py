@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from physzoo.fitting.forecasts import (
     pace,
     spread_origins,
 )
+from physzoo.fitting.tables import columns
 
 PAST = 50  # rows that a model sees before its first free run
 LONGEST_HISTORY = 1000  # rows
@@ -99,6 +101,10 @@ def evaluate(
     return Scores(rmse, still, inside if "bands" in model.facts else {}, level, len(windows), notes)
 
 
+def usual_past(rows: int) -> int:
+    return min(PAST, (rows + 3) // 4)
+
+
 def _windows(
     data: Trajectories, horizon: float | None, past: int | None, start: float | None
 ) -> Iterator[tuple[Origin, int]]:
@@ -108,7 +114,7 @@ def _windows(
         raise PhyszooError("Give either past, in rows, or start, in seconds from 0 up.")
     for run, (label, t) in enumerate(zip(data.labels, data.t)):
         slack = 1e-3 * np.diff(t).min()
-        row = (past or min(PAST, (len(t) + 3) // 4)) - 1
+        row = (past or usual_past(len(t))) - 1
         if start is not None:
             row = int(np.searchsorted(t, t[0] + start - slack))
         if row >= len(t) - 1:
@@ -120,7 +126,7 @@ def _windows(
                 t[row], t[row] + (t[-1] - t[row] + slack) // horizon * horizon, count + 1
             )
             rows = np.unique(np.searchsorted(t, times - slack).clip(max=len(t) - 1))
-        yield from (((run, int(a)), int(b - a)) for a, b in zip(rows, rows[1:]))
+        yield from (((run, int(a)), int(b - a)) for a, b in pairwise(rows))
 
 
 def standard_forecasts(stepper: Stepper, data: Trajectories) -> tuple[Forecasts, int]:
@@ -150,9 +156,3 @@ def free_runs(stepper: Stepper, data: Trajectories) -> dict[str, Any]:
             "rmse": np.where(counts > 0, rmse, None).tolist(),
         }
     return result
-
-
-def columns(rows: list[list[str]]) -> str:
-    """Rows of text, aligned."""
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -10,15 +10,14 @@ from itertools import islice
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch.nn.utils import parameters_to_vector
 
 from physzoo.data.trajectories import Trajectories, guesses
 from physzoo.data.windows import Batch, Windows
 from physzoo.dynamics.effort import Effort
-from physzoo.dynamics.estimation import default_settings
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.stepper import Stepper
-from physzoo.fitting.forecasts import Forecasts, overall, pace, spread_origins
+from physzoo.fitting.forecasts import Forecasts, pace, spread_origins
 from physzoo.fitting.levels import tuned_levels
 from physzoo.fitting.scores import standard_forecasts
 from physzoo.fitting.shooting import Shooting, merged_steps
@@ -113,7 +112,7 @@ class _Fitter:
                         done % (CHECK_EVERY * (3 if window == 1 else 1)) or done == iterations
                     ):
                         continue
-                    if ended and window <= 8 or not judge.settings:
+                    if (ended and window <= 8) or not judge.settings:
                         judge.tune()
                     score = judge()
                     if DEBUG:

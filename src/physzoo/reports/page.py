@@ -1,0 +1,105 @@
+"""`report`: one HTML file that shows how far to trust a model."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import jinja2
+import numpy as np
+import torch
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics.bands import Band, band
+from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.prediction import stepper_for
+from physzoo.dynamics.stepper import Stepper
+from physzoo.errors import DivergenceError, PhyszooError
+from physzoo.files import refuse_existing, write_atomically
+from physzoo.fitting.forecasts import Forecasts, aligned, pace, spread_origins
+from physzoo.fitting.scores import Scores, evaluate, free_runs, usual_past
+from physzoo.reports import figures
+
+RUNS, CHANNELS = 3, 8  # that are drawn
+
+
+@torch.no_grad()
+def report(
+    model: Dynamics,
+    data: Trajectories,
+    path: str | Path,
+    *,
+    fitted: bool = False,
+    scores: Scores | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Draw `model` on `data`. With `fitted`, these are the runs that it was fitted on."""
+    if model.system.domain is not None:
+        raise PhyszooError("The report draws channels, not fields.")
+    if not overwrite:
+        refuse_existing(path)
+    stepped, facts = aligned(model, data), model.facts
+    stepper = stepper_for(model, data.rows)
+    titles = [
+        f"{name} ({channel.unit})" if channel.unit else name
+        for name, channel in zip(model.system.names, model.system.columns)
+    ]
+    names = {int(place): titles[place] for place in np.flatnonzero(data.measured)[:CHANNELS]}
+    is_held_out = fitted and "held_out" in facts
+    errors = facts["held_out"] if is_held_out else free_runs(stepper, stepped)
+    scores = scores or evaluate(model, data, horizon=errors["times"][-1] / 4 if fitted else None)
+    runs = list(_free_runs(model, data, scores.level))
+    moment = int(np.clip(1 / pace(model), 1, 200))
+    template = jinja2.Template(
+        Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True
+    )
+    page = template.render(
+        family=model.family,
+        data=data,
+        fitted=fitted,
+        is_held_out=is_held_out,
+        scores=scores,
+        notes=[note["message"] for note in facts.get("notes", ())] + scores.notes,
+        ranking=facts.get("ranking"),
+        runs=[(run.label, figures.free_run(run, names, scores.level)) for run in runs],
+        by_horizon=figures.by_horizon(errors, names),
+        moment=moment,
+        residuals=figures.residuals(*_residuals(stepper, stepped, moment), names),
+        energy=_energy(model, data, runs),
+    )
+    write_atomically(path, page, overwrite=overwrite)
+
+
+def _free_runs(model: Dynamics, data: Trajectories, level: float) -> Iterator[figures.FreeRun]:
+    rows = int(np.clip(100 / pace(model), 500, 20_000))
+    for place in np.unique(np.linspace(0, len(data) - 1, RUNS).astype(int)):
+        t, x, u = data[place].rows(0, rows)
+        past = usual_past(len(t))
+        if np.isnan(x[:past]).all():
+            continue
+        with suppress(DivergenceError), warnings.catch_warnings(action="ignore"):
+            if "bands" in model.facts:
+                found = band(model, t, x[:past], u, level)
+            else:
+                found = Band(*[model.predict(t, x[:past], u)] * 3)
+            miss = model.geometry.difference(model.tensor(x), model.tensor(found.x)).cpu().numpy()
+            yield figures.FreeRun(data.labels[place], t, found.x + miss, found, past)
+
+
+def _residuals(stepper: Stepper, data: Trajectories, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Predictions `steps` ahead from many rows, and their errors."""
+    model = stepper.model
+    forecasts = Forecasts(model, data, spread_origins(data, 300, 20, steps), 20, steps)
+    errors = forecasts.errors(stepper)[:, -1] * model.scales.spread.cpu().numpy()
+    return forecasts.x[:, -1].cpu().numpy() + errors, errors
+
+
+def _energy(model: Dynamics, data: Trajectories, runs: list[figures.FreeRun]) -> str | None:
+    curves = []
+    for run in runs:
+        logged = Trajectories(data.system, [run.t], [run.measured], [data.u[0][[0] * len(run.t)]])
+        states = logged.filled(smooth=True).x[0], run.band.x
+        measured, predicted = (model.energy(model.tensor(x)) for x in states)
+        if measured is not None and predicted is not None:
+            curves.append((run.t, measured.cpu().numpy(), predicted.cpu().numpy()))
+    return figures.energy(curves) if curves else None
