@@ -51,7 +51,11 @@ _HOMES = {
     "load_agent": "hub.loading",
     "pretrained": "hub.index",
     "pull": "hub.sources",
+    "push": "hub.pushing",
     "export": "hub.export",
+    "linearise": "dynamics.linearisation",
+    "ModelEnv": "envs.learned",
+    "VectorModelEnv": "envs.learned",
 }
 __all__ = list(_HOMES)
 

@@ -16,6 +16,7 @@ COMMANDS = {
     "discover": "find short equations in logs",
     "list": "show the released models",
     "pull": "download a model and check it",
+    "push": "upload a model with its card to the Hugging Face Hub",
     "export": "write a model or an agent as C, ONNX or CasADi",
 }
 

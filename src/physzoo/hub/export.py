@@ -19,6 +19,7 @@ from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError, unknown
 from physzoo.files import refuse_existing, write_atomically
 from physzoo.filtering.compensation import Compensator
+from physzoo.hub.cards import title
 from physzoo.hub.loading import load_either
 from physzoo.hub.routines import Routines
 from physzoo.hub.writers import Call
@@ -124,17 +125,6 @@ def difference(routines: Routines, call: Call) -> float:
             known = np.isfinite(theirs)
             errors += (np.abs(ours[known] - theirs[known]) / (spread + abs(theirs))[known]).tolist()
     return float(np.nan_to_num(errors or math.inf, nan=math.inf, posinf=math.inf).max())
-
-
-def title(model: Dynamics) -> str:
-    """Such as projected(filtered(lnn))."""
-    inner = [title(part) for part in _inner(model)]
-    return model.family + (f"({', '.join(dict.fromkeys(inner))})" if inner else "")
-
-
-def _inner(module: torch.nn.Module) -> Iterator[Dynamics]:
-    for child in module.children():
-        yield from [child] if isinstance(child, Dynamics) else _inner(child)
 
 
 def _compared(routines: Routines, call: Call, random: np.random.Generator) -> Iterator[Pair]:

@@ -1,0 +1,18 @@
+"""`physzoo push`: upload a model with its card to the Hugging Face Hub."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", help="a folder, a released name, or an address")
+    parser.add_argument("address", help="hf://owner/repo, or hf://owner/repo@branch")
+    parser.add_argument(
+        "--public", action="store_true", help="a new repository is otherwise private"
+    )
+    parser.add_argument("--license", help="for the card, such as mit")
+
+
+def run(options: argparse.Namespace) -> None:
+    from physzoo.hub.pushing import push
+
+    print(push(options.source, options.address, public=options.public, license=options.license))

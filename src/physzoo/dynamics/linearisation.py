@@ -1,0 +1,95 @@
+"""`linearise`: a model near one point, as the matrices that LQR and python-control take."""
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.state import State
+from physzoo.errors import PhyszooError, require
+
+MAX_STATES = 4096
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    """z[k+1] = A z[k] + B u[k] + drift        x[k] = C z[k]
+
+    z and u are offsets from the point. z holds the channels, then whatever of the model's hidden
+    state they or the inputs move. `drift` is zero at an equilibrium. If `dt` is 0, the left side is
+    the derivative of z.
+    """
+
+    A: np.ndarray
+    B: np.ndarray
+    C: np.ndarray
+    drift: np.ndarray
+    dt: float
+
+    def continuous(self) -> "Linearisation":
+        """The differential equation that gives these steps when u is held."""
+        from scipy.linalg import logm
+
+        if not self.dt:
+            return self
+        size, held = len(self.A), np.column_stack([self.A, self.B, self.drift])
+        poles = np.linalg.eigvals(self.A)
+        if ((np.abs(poles.imag) < 1e-12) & (poles.real < 1e-12)).any():
+            raise PhyszooError(
+                "No differential equation gives these steps: A has an eigenvalue that is zero or "
+                "negative. Use the discrete form, or a shorter dt."
+            )
+        rates = logm(np.vstack([held, np.eye(held.shape[1])[size:]])).real[:size] / self.dt
+        return replace(self, A=rates[:, :size], B=rates[:, size:-1], drift=rates[:, -1], dt=0.0)
+
+    def to_control(self) -> Any:
+        """A `control.StateSpace`."""
+        direct = np.zeros((len(self.C), self.B.shape[1]))
+        return require("control", "export").ss(self.A, self.B, self.C, direct, self.dt)
+
+
+def linearise(
+    model: Dynamics, x: ArrayLike, u: ArrayLike | None = None, dt: float | None = None
+) -> Linearisation:
+    """The derivative of one step at `x` under `u`: by default no input, and the data's step."""
+    system = model.system
+    shape, count = (*system.sites, system.size), len(system.inputs)
+    dt = model.facts.get("step") if dt is None else dt
+    if not (isinstance(dt, Real) and 0 < dt < math.inf):
+        raise PhyszooError(f"dt must be a positive time, not {dt!r}.")
+    x = model.tensor(_vector(x, math.prod(shape), f"x ({', '.join(system.names)})"))
+    u = model.tensor(np.zeros(count) if u is None else _vector(u, count, "u"))
+    z = model.initial(x.view(1, *shape)).flat()[0].detach()
+    if len(z) > MAX_STATES:
+        raise PhyszooError(f"This model has {len(z)} states; at most {MAX_STATES} are linearised.")
+
+    def step(z: Tensor, u: Tensor) -> Tensor:
+        return model.step(State.from_flat(z[None], system), u[None], float(dt)).flat()[0]
+
+    slopes = torch.autograd.functional.jacobian(step, (z, u))
+    a, b, drift = (part.numpy(force=True).astype(float) for part in (*slopes, step(z, u) - z))
+    # An ensemble's weights and a filter's estimate stand still. They would be modes that no input
+    # reaches, and LQR would have no solution.
+    kept = (np.arange(len(z)) < len(x)) | b.any(1)
+    while (more := a[:, kept].any(1) & ~kept).any():
+        kept |= more
+    a, b, drift = a[kept][:, kept], b[kept], drift[kept]
+    if not np.isfinite(np.column_stack([a, b, drift])).all():
+        raise PhyszooError("The model has no finite derivative at this point.")
+    return Linearisation(a, b, np.eye(len(x), len(a)), drift, float(dt))
+
+
+def _vector(values: ArrayLike, size: int, name: str) -> np.ndarray:
+    try:
+        vector = np.array(values, float).reshape(size)
+    except (TypeError, ValueError):
+        vector = np.array(np.nan)
+    if not np.isfinite(vector).all():
+        raise PhyszooError(f"{name} must be {size} finite numbers, not {values!r:.200}.")
+    return vector
