@@ -32,6 +32,7 @@ HELD_OUT = 0.15
 CHECKS = 24  # of the held-out loss, in a fit that runs its course
 PATIENCE = 4  # checks without progress, after which a stage ends
 PROGRESS = 2e-3
+FINAL_RATE = 0.05  # of the plan's, for weights that have already settled
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,12 @@ class WindowProblem(Problem):
         super().__init__()
         self.registered, self.models = nn.ModuleList(models), list(models)
         self.penalties = [
-            [penalty.bind(*pair) for penalty in getattr(effort, "penalties", ())]
-            for pair in zip(models, data)
+            [penalty.bind(*pair) for penalty in effort.penalties] for pair in zip(models, data)
         ]
         # In a learning loop the newest rows matter most, so a quick refit holds none out.
-        parts = [(runs, runs) if effort.quick else split(runs) for runs in data]
+        parts = [(runs, runs) if effort.quick or effort.final else split(runs) for runs in data]
+        if effort.held_out is not None:
+            parts[0] = data[0], effort.held_out
         self.seen, self.unseen = ([Windows(part[side]) for part in parts] for side in (0, 1))
 
     def loss(self, steps: int, size: int, random: np.random.Generator) -> Tensor:
@@ -107,7 +109,7 @@ def split(data: Trajectories) -> tuple[Trajectories, Trajectories]:
     Data too short to spare any are both.
     """
     runs = list(data)
-    if len(runs) >= 5:
+    if len(runs) >= 4:
         count = max(1, round(HELD_OUT * len(runs)))
         chosen = set(((np.arange(count) + 0.5) * len(runs) / count).astype(int))
         seen = [run for index, run in enumerate(runs) if index not in chosen]
@@ -127,7 +129,7 @@ def descend(problem: Problem, plan: Plan, effort: Effort) -> tuple[float, float]
         return math.nan, math.nan
     was_training = [module.training for module in problem.modules()]
     try:
-        if getattr(effort, "devices", 1) == 1:
+        if effort.devices == 1:
             return _descend(problem, plan, effort, None)
         return _launch(problem, plan, effort)
     finally:
@@ -139,9 +141,10 @@ def _descend(
     problem: Problem, plan: Plan, effort: Effort, fabric: "Fabric | None"
 ) -> tuple[float, float]:
     rank, processes = (0, 1) if fabric is None else (fabric.global_rank, fabric.world_size)
-    parameters, updates = trainable(problem), getattr(effort, "updates", None) or plan.updates
+    parameters, updates = trainable(problem), effort.updates or plan.updates
     optimizer = torch.optim.AdamW(parameters, betas=(0.9, 0.99), weight_decay=1e-4, foreach=True)
     random = np.random.default_rng([effort.seed, rank])
+    rate = plan.rate * (FINAL_RATE if effort.final else 1)
     interval = max(updates // CHECKS, min(updates, 25))
 
     def check() -> float:
@@ -165,7 +168,7 @@ def _descend(
             for update in range(round(begin), round(end)):
                 taken += 1
                 decay = min(1, 1.5 * (1 - update / updates)) * min(1, taken / (0.03 * updates))
-                optimizer.param_groups[0]["lr"] = plan.rate * decay / steps**0.25
+                optimizer.param_groups[0]["lr"] = rate * decay / steps**0.25
                 gradients = _gradients(problem, steps, math.ceil(size / processes), random)
                 if fabric is not None:
                     gradients = list(fabric.all_reduce(gradients))

@@ -1,0 +1,38 @@
+"""One model from runs on several graphs, or on several resolutions of a grid."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics.effort import Effort
+from physzoo.dynamics.interface import Dynamics
+from physzoo.errors import PhyszooError
+from physzoo.models.field import FieldModel
+from physzoo.models.table import build
+from physzoo.runtime import seeded, usable_device
+
+
+def fit_graphs(
+    family: Any,
+    data: Sequence[Trajectories],
+    effort: Effort,
+    device: str,
+    options: Mapping[str, Any],
+) -> Dynamics:
+    """The model lies on the first domain; `model.on(domain)` moves it."""
+    if not data or not all(isinstance(runs, Trajectories) and runs.system.domain for runs in data):
+        raise PhyszooError(
+            "fit needs Trajectories, or a list of them with one for each graph or grid."
+        )
+    system = data[0].system
+    for index, runs in enumerate(data):
+        if (runs.system.state, runs.system.inputs) != (system.state, system.inputs):
+            raise PhyszooError(f"Data set {index} has other channels than data set 0.")
+    with seeded(effort.seed):
+        model = build(family, system, **options).to(usable_device(device))
+        if not isinstance(model, FieldModel):
+            raise PhyszooError(f"{family} learns from one domain, so give it one Trajectories.")
+        data = [runs.away_from_limits() for runs in data]
+        model.adapt(data[0])
+        model.learn_together(data, effort)
+    return model.eval()
