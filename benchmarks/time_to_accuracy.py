@@ -15,15 +15,15 @@ import json
 import signal
 import sys
 import time
+import warnings
 from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 
 import physzoo as pz
-from physzoo.dynamics.effort import Effort
-from physzoo.fitting.fit import learn
 from physzoo.models.table import build
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -45,11 +45,16 @@ SYSTEMS = {
 }
 # Stages of (steps in a window, windows in a batch, updates).
 PLANS = {
-    "short": [(1, 256, 6000)],
+    "short": [(1, 256, 4000)],
     "long": [(12, 64, 1200)],
-    "growing": [(1, 256, 2000), (12, 64, 800)],
+    "growing": [(1, 256, 1500), (12, 64, 800)],
 }
-TUNED = {0.0: ("short", 1e-2, 64), 0.01: ("growing", 1e-2, 64)}  # by noise: plan, rate, width
+# By noise: plan, learning rate and width.
+TRIED = {
+    0.0: [("short", 1e-2, 64), ("short", 1e-2, 32), ("long", 1e-2, 32)],
+    0.01: [("short", 1e-2, 32), ("long", 1e-2, 32), ("growing", 1e-2, 32)],
+}
+TUNED = {0.0: ("short", 1e-2, 32), 0.01: ("short", 1e-2, 32)}
 
 
 class Task:
@@ -83,7 +88,9 @@ class Task:
 
     def batch(self, steps, size):
         runs = self.random.integers(len(self.x), size=size)
-        rows = self.random.integers(self.x.shape[1] - steps, size=size) + np.arange(steps + 1)[:, None]
+        rows = (
+            self.random.integers(self.x.shape[1] - steps, size=size) + np.arange(steps + 1)[:, None]
+        )
         return self.x[runs, rows].astype("f4"), self.u[runs, rows[:-1]].astype("f4")
 
     def train(self, plan, update, roll):
@@ -118,7 +125,9 @@ def with_torchdiffeq(task, plan, rate, width):
         start, u = torch.as_tensor(start), torch.as_tensor(u)
         # Time is counted in steps. `perturb` keeps the next input out of each step.
         grid, options = torch.arange(len(u) + 1.0), {"perturb": True}
-        return odeint(lambda t, x: DT * slope(x, u[int(t)]), start, grid, method="rk4", options=options)
+        return odeint(
+            lambda t, x: DT * slope(x, u[int(t)]), start, grid, method="rk4", options=options
+        )
 
     def update(x, u):
         loss = ((roll(x[0], u) - torch.from_numpy(x)) / spread / (DT * len(u))).square().mean()
@@ -188,14 +197,18 @@ def with_diffrax(task, plan, rate, width):
 def with_physzoo(task, *_):
     """A default fit, whose weights a timer copies as it goes."""
     torch.manual_seed(0)
-    model, moments, begin = build("node", task.data.system), [], time.process_time()
+    moments, begin = [], time.process_time()
+    model = build("node", task.data.system)
 
     def note(*_):
-        moments.append((time.process_time() - begin, copy.deepcopy(model.state_dict()), dict(model.facts)))
+        moments.append(
+            (time.process_time() - begin, copy.deepcopy(model.state_dict()), dict(model.facts))
+        )
 
     signal.signal(signal.SIGPROF, note)
-    signal.setitimer(signal.ITIMER_PROF, 0.1, 0.1)
-    learn(model, task.data, Effort())
+    signal.setitimer(signal.ITIMER_PROF, 0.05, 0.05)
+    with mock.patch("physzoo.fitting.fit.build", return_value=model):  # to watch it from here
+        pz.fit("node", task.data)
     signal.setitimer(signal.ITIMER_PROF, 0)
     note()
     curve = []
@@ -214,7 +227,9 @@ METHODS = {"physzoo": with_physzoo, "torchdiffeq": with_torchdiffeq, "diffrax": 
 
 
 def report(curves):
-    print("| system | noise | peer | its error | its time | `node` gets there in | ratio | whole fit |")
+    print(
+        "| system | noise | peer | its error | its time | `node` gets there in | ratio | whole fit |"
+    )
     print("|---" * 8 + "|")
     for name, noise, peer in product(SYSTEMS, TUNED, ("torchdiffeq", "diffrax")):
         theirs, ours = (curves.get(f"{who}/{name}/{noise}") for who in (peer, "physzoo"))
@@ -237,14 +252,16 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
     if arguments.tune:
-        for method, noise, plan, rate in product(arguments.methods, TUNED, PLANS, (3e-3, 1e-2)):
-            curve = METHODS[method](Task("cart-pole", noise, 0), PLANS[plan], rate, 64)
-            print(method, noise, plan, rate, curve[-1][0], min(e for _, e in curve), flush=True)
+        for method, noise in product(arguments.methods, TRIED):
+            for plan, *settings in TRIED[noise]:
+                curve = METHODS[method](Task("cart-pole", noise, 0), PLANS[plan], *settings)
+                print(method, noise, plan, *settings, *min(curve, key=lambda p: p[1]), flush=True)
         return
     kept = arguments.curves
     curves = json.loads(kept.read_text()) if kept and kept.exists() else {}
-    pz.fit("lnn", rigs.simulate(rigs.PENDULUM, rigs.pendulum))  # imports what a fit needs
+    pz.fit("lnn", rigs.simulate(rigs.PENDULUM, rigs.pendulum, rows=50))  # imports what a fit needs
     for method, name, noise in product(arguments.methods, SYSTEMS, TUNED):
         plan, *settings = TUNED[noise]
         task = Task(name, noise, arguments.seed)

@@ -8,9 +8,11 @@ multiples. After Nagabandi et al., "Neural Network Dynamics for Model-Based Deep
 import torch
 from torch import Tensor
 
+from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.interface import Discrete
 from physzoo.dynamics.state import State
 from physzoo.models.layers import Network, refuse_domain
+from physzoo.models.matching import match_rates
 from physzoo.system.system import System
 
 
@@ -26,7 +28,13 @@ class MLP(Discrete):
     def advance(
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
     ) -> State:
-        scales, length = self.scales, dt[:, None]
-        stretch = length / self.facts.get("step", 1.0) - 1
-        slope = self.network(torch.cat([scales.state(state.x), scales.inputs(u), stretch], 1))
-        return State(self.geometry.retract(state.x, length * scales.rate * slope), state.hidden)
+        change = dt[:, None] * self.scales.rate * self.network(self._seen(state.x, u, dt))
+        return State(self.geometry.retract(state.x, change), state.hidden)
+
+    def adapt(self, data: Trajectories) -> None:
+        super().adapt(data)
+        match_rates(self, self.network, self._seen, range(self.system.size), data, lateness=0.0)
+
+    def _seen(self, x: Tensor, u: Tensor, dt: Tensor) -> Tensor:
+        stretch = dt[:, None] / self.facts.get("step", 1.0) - 1
+        return torch.cat([self.scales.state(x), self.scales.inputs(u), stretch], 1)

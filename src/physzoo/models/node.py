@@ -8,8 +8,10 @@ any step size, and guarantees nothing else. Chen et al., "Neural Ordinary Differ
 import torch
 from torch import Tensor
 
+from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.flow import Flow
 from physzoo.models.layers import Network, refuse_domain
+from physzoo.models.matching import match_rates
 from physzoo.system.channels import Velocity
 from physzoo.system.system import System
 
@@ -35,6 +37,14 @@ class NeuralODE(Flow):
         self.network = Network(inputs, len(self.learned), width, depth)
 
     def derivative(self, x: Tensor, u: Tensor) -> Tensor:
-        slope = self.network(torch.cat([self.scales.state(x), self.scales.inputs(u)], 1))
+        slope = self.network(self._seen(x, u))
         parts = [x[:, self.velocities], slope * self.scales.rate[self.learned]]
         return torch.cat(parts, 1)[:, self.order]
+
+    def adapt(self, data: Trajectories) -> None:
+        super().adapt(data)
+        lateness = 0.0 if self.facts["integrator"] == "semi-implicit" else 0.5
+        match_rates(self, self.network, self._seen, self.learned, data, lateness)
+
+    def _seen(self, x: Tensor, u: Tensor, dt: Tensor | None = None) -> Tensor:
+        return torch.cat([self.scales.state(x), self.scales.inputs(u)], 1)

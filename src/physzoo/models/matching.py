@@ -1,0 +1,168 @@
+"""First weights for a `Network` that gives a model's rates, found without simulating.
+
+Over a short window, the change of the state is the sum of the rates at the measured states. Both
+sides are averaged under a bump, which tames noise and leaves few rows. A Levenberg-Marquardt step on
+them costs a tenth of one through the integrator, and most of a fit's steps can be taken here.
+Messenger and Bortz, "Weak SINDy: Galerkin-Based Data-Driven Model Selection" (2021).
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils import parameters_to_vector
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics.interface import SMALL_MODEL, Dynamics
+from physzoo.models.layers import Network
+
+PHASE = 0.6  # radians of the fastest typical motion under one bump
+POINTS = 6  # at most, in a window; a point is a step, or the mean of several
+ROWS_PER_WEIGHT = 4
+ITERATIONS, PATIENCE, PROGRESS = 100, 8, 0.04
+OUTLIER = 5.0  # deviations
+ERROR_FLOOR = 1e-3  # of a rate: about what the midpoint rule misses
+# The share of a channel's noise level that is the others'. Without it, a channel that the linear
+# path fits exactly forbids every change of the hidden layers.
+POOLED = 0.2
+
+
+class Averages(NamedTuple):
+    """The sum of `shares` times the rates at the points (`x`, `u`, `dt`) should be `rates`."""
+
+    x: np.ndarray  # (windows, points, channels)
+    u: np.ndarray  # (windows, points, inputs)
+    dt: np.ndarray  # (windows, points)
+    shares: np.ndarray  # (windows, points)
+    rates: np.ndarray  # (windows, channels)
+
+
+@torch.no_grad()
+def match_rates(
+    model: Dynamics,
+    network: Network,
+    seen: Callable[[Tensor, Tensor, Tensor], Tensor],
+    columns: Sequence[int],
+    data: Trajectories,
+    lateness: float,
+) -> None:
+    """Fit `network(seen(x, u, dt))` to the rates of `columns`, in units of `scales.rate`.
+
+    A step's rate is taken the share `lateness` of the way through it.
+    """
+    size = sum(parameter.numel() for parameter in network.parameters())
+    if size > SMALL_MODEL or not columns:
+        return
+    wanted = ROWS_PER_WEIGHT * size // len(columns)
+    found = _averages(model, data, wanted, lateness)
+    if len(found.rates) < 8:
+        return
+    x, u, dt, shares, rates = map(model.tensor, found)
+    inputs = seen(x.flatten(0, 1), u.flatten(0, 1), dt.flatten())
+    units = model.scales.rate.where(model.scales.rate > 0, 1.0)
+    _descend(network, inputs, shares, (rates / units)[:, list(columns)])
+
+
+def _averages(model: Dynamics, data: Trajectories, wanted: int, lateness: float) -> Averages:
+    step, scales = model.facts["step"], model.scales
+    pace = max(step * float((scales.rate / scales.spread).max()), 1e-6)
+    longest = max(map(len, data.t)) - 1
+    length = int(max(min(PHASE / pace, 4 * data.rows / wanted, longest / 2, 600), 1))
+    merged = -(-length // POINTS)
+    length -= length % merged
+
+    filled = data.filled()
+    x, u = (np.concatenate(part) for part in (filled.x, filled.u))
+    dt = np.concatenate([np.append(np.diff(t), np.inf) for t in data.t])
+    is_blank = np.concatenate([np.isnan(rows).all(1) for rows in data.x])
+    breaks = np.r_[0, np.cumsum((dt > 2.5 * step) | is_blank)]
+    starts = np.flatnonzero(breaks[length:] == breaks[:-length])[:: max(length // 2, 1)]
+    starts = starts[np.linspace(0, len(starts) - 1, min(wanted, len(starts))).astype(int)]
+
+    rows, bump = starts[:, None] + np.arange(length), np.hanning(length + 2)[1:-1]
+    change, weights = x[rows + 1] - x[rows], bump * dt[rows]
+    total = weights.sum(1, keepdims=True)
+    blocks = weights.reshape(len(rows), length // merged, merged)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        values = values.reshape(*blocks.shape, values.shape[-1])
+        return np.einsum("wpm,wpmc->wpc", blocks, values) / blocks.sum(2, keepdims=True)
+
+    points = mean(x[rows] + lateness * change), mean(u[rows]), mean(dt[rows, None])[..., 0]
+    return Averages(*points, blocks.sum(2) / total, bump @ change / total)
+
+
+def _descend(network: Network, inputs: Tensor, shares: Tensor, targets: Tensor) -> None:
+    """Minimise what `Shooting` does: n/2 · Σ_channels log(mean squared error) + |θ|² / 2."""
+    parameters = list(network.parameters())
+    theta, (windows, points) = parameters_to_vector(parameters), shares.shape
+
+    def assign(values: Tensor) -> None:
+        for parameter, part in zip(parameters, values.split([p.numel() for p in parameters])):
+            parameter.copy_(part.view_as(parameter))
+
+    def misses() -> Tensor:
+        return (shares[:, None] @ network(inputs).view(windows, points, -1))[:, 0] - targets
+
+    def robust(errors: Tensor) -> Tensor:
+        knee = OUTLIER**2 * variance
+        squares = (knee * torch.log1p(errors.square() / knee)).mean(0)
+        return squares.lerp(squares.mean(), POOLED) + ERROR_FLOOR**2
+
+    def objective(errors: Tensor, values: Tensor) -> float:
+        return float(windows * robust(errors).log().sum() + values.square().sum()) / 2
+
+    errors, damping, gains = misses(), 1e-2, []
+    variance = errors.square().mean(0) + ERROR_FLOOR**2
+    for _ in range(ITERATIONS):
+        variance = robust(errors)
+        weights = (variance + errors.square() / OUTLIER**2).rsqrt()
+        rows = _slopes(network, inputs.float(), shares.float(), weights.float())
+        curvature = _gram(rows).to(theta)
+        gradient = (rows.T @ (errors * weights).flatten().float()).to(theta) + theta
+        diagonal, before = curvature.diagonal().clone(), objective(errors, theta)
+        for _ in range(8):
+            curvature.diagonal().copy_(diagonal + 1 + damping * diagonal.mean())
+            factor = torch.linalg.cholesky_ex(curvature)[0]
+            trial = theta - torch.cholesky_solve(gradient[:, None], factor)[:, 0]
+            assign(trial)
+            if (gain := before - objective(after := misses(), trial)) > 0:
+                break
+            damping *= 4
+        else:
+            break
+        theta, errors, damping = trial, after, damping / 2
+        gains.append(gain / targets.numel())
+        if len(gains) > PATIENCE and sum(gains[-PATIENCE:]) < PROGRESS:
+            break
+    assign(theta)
+
+
+def _slopes(network: Network, inputs: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
+    """Of the weighted averages by the parameters, (windows · outputs, P), by backpropagation."""
+    (windows, points), outputs = shares.shape, weights.shape[1]
+    values = [inputs]
+    for layer in network.hidden:
+        values.append(torch.addmm(layer.bias.float(), values[-1], layer.weight.T.float()).tanh_())
+    values = [value.view(windows, points, -1) for value in values]
+    # `back` (windows, outputs, points, units) is the slope of each average by a layer's sums.
+    back = torch.diag_embed(weights)[:, :, None] * shares[:, None, :, None]
+    onward, parts = network.output.weight[:, inputs.shape[1] :], []
+    for layer in range(len(values), 0, -1):
+        is_last = layer == len(values)
+        given = torch.cat([values[0], values[-1]], 2) if is_last else values[layer - 1]
+        by_weight = back.mT.reshape(windows, -1, points) @ given
+        parts[:0] = by_weight.view(windows * outputs, -1), back.sum(2).flatten(0, 1)
+        if layer > 1:
+            back = (back @ onward.float()) * (1 - values[layer - 1].square())[:, None]
+            onward = network.hidden[layer - 2].weight
+    return torch.cat(parts, 1)
+
+
+def _gram(rows: Tensor) -> Tensor:
+    if not rows.is_cpu:
+        return rows.T @ rows
+    values = rows.numpy()
+    return torch.from_numpy(values.T @ values)
