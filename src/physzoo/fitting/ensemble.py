@@ -1,8 +1,8 @@
 """`Ensemble`: several models as one. Where they disagree, the data have not decided.
 
 Each step is the members' mean step, unless `draw` has pinned a sample to one member. Compiled, all
-members run in one kernel; in torch, each runs once on all the samples that need it. A mean of steps
-keeps no member's guarantee, and a pinned sample keeps all of its member's.
+members run in one kernel; in torch, members of one shape run as one vectorised call. They are fitted
+on several cores. A mean of steps keeps no member's guarantee; a pinned sample keeps its member's.
 Chua et al., "Deep Reinforcement Learning in a Handful of Trials" (2018).
 """
 
@@ -21,7 +21,9 @@ from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics, Learner
 from physzoo.dynamics.state import State, per_sample
 from physzoo.errors import PhyszooError
+from physzoo.fitting.stacking import advance_each
 from physzoo.models.table import build
+from physzoo.parallel import side_by_side
 from physzoo.runtime import seeded
 from physzoo.system.system import System
 
@@ -94,8 +96,7 @@ class Ensemble(Dynamics):
                     part = State(own.x[rows], own.hidden[rows])
                     x = x.index_copy(0, rows, member.advance(part, u[rows], dt[rows], generator).x)
             return State(x, weights)
-        pairs = zip(self.members, states)
-        return self._joined(weights, [m.advance(own, u, dt, generator) for m, own in pairs])
+        return self._joined(weights, advance_each(self.members, states, u, dt, generator))
 
     def draw(self, state: State, generator: torch.Generator | None = None) -> State:
         """Pin each sample to a random member, for all the steps that follow."""
@@ -121,11 +122,6 @@ class Ensemble(Dynamics):
     def memory(self) -> int:
         return max(member.memory for member in self.members)
 
-    def adapt(self, data: Trajectories) -> None:
-        for member in self.members:
-            member.adapt(data)
-        self._gather()
-
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         return {
             f"{name} {index}": term / len(self.members)
@@ -142,10 +138,25 @@ class Ensemble(Dynamics):
     def _learn(self, data: Trajectories, effort: Effort) -> None:
         from physzoo.fitting.fit import learn
 
-        for index, member in enumerate(self.members):
-            seed = effort.seed * MAX_MEMBERS + index
+        def fitted(index: int) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
+            member, seed = self.members[index], effort.seed * MAX_MEMBERS + index
             own = _resampled(data, seed) if self.options["bootstrap"] else data
-            learn(member, own, replace(effort, seed=seed))
+            with seeded(seed):
+                learn(member, own, replace(effort, seed=seed, progress=False))
+            weights = {name: value.numpy(force=True) for name, value in member.state_dict().items()}
+            return weights, [dict(part.facts) for part in _models_in(member)]
+
+        # A field keeps all the cores busy by itself, and a GPU cannot be forked.
+        is_small = self.system.domain is None and self.scales.center.is_cpu and effort.devices == 1
+        count = len(self.members)
+        results = side_by_side(fitted, count) if is_small else map(fitted, range(count))
+        with effort.bar(count) as bar:
+            for (weights, facts), member in zip(results, self.members):
+                member.load_state_dict({name: torch.tensor(v) for name, v in weights.items()})
+                for part, found in zip(_models_in(member), facts):
+                    part.facts.clear()  # in place: a wrapper shares them with its model
+                    part.facts.update(found)
+                bar.update()
         self._gather()
 
     def _gather(self) -> None:
@@ -183,6 +194,10 @@ class Ensemble(Dynamics):
             for share, x in zip(shares, xs)
         )
         return State(self.geometry.normalised(base + change), torch.cat([weights, *hiddens], 1))
+
+
+def _models_in(model: Dynamics) -> list[Dynamics]:
+    return [part for part in model.modules() if isinstance(part, Dynamics)]
 
 
 def _resampled(data: Trajectories, seed: int) -> Trajectories:
