@@ -78,7 +78,9 @@ def test_adaptive_gradients_match_finite_differences(adjoint):
 
 
 def test_one_long_gap_is_subdivided():
-    model = pz.fit("ude", runs(), known={"w": "-g*sin(q) - 0.2*w + u"}, constants={"g": 9}, learned=[])
+    model = pz.fit(
+        "ude", runs(), known={"w": "-g*sin(q) - 0.2*w + u"}, constants={"g": 9}, learned=[]
+    )
     dense = model.predict(np.linspace(0, 3, 301), [[1, 0]], np.zeros(301))
     assert model.predict([0, 3], [[1, 0]], [0, 0])[-1] == pytest.approx(dense[-1], abs=5e-3)
 

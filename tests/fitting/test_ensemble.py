@@ -19,7 +19,9 @@ def ends(ensemble, x, u, steps=1):
 def test_a_step_is_the_mean_step():
     ensemble = pz.Ensemble([scrambled(name) for name in ("lnn", "mlp", "nss")])
     x, u = sample(ensemble)
-    torch.testing.assert_close(ensemble.step(ensemble.initial(x), u, DT).x, ends(ensemble, x, u).mean(0))
+    torch.testing.assert_close(
+        ensemble.step(ensemble.initial(x), u, DT).x, ends(ensemble, x, u).mean(0)
+    )
 
 
 @pytest.mark.parametrize("other", ["node", "nss"])
@@ -55,13 +57,23 @@ def test_fitted_members_disagree_only_away_from_the_data():
 
 def test_the_bootstrap_sets_apart_members_that_a_seed_does_not():
     data = simulate(PENDULUM, pendulum, rows=100, noise=0.02)
-    member = build("ude", PENDULUM, known={"w": "-g*sin(q) - 0.2*w + u"}, constants={"g": 5}, learned=[])
-    a, b = (m.constants["g"] for m in pz.fit(pz.Ensemble([member] * 2, bootstrap=True), data).members)
+    member = build(
+        "ude", PENDULUM, known={"w": "-g*sin(q) - 0.2*w + u"}, constants={"g": 5}, learned=[]
+    )
+    a, b = (
+        m.constants["g"] for m in pz.fit(pz.Ensemble([member] * 2, bootstrap=True), data).members
+    )
     assert 1e-4 < abs(a - b) < 0.2 and a == pytest.approx(9.81, rel=0.02)
 
 
 def test_members_must_belong_together():
     model = scrambled("node", runs())
-    for members in ([], model, ["lnn"], [model, build("node", CARTPOLE)], [model, scrambled("node").float()]):
+    for members in (
+        [],
+        model,
+        ["lnn"],
+        [model, build("node", CARTPOLE)],
+        [model, scrambled("node").float()],
+    ):
         with pytest.raises(pz.PhyszooError):
             pz.Ensemble(members)

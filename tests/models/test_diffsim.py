@@ -90,7 +90,10 @@ def test_the_residual_takes_up_what_bodies_cannot():
     def magnet(x, u):
         return pendulum(x, u) + np.outer(np.sin(2 * x[:, 0]), [0, 2])
 
-    data, unseen = simulate(PENDULUM, magnet, rows=100), simulate(PENDULUM, magnet, rows=50, seed=1, reach=1)
+    data, unseen = (
+        simulate(PENDULUM, magnet, rows=100),
+        simulate(PENDULUM, magnet, rows=50, seed=1, reach=1),
+    )
     plain, helped = (pz.fit("diffsim", data, residual=flag) for flag in (False, True))
     assert free_run_error(helped, unseen) < 0.1 * free_run_error(plain, unseen)
 

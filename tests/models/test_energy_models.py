@@ -20,9 +20,13 @@ SYSTEMS = {
     "velocities": DOUBLE_PENDULUM,
     "momenta": pz.System([*JOINTS, pz.Momentum("w1", of="q1"), pz.Momentum("w2", of="q2")], INPUT),
     "scalars": pz.System([*map(pz.Scalar, ("q1", "q2", "w1", "w2"))], INPUT),
-    "mixed": pz.System([pz.Angle("q1"), pz.Scalar("q2"), pz.Velocity("w1", of="q1"), pz.Angle("w2")], INPUT),
+    "mixed": pz.System(
+        [pz.Angle("q1"), pz.Scalar("q2"), pz.Velocity("w1", of="q1"), pz.Angle("w2")], INPUT
+    ),
 }
-TRUE_ENERGY = "(3 + 2*cos(q2))*w1^2/2 + (1 + cos(q2))*w1*w2 + w2^2/2 - 9.81*(2*cos(q1) + cos(q1 + q2))"
+TRUE_ENERGY = (
+    "(3 + 2*cos(q2))*w1^2/2 + (1 + cos(q2))*w1*w2 + w2^2/2 - 9.81*(2*cos(q1) + cos(q1 + q2))"
+)
 seeds = st.integers(0, 2**31)
 
 
@@ -44,7 +48,9 @@ def unforced(model, x, dt):
 @given(seed=seeds)
 def test_lnn_never_gains_energy_and_keeps_it_without_friction(friction, seed):
     model = scrambled("lnn", runs("velocities"), 1.0, seed, friction=friction)
-    model.scales.rate[2] *= 1000  # joints of very different pace must not upset the coupled friction
+    model.scales.rate[2] *= (
+        1000  # joints of very different pace must not upset the coupled friction
+    )
     if friction:
         model.friction.roots.data[1:] = 0
     x = states(seed).requires_grad_()
@@ -96,7 +102,8 @@ def test_the_step_of_phnn_follows_its_flow_to_second_order(kind):
     for dt in (0.004, 0.002):
         h = torch.full_like(u, dt)
         exact = rk4(model.field, energy.canonical(x), u, h)
-        errors.append((model.advance(model.initial(x), u, h[:, 0]).x - energy.physical(exact)).norm())
+        reached = model.advance(model.initial(x), u, h[:, 0]).x
+        errors.append(float((reached - energy.physical(exact)).norm()))
     assert np.log2(errors[0] / errors[1]) == pytest.approx(3, abs=0.3)
 
 

@@ -1,5 +1,6 @@
 """The base of every family that is a differential equation."""
 
+import inspect
 from abc import abstractmethod
 from typing import Any
 
@@ -68,6 +69,14 @@ class Flow(Dynamics):
     def learner(self) -> Learner:
         is_adaptive = self.facts["integrator"] in integrators.ADAPTIVE
         return "gradient" if is_adaptive else super().learner()
+
+    def config(self) -> dict[str, Any]:
+        """A family need not offer the options of this base, and then is not given them at load."""
+        taken = inspect.signature(type(self)).parameters
+        passes_on = any(parameter.kind == parameter.VAR_KEYWORD for parameter in taken.values())
+        left_out = set() if passes_on else {"integrator", "adjoint"} - taken.keys()
+        options = {name: value for name, value in self.options.items() if name not in left_out}
+        return super().config() | {"options": options}
 
 
 def limit_step(model: Dynamics, order: int) -> None:

@@ -20,7 +20,7 @@ from physzoo.models.known import as_text
 from physzoo.models.ports import EnergyFlow
 from physzoo.system.system import System
 
-SWEEPS = 5
+MIDPOINT_SWEEPS, SWEEPS = 2, 2  # the midpoint rule comes within h³ of the step, at half the cost
 
 
 class PortHamiltonian(EnergyFlow):
@@ -42,11 +42,16 @@ class PortHamiltonian(EnergyFlow):
     ) -> State:
         start, h = self.hamiltonian.canonical(state.x), dt[:, None]
         before = self.hamiltonian(start)[0]
-        z = start + h * self.field(start, u)
+        change = h * self.field(start, u)
+        # In a step too long for the model the sweeps would grow without bound.
+        bound = self.size * (1 + 3 * (change / self.size).abs().sum(1, keepdim=True))
+        for _ in range(MIDPOINT_SWEEPS):
+            change = (h * self.field(start + 0.5 * change, u)).clamp(-bound, bound)
         for _ in range(SWEEPS):
-            middle, gradient = self._discrete_gradient(start, z, before)
+            middle, gradient = self._discrete_gradient(start, start + change, before)
             unforced, forced = self.rates(middle, gradient, u)
-            z = start + h * (unforced + forced)
+            change = (h * (unforced + forced)).clamp(-bound, bound)
+        z = start + change
         z = self._no_higher(z, start, before + dt * (gradient * forced).sum(1), before)
         return State(self.hamiltonian.physical(z), state.hidden)
 
