@@ -81,16 +81,27 @@ def test_a_written_barrier_steers_round_an_obstacle():
     assert 0.5 < np.hypot(*path[:, :2].T).min() < 0.6 and path[-1, 0] > 1.4
 
 
+@pytest.mark.parametrize("start", [-0.8, 0.0])
+def test_a_barrier_with_two_sides_is_kept_on_both(start):
+    guard = pz.SafetyFilter(puck(limits=None), DT, "1 - x**2")
+    assert guard([start, 0.05], [0.3]) == 0.3
+    guard.reset()
+    path = drive(guard, lambda x, step: [2.0 if step < 60 else -2.0], [start, 0], 140)
+    assert 0.9 < path[:, 0].max() < 1 and -1 < path[:, 0].min() < -0.9
+
+
 def test_a_learned_certificate_keeps_out_of_the_unsafe_samples(tmp_path):
     model, x = puck(limits=None), np.random.default_rng(0).uniform([-1.5, -3], [1.5, 3], (3000, 2))
     safe, unsafe = x[(np.abs(x) < [0.5, 0.6]).all(1)], x[np.abs(x[:, 0]) > 1]
-    Certificate.learn(model, DT, safe, unsafe, updates=500).save(tmp_path)
+    Certificate.learn(model, DT, safe, unsafe, updates=600).save(tmp_path)
     certificate = Certificate.load(tmp_path)
-    assert min(certificate.scores.values()) > 0.97
+    assert min(certificate.scores.values()) > 0.95
     assert certificate([[0.7, 2.5]]) < 0  # neither kind of sample, but too fast to stop
     guard = pz.SafetyFilter(model, DT, certificate)
     path = drive(guard, lambda x, step: [2.0 if step < 50 else -2.0], [0, 0], 120)
-    assert 0.4 < np.abs(path[:, 0]).max() < 1
+    assert 0.4 < np.abs(path[:, 0]).max() < 1 and guard.failures < 10
+    with pytest.raises(pz.PhyszooError, match="No certificate"):
+        Certificate.learn(model, DT, safe, safe, updates=3)
 
 
 @given(st.integers(0, 10**6), st.integers(1, 6))

@@ -4,8 +4,10 @@ import rigs
 import torch
 
 import physzoo as pz
+from physzoo.dynamics.prediction import follow
 from physzoo.dynamics.stepper import Stepper
 from physzoo.filtering import records
+from physzoo.kernels.kernel import Kernel
 from physzoo.models.table import build
 
 LOAD = 1.5
@@ -51,6 +53,7 @@ def test_uneven_steps_dropped_values_and_wrapped_angles(model):
     run, random = loaded(rows=300, load=11.0, seed=2)[0], np.random.default_rng(0)
     assert np.ptp(run.x[:, 0]) > 2 * np.pi
     x = np.where(random.random(run.x.shape) < 0.3, np.nan, run.x)
+    x[200] = run.x[200]
     x[:, 0] = (x[:, 0] + np.pi) % (2 * np.pi) - np.pi
     t = run.t + np.r_[np.zeros(200), np.full(100, 3.0)]  # the log stops for a while
     data = pz.Trajectories(rigs.PENDULUM, [t], [x], [run.u])
@@ -141,6 +144,15 @@ def test_the_compensator_restores_the_nominal_plant(model):
     # A load beyond the actuator saturates it, and does not wind the filter up.
     assert settled(compensator, 5.0)[1] == -3
     assert compensator.correction[1] == pytest.approx(5, rel=0.02)
+
+
+def test_the_compensation_is_batched_and_compiles(model):
+    compensator = pz.Compensator(model, 0.02)
+    assert isinstance(compensator._act, Kernel)
+    filtered, run = compensator.model, loaded()[0]
+    z = follow(Stepper(filtered), run)[[0, 100, 100]]
+    u = compensator.corrected(pz.State.from_flat(z, model.system), model.tensor([[1], [1], [-9]]))
+    assert u[:, 0].tolist() == pytest.approx([1, 1 - LOAD, -3], abs=0.01)
 
 
 @pytest.mark.parametrize(

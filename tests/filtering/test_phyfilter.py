@@ -43,6 +43,15 @@ def test_cutting_a_step_changes_nothing_and_a_gap_holds_the_estimate():
     np.testing.assert_allclose(parts[[0, 1, 3]], whole[[0, 0, 1]])
 
 
+def test_stepping_equals_running():
+    filter, stages = PhyFilter([2.0, 5.0], 3, 2), None
+    residuals = np.random.default_rng(0).normal(size=(9, 2))
+    residuals[3, 0] = np.nan
+    for residual, expected in zip(residuals, filter.run(residuals, 0.1)):
+        estimate, stages = filter.step(stages, residual, 0.1)
+        np.testing.assert_allclose(estimate, expected)
+
+
 def test_two_terms_follow_a_ramp():
     t = 0.01 * np.arange(1, 500)
     lags = [t[-1] - PhyFilter(10.0, 2, terms).run(t - 0.005, 0.01)[-1] for terms in (1, 2)]

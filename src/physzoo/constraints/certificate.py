@@ -93,6 +93,11 @@ class Certificate(nn.Module):
         inside, outside, here, gain = self._conditions([g[:c] for g, c in zip(groups, cuts)], kept)
         shares = {"safe": inside >= 0, "unsafe": outside < 0, "invariant": gain[here >= 0] >= 0}
         self.scores = {name: float(met.double().mean()) for name, met in shares.items()}
+        if not all(share > 0.5 for share in self.scores.values()):
+            raise PhyszooError(
+                f"No certificate was found: the shares of samples that pass are {self.scores}. "
+                "The two kinds overlap, or the inputs cannot keep the safe samples safe."
+            )
         return self
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -117,13 +122,15 @@ class Certificate(nn.Module):
     def _descend(self, groups: list[Tensor], kept: float, updates: int) -> None:
         optimizer = torch.optim.Adam(self.network.parameters(), 1e-2)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, updates)
-        for _ in range(updates):
+        for update in range(updates):
             batch = [group[torch.randint(len(group), (BATCH,))] for group in groups]
             inside, outside, here, gain = self._conditions(batch, kept)
-            wrong = (MARGIN - inside).relu().mean() + 5 * (MARGIN + outside).relu().mean()
-            leaving = ((MARGIN / 10 - gain).relu() * (here > -MARGIN / 10)).mean()
+            wrong = (MARGIN - inside).relu().mean() + (MARGIN + outside).relu().mean()
+            # A state that cannot be kept inside may instead be put outside.
+            leaving = (MARGIN / 10 - gain).minimum(MARGIN + here).relu().mean()
             optimizer.zero_grad()
-            (wrong + 10 * leaving).backward()
+            # Asked from the start, the third condition would be met by an empty set.
+            (wrong + min(1, 3 * update / updates) * leaving).backward()
             optimizer.step()
             schedule.step()
 

@@ -18,6 +18,7 @@ from physzoo.constraints.constraint import Constraint, Space
 from physzoo.constraints.projector import Limits, Projector
 from physzoo.data.trajectories import Run, checked_inputs, checked_states, checked_times
 from physzoo.dynamics import prediction, storage
+from physzoo.dynamics.estimation import Pasts
 from physzoo.dynamics.interface import Dynamics, Learner, Wrapper
 from physzoo.dynamics.state import State, per_sample
 from physzoo.errors import DivergenceError, PhyszooError, unknown
@@ -116,8 +117,10 @@ class Projected(Wrapper):
         inputs, known = checked_inputs(self.system, u, len(times)), len(rows)
         if not 1 <= known < len(times):
             raise PhyszooError(f"past must have 1 to {len(times) - 1} rows, not {known}.")
+        if self.facts.get("lead"):
+            inputs = np.concatenate([inputs[1:], inputs[-1:]])
         stepper = prediction.stepper_for(self, len(times))
-        z = prediction.follow(stepper, Run(times[:known], rows, inputs[:known]))[-1:]
+        z = Pasts(self, [Run(times[:known], rows, inputs[:known])]).estimated(stepper)[0, -1:]
         held, dt = self.tensor(inputs[known - 1 : -1]), self.tensor(np.diff(times[known - 1 :]))
         z = torch.cat([z, stepper.rollout(z, held[None], dt[None])[0, :-1]])
         steps = max(1, int(z.isfinite().all(1).cumprod(0).sum()))
@@ -151,8 +154,8 @@ class Projected(Wrapper):
             time = np.asarray(t)[len(np.asarray(past)) + len(report.feasible) - 1]
             raise InfeasibleError(
                 f"At t = {time:g} no state was found that meets all the constraints; the nearest "
-                f"tried misses one by {report.remaining[-1]:.3g}. They contradict each other there, "
-                "or the step is too far outside them: `audit` shows how far."
+                f"tried misses one by {report.remaining[-1]:.3g}. They contradict each other "
+                "there, or the step is too far outside them: `audit` shows how far."
             ) from error
 
     def learner(self) -> Learner:

@@ -1,4 +1,4 @@
-"""Decides how a set of constraints is met: each in closed form where it can be, the rest jointly."""
+"""Decides how a set of constraints is met: in closed form where possible, otherwise jointly."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -6,33 +6,44 @@ b >= 0 is a limit or a user's barrier, and x[k] is the model's path from x while
 against it. h is thus the room left after stopping, which makes it a barrier for bounded inputs and
 for positions, on which an input acts only through the velocity. The margin is the model's measured
 error, carried along that path. The guarantee is as good as the model, and each barrier's braking
-is planned apart from the others'. After Gurriet et al., "An Online Approach to Active Set
+is planned apart from the others'. A `Certificate` is a barrier already: its h is b less the margin.
+After Gurriet et al., "An Online Approach to Active Set
 Invariance" (2018), and Agrawal and Sreenath, "Discrete Control Barrier Functions" (2017).
 """
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from physzoo.constraints.certificate import Certificate
 from physzoo.constraints.projected import Projected, unprojected
 from physzoo.constraints.quadratic import multipliers
-from physzoo.constraints.tracker import Tracker, array, input_range
+from physzoo.constraints.tracker import PROBE, Tracker, array, input_range
 from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError
-from physzoo.system.channels import Angle, Velocity
+from physzoo.system.channels import Angle, Momentum, Velocity
 from physzoo.system.equations import Expression
 
 Barrier = str | Callable[[Tensor], Tensor]
 
 SWING = (4, 50)  # the fewest and most steps of braking that are always simulated
 LONGEST_BRAKING = 250  # steps
-ITERATIONS = 6
-PROBE = 0.02  # of an input's scale
+ITERATIONS = 4
+SEARCHED = 8  # actions on each side of the wanted one, if the iterations find none
 FORGETTING = 0.05  # the weight of the latest one-step error in the running mean square
+
+
+class Plan(NamedTuple):
+    """One way of braking for each limit, and two opposite ones for each barrier that may curve."""
+
+    ways: np.ndarray  # (barriers, inputs): 1 if more of an input raises b, -1 if less, or 0
+    actions: np.ndarray  # (brakes, inputs)
+    pushes: np.ndarray  # (brakes, *sites, channels): what a little of each does to the state
 
 
 class SafetyFilter:
@@ -43,7 +54,7 @@ class SafetyFilter:
     times the model's error from each, and `clearance` times the channels' spread. Braking is
     planned with the share `effort` of each input's range, and the rest is kept for surprises.
 
-    `feasible` tells whether the last action met the condition; if none could, it brakes fully.
+    `feasible` tells whether the last action met the condition; if none could, it is the least bad.
     `calls`, `interventions` and `failures` count since it was built.
     """
 
@@ -60,7 +71,7 @@ class SafetyFilter:
     ) -> None:
         narrowed = model.projector.bounds if isinstance(model, Projected) else None
         self.model = model = unprojected(model)
-        self._tracker = tracker = Tracker(model, dt)
+        self._tracker = Tracker(model, dt)
         if not (margin >= 0 and clearance >= 0 and 0 < effort <= 1 and (rate is None or rate > 0)):
             raise PhyszooError(
                 "A safety filter needs margin >= 0, clearance >= 0, 0 < effort <= 1 and rate > 0."
@@ -77,6 +88,11 @@ class SafetyFilter:
             raise PhyszooError(
                 "There is nothing to guard: give a state channel limits, or pass barriers."
             )
+        places = enumerate(self._barriers, len(self._limits))
+        written = [place for place, barrier in places if not isinstance(barrier, Certificate)]
+        self._braked = np.array([*range(len(self._limits)), *written, *written], int)
+        self._is_reversed = np.arange(len(self._braked)) >= len(self._limits) + len(written)
+        self._is_place = ~np.isin(np.arange(system.size), system.indices(Velocity, Momentum))
         self._spread, self._angles = array(scales.spread), system.indices(Angle)
         self._pairs = system.pairs(Velocity)
         self._weakest, self._strongest = input_range(model)
@@ -94,6 +110,7 @@ class SafetyFilter:
     def __call__(self, x: ArrayLike, u: ArrayLike) -> np.ndarray:
         tracker = self._tracker
         measured, wanted = tracker.checked(x, u)
+        wanted = tracker.clipped(wanted)
         self._measure_error(measured)
         z = tracker.observe(measured)
         with np.errstate(invalid="ignore", over="ignore"):
@@ -117,68 +134,102 @@ class SafetyFilter:
 
     def _nearest_safe(self, z: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, bool]:
         tracker = self._tracker
-        probes, nudges = tracker.probes(wanted, PROBE)
-        paths = tracker.ahead(z, probes, 2)
-        later = self.values(tracker.physical(paths[:, 1]))
-        effects = ((later[1:] - later[0]) / nudges[:, None]).T
-        # An input with next to no effect on a barrier is left alone while braking.
-        helps = np.abs(effects) > 0.05 * np.abs(effects).max(1, keepdims=True)
-        ends = np.where(effects > 0, self._strongest, self._weakest)
-        middle = (self._strongest + self._weakest) / 2
-        brakes = np.where(helps, middle + self.effort * (ends - middle), wanted)
         margins, scale = self._margins(z)
-
-        now, room = self._room(np.stack([z, paths[0, 0]]), brakes, margins)
+        plan, after = self._plan(z, wanted)
+        now, room = self._room(np.stack([z, after]), plan, margins)
         floor, tolerance = self._kept * now, 1e-6 * scale
         action, slack = wanted, room - floor
         if (slack >= -tolerance).all():
             return wanted, True
-        identity, best = np.eye(len(wanted)), None
+
+        def slacks(actions: np.ndarray) -> np.ndarray:
+            return self._room(tracker.ahead(z, actions)[:, 0], plan, margins) - floor
+
+        identity, worst = np.eye(len(wanted)), np.nan_to_num(slack / scale, nan=-np.inf).argmin()
+        tried = []
         for _ in range(ITERATIONS):
             probes, nudges = tracker.probes(action, PROBE / 10)
-            rooms = self._room(tracker.ahead(z, probes)[:, 0], brakes, margins) - floor
+            rooms = slacks(probes)
             if not np.isfinite(rooms).all():
                 break
             slack, slopes = rooms[0], ((rooms[1:] - rooms[0]) / nudges[:, None]).T
-            best = action if (slack >= -tolerance).all() else best
             offset = (wanted - action) / tracker.input_scale
             reach = np.concatenate([wanted - tracker.low, tracker.high - wanted])
             rows = np.vstack([slopes, identity, -identity])
             values = np.r_[slack + slopes @ offset, reach / np.tile(tracker.input_scale, 2)]
             step = _shortest_step(rows, values)
             previous, action = action, tracker.clipped(wanted + step * tracker.input_scale)
-            if (np.abs(action - previous) < 1e-4 * tracker.input_scale).all():
-                if (
-                    slack + slopes @ ((action - previous) / tracker.input_scale) >= -tolerance
-                ).all():
+            tried.append(action)
+            moved = (action - previous) / tracker.input_scale
+            if (np.abs(moved) < 1e-4).all():
+                if (slack + slopes @ moved >= -tolerance).all():
                     return action, True
                 break
-        if best is not None:
-            return best, True
-        worst = np.nan_to_num(slack / scale, nan=-np.inf).argmin()
-        return np.where(helps[worst], ends[worst], wanted), False
+        # h has kinks, on which those steps can stall. Search the way to full braking, and its reverse.
+        ends = np.stack([self._braking(plan.ways[worst], wanted, sign) for sign in (1, -1)])
+        line = wanted + np.linspace(1, 0, SEARCHED, False)[:, None] * (ends[:, None] - wanted)
+        actions = tracker.clipped(np.vstack([*line, *tried]))
+        least = np.nan_to_num(slacks(actions) / scale, nan=-np.inf).min(1)
+        distances = np.square((actions - wanted) / tracker.input_scale).sum(1)
+        if (safe := least >= -1e-6).any():
+            return actions[safe][distances[safe].argmin()], True
+        return actions[least.argmax()], False
 
-    def _room(self, starts: np.ndarray, brakes: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    def _plan(self, z: np.ndarray, wanted: np.ndarray) -> tuple[Plan, np.ndarray]:
+        """How to brake from `z`, and the state to which `wanted` leads."""
+        tracker = self._tracker
+        probes, nudges = tracker.probes(wanted, PROBE)
+        paths = tracker.ahead(z, probes, 2)
+        x = tracker.physical(paths[:, 1])
+        later = self.values(x)
+        effects = ((later[1:] - later[0]) / nudges[:, None]).T
+        # An input with next to no effect on a barrier is left alone while braking.
+        ways = np.sign(effects) * (np.abs(effects) > 0.05 * np.abs(effects).max(1, keepdims=True))
+        signed = ways[self._braked] * np.where(self._is_reversed, -1, 1)[:, None]
+        pushes = np.tensordot(signed * PROBE / nudges, x[1:] - x[0], 1)
+        return Plan(ways, self._braking(signed, wanted, self.effort), pushes), paths[0, 0]
+
+    def _braking(self, ways: np.ndarray, wanted: np.ndarray, effort: float) -> np.ndarray:
+        middle, half = (self._strongest + self._weakest) / 2, (self._strongest - self._weakest) / 2
+        return np.where(ways == 0, wanted, middle + effort * half * ways)
+
+    def _room(self, starts: np.ndarray, plan: Plan, margins: np.ndarray) -> np.ndarray:
         """h (starts, barriers): the least b, less its margin, while braking.
 
         Once b has turned round, a swinging load can still pull it back: the path is followed on.
         """
-        tracker, count = self._tracker, len(brakes)
-        which, z = np.tile(np.arange(count), len(starts)), starts.repeat(count, 0)
-        last = self.values(tracker.physical(starts)).ravel()
-        room, left, done = last - margins[0, which], np.arange(len(z)), 0
-        while len(left) and done < LONGEST_BRAKING:
-            steps, own = max(self._swing, done // 2), which[left]
-            path = tracker.ahead(z, brakes[own], steps)
-            values = self.values(tracker.physical(path.reshape(-1, path.shape[2])))
-            values = values.reshape(len(left), steps, count)[np.arange(len(left)), :, own]
-            falling = np.diff(values, prepend=last[:, None]) < 0
+        tracker, paths = self._tracker, len(self._braked)
+        first = self.values(tracker.physical(starts))
+        room, done = first - margins[0], 0
+        start, brake = np.divmod(np.arange(len(starts) * paths), max(paths, 1))
+        z, last = starts[start], first[start, self._braked[brake]]
+        while len(z) and done < LONGEST_BRAKING:
+            steps, own = max(self._swing, done // 2), self._braked[brake]
+            path = tracker.ahead(z, plan.actions[brake], steps)
+            x = tracker.physical(path)
+            values = self._own_values(x, own)
+            counts = np.diff(values, prepend=last[:, None]) < 0
+            going = counts[:, -1]
+            if self._is_reversed.any():
+                # A fall that the push makes worse is on a barrier's far side: the reversed push
+                # brakes against that, for as long as it opposes the motion.
+                push, is_reversed = plan.pushes[brake, None], self._is_reversed[brake]
+                moves = np.diff(x, axis=1, prepend=tracker.physical(z)[:, None]) * self._is_place
+                opposed = (moves * push / self._spread**2).reshape(len(z), steps, -1).sum(2) < 0
+                opposed = np.logical_and.accumulate(opposed, 1) | ~is_reversed[:, None]
+                counts &= opposed & (self._own_values(x + push, own) >= values)
+                going = np.where(is_reversed, opposed[:, -1], counts[:, -1])
             times = tracker.dt * np.arange(done + 1, done + steps + 1)
-            values_left = values - margins[0, own, None] - margins[1, own, None] * times
-            room[left] = np.minimum(room[left], np.where(falling, values_left, np.inf).min(1))
-            going = falling[:, -1] & np.isfinite(values[:, -1])
-            left, z, last, done = left[going], path[going, -1], values[going, -1], done + steps
-        return room.reshape(len(starts), count)
+            left = values - margins[0, own, None] - margins[1, own, None] * times
+            np.minimum.at(room, (start, own), np.where(counts, left, np.inf).min(1))
+            going, done = going & np.isfinite(values[:, -1]), done + steps
+            start, brake, z, last = start[going], brake[going], path[going, -1], values[going, -1]
+        return room
+
+    def _own_values(self, x: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """b (paths, steps) of the barrier `own` (paths,), at `x` (paths, steps, *sites, channels)."""
+        values = self.values(x.reshape(-1, *x.shape[2:])).reshape(*x.shape[:2], -1)
+        return values[np.arange(len(x)), :, own]
 
     def _margins(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each barrier's margin now and its growth in time, (2, barriers); and its scale."""

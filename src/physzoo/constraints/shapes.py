@@ -96,7 +96,7 @@ class Sphere(Contact):
         return x + space.placed(move * outward, self.columns(space))
 
     def _polar(self, x: Tensor, space: Space) -> tuple[Tensor, Tensor]:
-        """The distance from the center, and the way out. From the center, that is the first axis."""
+        """The distance from the center, and the way out. At the center, that is the first axis."""
         offset = x[:, self.columns(space)] - x.new_tensor(np.asarray(self.center, dtype=float))
         offset = offset + x.new_tensor(1e-100 * np.eye(offset.shape[1])[0])
         distance = length(offset)

@@ -1,6 +1,7 @@
 """Follows a running system with a model, one measurement at a time, in NumPy."""
 
 import math
+from collections.abc import Callable
 from numbers import Real
 
 import numpy as np
@@ -12,7 +13,9 @@ from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
-from physzoo.kernels.kernel import Eager, compiled
+from physzoo.kernels.kernel import MAX_OPERATIONS, Eager, compiled
+
+PROBE = 0.02  # of an input's scale: the nudge that shows its effect
 
 
 class Tracker:
@@ -31,16 +34,24 @@ class Tracker:
         half = (self.high - self.low) / 2
         self.input_scale = np.where(np.isfinite(half), half, array(scales.input_spread))
         self.expected: np.ndarray | None = None
-        rest = scales.center.expand(1, *self.shape)
+        self._rest = scales.center.expand(1, *self.shape)
+        self._observe = self.kernel(self._observed, self._rest.flatten(1))
+
+    def kernel(self, function: Callable[[State, Tensor], Tensor], example: Tensor) -> Eager:
+        """`function` of a state and of values like `example` (1, n), on the two side by side."""
+        system, size = self.model.system, self.stepper.size
+
+        def flat(row: Tensor) -> Tensor:
+            return function(State.from_flat(row[:, :size], system), row[:, size:])
+
+        if system.domain is not None:
+            return Eager(torch.no_grad()(flat), None)
         with torch.no_grad():
-            example = torch.cat([model.initial(rest).flat(), rest.flatten(1)], 1)
-        is_small = system.domain is None
-        self._observe = (
-            compiled(self._observed, example) if is_small else Eager(self._observed, None)
-        )
+            row = torch.cat([self.model.initial(self._rest).flat(), example], 1)
+        return compiled(torch.no_grad()(flat), row, limit=MAX_OPERATIONS * (1 + len(self.low)))
 
     def checked(self, x: ArrayLike, u: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """The measurement, flat, and the action within its bounds."""
+        """The measurement and the action, flat."""
         system = self.model.system
         try:
             state = np.asarray(x, dtype=float).reshape(math.prod(self.shape))
@@ -52,7 +63,7 @@ class Tracker:
             ) from None
         if np.isinf(state).any() or not np.isfinite(action).all():
             raise PhyszooError(f"The state {state} or the action {action} is not finite.")
-        return state, self.clipped(action)
+        return state, action
 
     def clipped(self, u: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(u, self.low), self.high)
@@ -85,9 +96,8 @@ class Tracker:
         """`x` (..., *sites, channels) of flat states (..., size)."""
         return z[..., : math.prod(self.shape)].reshape(*z.shape[:-1], *self.shape)
 
-    def _observed(self, row: Tensor) -> Tensor:
-        state = State.from_flat(row[:, : self.stepper.size], self.model.system)
-        return self.model.observe(state, row[:, self.stepper.size :].reshape(state.x.shape)).flat()
+    def _observed(self, state: State, x: Tensor) -> Tensor:
+        return self.model.observe(state, x.reshape(state.x.shape)).flat()
 
 
 def input_range(model: Dynamics) -> np.ndarray:

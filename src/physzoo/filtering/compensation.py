@@ -11,18 +11,17 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from physzoo.constraints.projected import unprojected
-from physzoo.constraints.tracker import Tracker, array
+from physzoo.constraints.tracker import PROBE, Tracker, array
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError
 from physzoo.filtering.filtered import Filtered
 from physzoo.filtering.phyfilter import positive
-from physzoo.kernels.kernel import Eager, compiled
 
 DELAY = 4  # calls: the default filter's mean delay. The loop bears as much unmodelled lag again.
-PROBE = 0.02  # of an input's scale
 DAMPING = 1e-4  # ε, as a share of the strongest input's effect, squared
 
 
@@ -53,13 +52,11 @@ class Compensator:
         if options["bandwidth"] is None:
             options["bandwidth"] = options["order"] / max(DELAY * positive(dt, "dt"), 2 * lag)
         self.model = Filtered(plain.model, **options)
-        self._tracker = Tracker(self.model, dt)
-        rate = array(model.scales.rate)
-        chosen = np.isin(np.arange(len(rate)), self.model.columns) & (rate > 0)
-        self._weights = chosen / np.where(chosen, rate, 1.0)
-        example = model.tensor(np.zeros((1, self._tracker.stepper.size)))
-        is_small = model.system.domain is None
-        self._read = compiled(self._estimate, example) if is_small else Eager(self._estimate, None)
+        self._tracker = tracker = Tracker(self.model, dt)
+        rate = model.scales.rate
+        chosen = self.model.direct.any(0) & (rate > 0)
+        self._weights = chosen / torch.where(chosen, rate, 1.0)
+        self._act = tracker.kernel(self._acted, model.scales.input_center[None])
         self.reset()
 
     def reset(self) -> None:
@@ -69,23 +66,36 @@ class Compensator:
 
     def __call__(self, x: ArrayLike, u: ArrayLike) -> np.ndarray:
         tracker = self._tracker
-        measured, action = tracker.checked(x, u)
+        measured, wanted = tracker.checked(x, u)
         z = tracker.observe(measured)
-        self.correction = array(self._read(self.model.tensor(z[None]))).reshape(tracker.shape)
-        probes, nudges = tracker.probes(action, PROBE)
-        reached = (tracker.physical(tracker.ahead(z, probes)) * self._weights).reshape(
-            len(probes), -1
-        )
-        gains = (reached[1:] - reached[0]) / (nudges[:, None] * tracker.dt)
-        normal = gains @ gains.T
-        normal += (DAMPING * normal.max() + 1e-12) * np.eye(len(normal))
-        change = np.linalg.solve(normal, gains @ (self.correction * self._weights).ravel())
-        if np.isfinite(change).all():
-            # A saturated command keeps its excess: cancelling a helpful load must not weaken it.
-            wanted = np.asarray(u, dtype=float).reshape(action.shape)
-            action = tracker.clipped(wanted - change * tracker.input_scale)
+        result = array(self._act(self.model.tensor(np.concatenate([z, wanted])[None])))[0]
+        self.correction = result[len(wanted) :].reshape(tracker.shape)
+        action = tracker.clipped(result[: len(wanted)])
         tracker.commit(z, action)
         return action
 
-    def _estimate(self, z: torch.Tensor) -> torch.Tensor:
-        return self.model.correction(State.from_flat(z, self.model.system)).flatten(1)
+    def corrected(self, state: State, u: Tensor) -> Tensor:
+        """The actions to apply in place of `u` (batch, inputs), in a state of `self.model`."""
+        tracker, (batch, count) = self._tracker, u.shape
+        low, high, scale = map(u.new_tensor, (tracker.low, tracker.high, tracker.input_scale))
+        held = u.clamp(low, high)
+        nudges = torch.where(held + PROBE * scale > high, -PROBE, torch.full_like(u, PROBE))
+        probes = torch.cat([held[:, None], held[:, None] + (nudges * scale).diag_embed()], 1)
+        # The estimate is a rate that is added in each part of a step, so G is taken over one part.
+        h = tracker.dt / tracker.parts
+        copies = State(
+            *(p[:, None].expand(-1, count + 1, *p.shape[1:]).flatten(0, 1) for p in state)
+        )
+        reached = self.model.advance(copies, probes.flatten(0, 1), u.new_full((len(copies.x),), h))
+        reached = (reached.x * self._weights).reshape(batch, count + 1, -1)
+        gains = (reached[:, 1:] - reached[:, :1]) / (h * nudges[..., None])
+        normal = gains @ gains.mT
+        ridge = DAMPING * normal.amax((1, 2), keepdim=True) + 1e-12
+        missed = (self.model.correction(state) * self._weights).reshape(batch, -1, 1)
+        normal = normal + ridge * torch.eye(count).to(u)
+        change = torch.linalg.solve_ex(normal, gains @ missed)[0][..., 0]
+        # A saturated command keeps its excess: cancelling a helpful load must not weaken it.
+        return (u - scale * change.nan_to_num(0.0, 0.0, 0.0)).clamp(low, high)
+
+    def _acted(self, state: State, u: Tensor) -> Tensor:
+        return torch.cat([self.corrected(state, u), self.model.correction(state).flatten(1)], 1)

@@ -56,6 +56,23 @@ class PhyFilter:
         stages = _kernel(self.order).scan(rows.new_zeros(len(rows), self.order), rows)
         return readout(stages, self.terms).numpy().T.reshape(np.shape(residuals))
 
+    def step(
+        self, stages: np.ndarray | None, residual: ArrayLike, dt: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """One update, for a running loop: the estimate, and the stages to pass in next time.
+
+        `residual` is (..., channels). Start each episode with None for `stages`.
+        """
+        values = np.asarray(residual, dtype=float)
+        if not 0 < dt < math.inf or np.size(self.bandwidth) not in (1, *values.shape[-1:]):
+            raise PhyszooError("A step needs dt > 0, and one bandwidth or one for each channel.")
+        known, rows = np.isfinite(values), np.empty((*values.shape, self.order + 2))
+        rows[..., :-2] = 0.0 if stages is None else stages
+        rows[..., -2], rows[..., -1] = np.where(known, values, 0.0), known * dt * self.bandwidth
+        updated = _kernel(self.order)(torch.from_numpy(rows.reshape(-1, self.order + 2)))
+        estimate = readout(updated, self.terms).numpy().reshape(values.shape)
+        return estimate, updated.numpy().reshape(*values.shape, self.order)
+
 
 def update(stages: Tensor, residual: Tensor, phase: Tensor) -> Tensor:
     """`stages` (..., order) after `residual` (...) was held for `phase` (...), which is ω h."""

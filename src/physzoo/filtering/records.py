@@ -12,6 +12,7 @@ from physzoo.dynamics.prediction import follow, stepper_for
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError
 from physzoo.filtering.phyfilter import PhyFilter
+from physzoo.fitting.forecasts import aligned
 
 if TYPE_CHECKING:
     from physzoo.filtering.filtered import Filtered
@@ -22,8 +23,8 @@ SEGMENT = 16  # steps in each simulated run that a model learns the corrections 
 @torch.no_grad()
 def residuals(filtered: "Filtered", data: Trajectories) -> list[np.ndarray]:
     """Each run's mean residuals, (T - 1, *sites, filtered channels); NaN where there is none."""
-    model, found = filtered.model, []
-    stepper = stepper_for(model, _checked(filtered, data).rows)
+    model, data, found = filtered.model, aligned(filtered, data), []
+    stepper = stepper_for(model, data.rows)
     for run in data:
         x, u, dt = (model.tensor(part) for part in (run.x, run.u[:-1], np.diff(run.t)))
         z = stepper.rollout(follow(stepper, run)[:-1], u[:, None], dt[:, None])[:, 0]
@@ -36,7 +37,8 @@ def residuals(filtered: "Filtered", data: Trajectories) -> list[np.ndarray]:
 
 @torch.no_grad()
 def corrections(filtered: "Filtered", data: Trajectories) -> list[np.ndarray]:
-    stepper = stepper_for(filtered, _checked(filtered, data).rows)
+    data = aligned(filtered, data)
+    stepper = stepper_for(filtered, data.rows)
     states = (State.from_flat(follow(stepper, run), filtered.system) for run in data)
     return [filtered.correction(state).double().cpu().numpy() for state in states]
 
@@ -59,7 +61,7 @@ def corrected_runs(filtered: "Filtered", data: Trajectories) -> Trajectories:
     """
     model, given, runs = filtered.model, filtered.filter, []
     stepper = stepper_for(model, data.rows)
-    for run, residual in zip(data, residuals(filtered, data)):
+    for logged, run, residual in zip(data, aligned(filtered, data), residuals(filtered, data)):
         dt = np.diff(run.t)
         bandwidth = np.broadcast_to(given.bandwidth, residual.shape[1:]).ravel()
         smooth = PhyFilter(bandwidth, given.order)
@@ -83,16 +85,6 @@ def corrected_runs(filtered: "Filtered", data: Trajectories) -> Trajectories:
         x = State.from_flat(torch.stack(path, 1), model.system).x.cpu().numpy()
         for first, states in zip(rows[:, 0], x):
             if np.isfinite(states).all():
-                part = run.rows(first, first + length + 1)
+                part = logged.rows(first, first + length + 1)
                 runs.append(Run(part.t, np.where(np.isnan(part.x), np.nan, states), part.u))
     return Trajectories.from_runs(data.system, runs)
-
-
-def _checked(filtered: "Filtered", data: Trajectories) -> Trajectories:
-    system = filtered.system
-    if not isinstance(data, Trajectories) or (data.system.names, data.system.input_names) != (
-        system.names,
-        system.input_names,
-    ):
-        raise PhyszooError(f"This needs Trajectories of {system.names + system.input_names}.")
-    return data
