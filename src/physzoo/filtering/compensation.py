@@ -53,6 +53,7 @@ class Compensator:
             options["bandwidth"] = options["order"] / max(DELAY * positive(dt, "dt"), 2 * lag)
         self.model = Filtered(plain.model, **options)
         self._tracker = tracker = Tracker(self.model, dt)
+        self.dt = tracker.dt
         rate = model.scales.rate
         chosen = self.model.direct.any(0) & (rate > 0)
         self._weights = chosen / torch.where(chosen, rate, 1.0)
