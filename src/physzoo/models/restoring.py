@@ -21,7 +21,7 @@ WRAPPERS = {
     "projected": "physzoo.constraints.projected:Projected",
 }
 MAX_CHANNELS = 4096
-MAX_STATE = 2**24  # numbers in one state
+MAX_STATE = 2**22  # numbers in one state
 _FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.full}
 
 
@@ -34,7 +34,7 @@ def restore(
         centers = [value for name, value in weights.items() if name.endswith("scales.center")]
         # Building draws weights, which must not move the caller's generator.
         with seeded(0), Allowance(weights):
-            model = _rebuild(config, functions)
+            model = _rebuild(config, functions, len(centers[0]))
         if centers[0].dtype != model.scales.center.dtype:
             model.to(centers[0].dtype)
         model.load_state_dict(weights)
@@ -67,20 +67,20 @@ class Allowance(TorchFunctionMode):
         return op(*args, **kwargs or {})
 
 
-def _rebuild(config: dict[str, Any], functions: Mapping[str, Any]) -> Dynamics:
+def _rebuild(config: dict[str, Any], functions: Mapping[str, Any], size: int) -> Dynamics:
     family = config["family"]
     options = {name: functions.get(name, value) for name, value in config["options"].items()}
     for name, value in options.items():
         if isinstance(value, dict) and value == storage.FUNCTION:
             raise PhyszooError(f"its option {name!r} was a function. Pass {name}=... to load.")
     if "model" in config and family in WRAPPERS:
-        return resolve(WRAPPERS[family])(_rebuild(config["model"], functions), **options)
+        return resolve(WRAPPERS[family])(_rebuild(config["model"], functions, size), **options)
     model: Dynamics
     if "members" in config:
-        members = [_rebuild(member, functions) for member in config["members"]]
+        members = [_rebuild(member, functions, size) for member in config["members"]]
         model = resolve(WRAPPERS[family])(members, **options)
     else:
-        model = build(family, _system(config["system"]), **options)
+        model = build(family, _system(config["system"], size), **options)
     model.facts.update(config["facts"])
     for name in model.facts.keys() & {"step", "longest_step"}:
         if not model.facts[name] > 0:
@@ -88,10 +88,12 @@ def _rebuild(config: dict[str, Any], functions: Mapping[str, Any]) -> Dynamics:
     return model
 
 
-def _system(description: dict[str, Any]) -> System:
+def _system(description: dict[str, Any], size: int) -> System:
     if len(description["state"]) + len(description.get("inputs", ())) > MAX_CHANNELS:
         raise PhyszooError(f"it has more than {MAX_CHANNELS} channels.")
     system = System.from_dict(description)
+    if system.size != size:
+        raise PhyszooError(f"it has {system.size} channels, and its weights are for {size}.")
     if math.prod(system.sites) * system.size > MAX_STATE:
         raise PhyszooError(f"one state of it holds more than {MAX_STATE} numbers.")
     return system

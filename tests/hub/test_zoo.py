@@ -1,0 +1,65 @@
+import html
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+import physzoo as pz
+from rigs import PENDULUM, pendulum, simulate
+from physzoo.dynamics import storage
+from physzoo.hub.cards import card, plain
+from physzoo.hub.index import entries
+
+ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.filterwarnings("ignore::physzoo.dynamics.prediction.FitWarning")
+
+
+def replay(source):
+    stored = safetensors.numpy.load_file(pz.pull(source) / "replay.safetensors")
+    model = pz.load(source)
+    x = model.predict(stored["t"], stored["x"][:1], stored["u"])[stored["rows"]]
+    assert np.abs((x - stored["x"]) / model.scales.spread.numpy()).max() < 1e-4
+    if "actions" in stored:
+        agent = pz.load_agent(source)
+        actions = np.array([agent.act(row) for row in stored["observations"]])
+        assert actions == pytest.approx(stored["actions"], abs=1e-4)
+    return stored
+
+
+@pytest.mark.parametrize("name", pz.pretrained())
+def test_a_released_model_repeats_its_stored_run(name):
+    assert ("actions" in replay(name)) == entries()[name]["agent"]
+
+
+@pytest.mark.parametrize("name", pz.pretrained())
+def test_a_released_model_has_a_recipe_and_a_card_with_its_scores(name):
+    assert list(ROOT.glob(f"training/**/{name}.toml"))
+    text = (ROOT / "model_cards" / f"{name}.md").read_text(encoding="utf-8")
+    assert yaml.safe_load(text.split("---")[1])["library_name"] == "physzoo"
+    assert (ROOT / "model_cards" / re.search(r"!\[.*\]\((.*)\)", text)[1]).is_file()
+    about = storage.verified(pz.pull(name))[0]["card"]
+    for label, errors in about["scores"]["rmse"].items():
+        assert " | ".join([label, *(f"{error:.3g}" for error in errors.values())]) in text
+    assert about.get("source") in (None, "simulated") or about["credit"] in text
+
+
+def test_a_card_of_a_users_model_gives_held_out_errors_and_keeps_names_as_text():
+    names = ["<b>pôle</b> | *1*", "a_b\n# [x](y)"]
+    data = simulate(PENDULUM, pendulum, runs=5, rows=120)
+    system = pz.System([pz.Angle(names[0]), pz.Velocity(names[1], of=names[0])], data.system.inputs)
+    model = pz.fit("lnn", pz.Trajectories(system, data.t, data.x, data.u))
+    text = card(pz.Projected(model), "hf://owner/arm")
+    assert f"| this model | {model.facts['held_out']['model']['rmse'][-1][0]:.3g} |" in text
+    assert "projected(lnn)" in text and "<b>" not in text and "\n# [" not in text
+    assert all(f"\n| {plain(name)} |" in text for name in names)
+
+
+@given(st.text(st.sampled_from("a_é *`|\\<>&;[]()#$~\"'"), max_size=12))
+def test_escaped_text_reads_back(text):
+    assert not set(re.sub(r"\\.", "", plain(text))) & set("*`|<>[]#$~")
+    assert html.unescape(re.sub(r"\\(.)", r"\1", plain(text))) == text
