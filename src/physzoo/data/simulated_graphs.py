@@ -1,6 +1,7 @@
 """Simulated systems on graphs: heat on irregular meshes, and a chain of springs."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -105,6 +106,10 @@ def chain_step(x: Any, force: Any, dt: float, parts: int = 4) -> Any:
         slope[..., 1, 1] += force
         return slope
 
+    return runge_kutta(rate, x, dt, parts)
+
+
+def runge_kutta(rate: Callable[[Any], Any], x: Any, dt: float, parts: int) -> Any:
     h = dt / parts
     for _ in range(parts):
         a = rate(x)

@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 HELD_OUT = 0.15
 CHECKS = 24  # of the held-out loss, in a fit that runs its course
-PATIENCE = 4  # checks without progress, after which a stage ends
 PROGRESS = 2e-3
 FINAL_RATE = 0.05  # of the plan's, for weights that have already settled
 
@@ -42,6 +41,7 @@ class Plan:
     stages: tuple[tuple[int, float, int], ...]
     updates: int
     rate: float = 5e-3
+    patience: int = 4  # checks without progress, after which a stage ends
 
 
 class Problem(nn.Module, ABC):
@@ -189,7 +189,7 @@ def _descend(
                 lowest = min(lowest, loss)
                 if loss < best or best == math.inf:
                     best, kept = loss, [parameter.detach().clone() for parameter in parameters]
-                if stalled == PATIENCE:
+                if stalled == plan.patience:
                     break
             typical = math.inf
     _assign(parameters, kept)

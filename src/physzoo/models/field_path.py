@@ -66,7 +66,8 @@ class PathFit:
                 model.facts.update(variant)
                 model.lay_out()
             found.append(self._regress())
-            if self._is_exact():
+            is_linear = not found[-1][0]["values"][0][self.steps[0].degrees > 1].any()
+            if self._is_exact() or (is_linear and found[-1][0]["score"] < 0.01 * start["score"]):
                 break
         snapshot, regression = min(found, key=lambda pair: pair[0]["score"])
         self._restore(snapshot)

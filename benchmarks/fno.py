@@ -1,0 +1,98 @@
+"""50-step rollouts of `fno` and of neuraloperator's FNO, at the training resolution and at twice it.
+
+    python benchmarks/fno.py burgers --seconds 30
+    python benchmarks/fno.py navier-stokes --seconds 60
+
+The peer trains for `--seconds` of CPU time. Ours stops by its own rule, and its time is shown.
+"""
+
+import argparse
+import resource
+import time
+import warnings
+
+import numpy as np
+import torch
+
+import physzoo as pz
+from physzoo.data.simulated_fields import burgers, navier_stokes
+
+TASKS = {"burgers": (burgers, 32, 64), "navier-stokes": (navier_stokes, 16, 32)}  # runs, points
+
+
+def ours(data, seed, _, **options):
+    model = pz.fit("fno", data, seed=seed, **options)
+    return lambda run: model.predict(run.t, run.x[:1])
+
+
+def peer(data, seed, seconds, increments=False):
+    """The library's recipe: its FNO and H1 loss on normalised single steps, AdamW, a cosine decay.
+
+    With `increments` it predicts the change of the field, which its recipe does not.
+    """
+    from neuralop import H1Loss
+    from neuralop.models import FNO
+
+    torch.manual_seed(seed)
+    x, axes = torch.tensor(np.stack(data.x)).float().movedim(-1, 2), len(data.system.sites)
+    before, after = x[:, :-1].flatten(0, 1), x[:, 1:].flatten(0, 1)
+    wanted = after - before * increments
+    (center, spread), (shift, size) = ((v.mean(), v.std()) for v in (before, wanted))
+    model = FNO((32,) if axes == 1 else (16, 16), 1, 1, hidden_channels=32 if axes == 1 else 24)
+    optimizer, loss = torch.optim.AdamW(model.parameters(), weight_decay=1e-4), H1Loss(d=axes)
+    start = time.process_time()
+    while (share := (time.process_time() - start) / seconds) < 1:
+        optimizer.param_groups[0]["lr"] = 4e-3 * (1 + np.cos(np.pi * share))
+        rows = torch.randint(len(before), (16 if axes == 1 else 4,))
+        optimizer.zero_grad()
+        loss(model((before[rows] - center) / spread), (wanted[rows] - shift) / size).backward()
+        optimizer.step()
+
+    @torch.no_grad()
+    def rollout(run):
+        states = [torch.tensor(run.x[:1]).float().movedim(-1, 1)]
+        for _ in run.t[1:]:
+            states.append(
+                model((states[-1] - center) / spread) * size + shift + states[-1] * increments
+            )
+        return torch.cat(states).movedim(1, -1).numpy()
+
+    return rollout
+
+
+METHODS = {
+    "fno": ours,
+    "fno-network-alone": lambda *given: ours(*given, path=False, updates=options.updates),
+    "neuraloperator": peer,
+    "neuraloperator-increments": lambda *given: peer(*given, increments=True),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=list(TASKS))
+    parser.add_argument("--methods", nargs="+", default=list(METHODS), choices=list(METHODS))
+    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--updates", type=int, help="of our network alone")
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    simulate, runs, points = TASKS[options.task]
+    data = simulate(runs, points=points, seed=100 + options.seed)
+    tests = [simulate(4, points=n, seed=200 + options.seed) for n in (points, 2 * points)]
+    pz.fit  # noqa: B018 (imports are off the clock)
+    for name in options.methods:
+        start = time.process_time()
+        rollout = METHODS[name](data, options.seed, options.seconds)
+        seconds = time.process_time() - start
+        errors = [
+            np.mean(
+                [np.linalg.norm((rollout(r) - r.x)[1:]) / np.linalg.norm(r.x[1:]) for r in test]
+            )
+            for test in tests
+        ]
+        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(
+            f"{options.task}, {name}: {seconds:.0f} s, error {errors[0]:.2e}, at twice the "
+            f"resolution {errors[1]:.2e}, peak so far {memory:.1f} GB",
+            flush=True,
+        )

@@ -1,0 +1,1 @@
+"""Physics-informed networks that solve an equation from its text."""
