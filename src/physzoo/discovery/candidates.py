@@ -16,6 +16,7 @@ INNER = ("§0", "§1")  # the names of a shape's constants
 NUDGE = 1e-6  # for finite differences
 EVERY = -1  # in place of a channel: all equations at once
 REUSE_PRICE = 1.0  # of a term that another equation has already: what leaves one enters another
+AGAIN_PRICE = 3.0  # of a shape that is in use already, for another quantity or another factor
 
 
 class Shape(NamedTuple):
@@ -28,13 +29,14 @@ class Shape(NamedTuple):
     inner: tuple[float, ...] = ()
     reach: tuple[float, ...] = ()
     price: float = 0.0
+    kind: str = ""  # the same for one function of different quantities
 
     def moved(self, steps: Iterable[float]) -> "Shape":
         inner = (
             value + reach * step if reach else value * math.exp(step)
             for value, reach, step in zip(self.inner, self.reach, steps)
         )
-        return Shape(self.text, tuple(map(float, inner)), self.reach, self.price)
+        return self._replace(inner=tuple(map(float, inner)))
 
     def nudged(self, which: int) -> "Shape":
         return self.moved(NUDGE * (place == which) for place in range(len(self.inner)))
@@ -108,7 +110,12 @@ class Candidate(NamedTuple):
         for term in sorted(self.terms, key=lambda term: term.price):
             total += min(term.price, REUSE_PRICE) if term.key[1:] in seen else term.price
             seen.add(term.key[1:])
-        return total + sum(shape.price for shape in {term.shape for term in self.terms})
+        kinds = set()
+        for shape in sorted({term.shape for term in self.terms}):
+            total += min(shape.price, AGAIN_PRICE) if shape.kind in kinds else shape.price
+            kinds.add(shape.kind)
+        uses = {(term.base, term.shape) for term in self.terms if term.shape.text != "1"}
+        return total + AGAIN_PRICE * (len(uses) - len({shape for _, shape in uses}))
 
 
 class Points:

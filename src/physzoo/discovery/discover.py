@@ -55,10 +55,11 @@ def discover(
     if data.system.domain is not None:
         from physzoo.discovery.fields import discover_field
 
-        if known or add or keep or form == "lagrangian":
-            raise PhyszooError("On a grid, discover takes forbid, max_terms and tolerance only.")
+        if form == "lagrangian":
+            raise PhyszooError("A Lagrangian is for jointed mechanisms, not for fields.")
+        wanted = {"known": known, "add": add, "keep": keep, "forbid": forbid}
         with quietly():
-            return announced(discover_field(data, forbid, max_terms, tolerance))
+            return announced(discover_field(data, wanted, max_terms, tolerance, seed))
 
     system = data.system
     with quietly():
@@ -107,6 +108,7 @@ def searched(
     if mechanical is not None and mechanical.beats(explicit):
         return mechanical, library
     explicit.run(moving, grown=True)
+    explicit.restart()
     return explicit, library
 
 

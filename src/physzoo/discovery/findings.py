@@ -8,13 +8,14 @@ import numpy as np
 
 from physzoo.discovery.candidates import EVERY, Candidate, Term, with_numbers
 from physzoo.discovery.likelihood import Fit, Likelihood, advanced
+from physzoo.discovery.plausibility import are_one
 from physzoo.discovery.screen import Screen
 from physzoo.discovery.search import Search
 from physzoo.discovery.whitening import Breakdown
 
 DIGITS = 4
 SAME_FIT = 6.0  # a rise in deviance that the data do not rule out: 95% with two degrees of freedom
-IN_THE_RUNNING = 12.0  # of score behind the best
+IN_THE_RUNNING = 8.0  # of score behind the best
 SURE = 0.9
 HORIZON = 2.0  # radians of typical motion in each free run that scores the equations
 # Shares of the motion that free runs miss.
@@ -25,7 +26,7 @@ def findings(search: Search, best: Fit, still: list[str]) -> dict[str, Any]:
     """JSON values. `terms` has one entry for each constant of the best candidate, in order."""
     likelihood, candidate = search.likelihood, best.candidate
     form, names = likelihood.form, likelihood.form.system.names
-    rivals = _distinct(search.ranked())
+    rivals = _distinct(search)
     weights = np.exp((rivals[0][0] - np.array([score for score, _ in rivals])) / 2)
     weights /= weights.sum()
     lookalikes = _lookalikes(search, best)
@@ -84,6 +85,7 @@ def findings(search: Search, best: Fit, still: list[str]) -> dict[str, Any]:
         "front": _front(search, best),
         "noise": {n: level for n, level, count in zip(names, noise, likelihood.counts) if count},
         "missed": float(missed.max()),
+        "probability": float(weights[0]),
     }
 
 
@@ -154,7 +156,7 @@ def _lookalikes(search: Search, best: Fit) -> dict[Term, list[str]]:
         screen = Screen(search.likelihood, best, channel, search.kept, search.phase, sharpen=1)
         library = search.offer(channel, True)
         for term, others in screen.lookalikes(library, SAME_FIT * search.redundancy).items():
-            limit = term.price + term.shape.price + IN_THE_RUNNING / 2
+            limit = term.price + term.shape.price + 0.75 * IN_THE_RUNNING
             usual = [t for t in others if t.price + t.shape.price <= limit]
             label = search.likelihood.form.label
             result[term] = [
@@ -165,19 +167,14 @@ def _lookalikes(search: Search, best: Fit) -> dict[Term, list[str]]:
     return result
 
 
-def _distinct(ranked: list[tuple[float, Fit]]) -> list[tuple[float, Fit]]:
-    """Without other spellings of one equation, such as 1 - K/(K + x) for x/(K + x)."""
-
-    def same(a: Fit, b: Fit) -> bool:
-        first, second = ([shape.text for shape in fit.candidate.shapes] for fit in (a, b))
-        if not first or sorted(first) != sorted(second) or a.candidate.size != b.candidate.size:
-            return False
-        inner = [np.sort(fit.candidate.constants[len(fit.candidate.terms) :]) for fit in (a, b)]
-        return abs(a.deviance - b.deviance) < 0.3 * a.redundancy and np.allclose(*inner, 0.01, 0)
-
-    kept: list[tuple[float, Fit]] = []
-    for score, fit in ranked:
-        if not any(same(fit, other) for _, other in kept):
+def _distinct(search: Search) -> list[tuple[float, Fit]]:
+    """The likely fits, without other spellings of one, such as 1 - K/(K + x) for x/(K + x)."""
+    form, track, ranked = search.likelihood.form, search.likelihood.track, search.ranked()
+    kept = ranked[:1]
+    for score, fit in ranked[1:]:
+        if score < ranked[0][0] + 2 * IN_THE_RUNNING and not (
+            fit.candidate.shapes and are_one(form, track, kept[0][1], fit)
+        ):
             kept.append((score, fit))
     return kept
 

@@ -186,10 +186,8 @@ def first_fits(likelihood: Likelihood, terms: list[Term], near: Fit, phase: floa
     target, design = -design[:, 0], design - design[:, :1] * means
     both = np.column_stack([target, design[:, fixed:]])
     both -= design[:, 1:fixed] @ regress(design[:, 1:fixed], both)
-    places = np.arange(len(terms) - fixed)
-    groups = np.stack([places, *np.full((2, len(places)), -1)], 1)
     prices = np.array([term.price + 4 for term in terms[fixed:]])
-    problem = Subsets(both[:, 1:], both[:, 0], groups, places, prices, 100, 0)
+    problem = Subsets.plain(both[:, 1:], both[:, 0], prices, 100, 0)
     problem.search([[]], 6 * fixed, 100)
 
     fits, sizes = [], set()

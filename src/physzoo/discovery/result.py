@@ -57,9 +57,7 @@ class Discovery(Flow):
         self.changes = nn.Parameter(torch.zeros(len(constants)))  # as shares of each constant
 
     def derivative(self, x: Tensor, u: Tensor) -> Tensor:
-        values = self._quantities(x, u) | dict(zip(self.places, self._constants().unbind()))
-        zero = torch.zeros_like(x[..., 0])
-        return torch.stack([zero + expression(values) for expression in self.expressions], -1)
+        return self._rates(self._quantities(x, u), x)
 
     @property
     def constants(self) -> list[float]:
@@ -161,7 +159,8 @@ class Discovery(Flow):
     def _findings(self) -> dict[str, Any]:
         if "findings" not in self.facts or self.changes.any():
             raise PhyszooError(
-                "These constants were fitted again, so the findings no longer hold. Run discover on the new data."
+                "These constants were fitted again, so the findings no longer hold. Run discover "
+                "on the new data."
             )
         return self.facts["findings"]
 
@@ -171,6 +170,11 @@ class Discovery(Flow):
 
     def _quantities(self, x: Tensor, u: Tensor) -> dict[str, Tensor]:
         return values_by_name(self.system, x, u)
+
+    def _rates(self, values: dict[str, Tensor], x: Tensor) -> Tensor:
+        values = values | dict(zip(self.places, self._constants().unbind()))
+        zero = torch.zeros_like(x[..., 0])
+        return torch.stack([zero + expression(values) for expression in self.expressions], -1)
 
     def _constants(self) -> Tensor:
         return self.changes.new_tensor(self.options["constants"]) * (1 + self.changes)

@@ -15,6 +15,7 @@ from physzoo.discovery.whitening import Breakdown, Linearisation, regress
 ROWS = 450  # neighbouring rows are summed down to about this many; the terms are smooth
 CHUNK = 256  # columns
 PER_SIZE = 8  # subsets of each size whose inner constants are fitted
+SLACK = 22.0  # once only noise is left, a subset may cost this much more than the present one
 
 
 class Screen:
@@ -37,6 +38,7 @@ class Screen:
         own = [
             channel in (term.channel, EVERY) and term.key not in stays for term in candidate.terms
         ]
+        self.is_exact = not fit.noise.drift.any()
         self.own = candidate.only(np.flatnonzero(own))
         self.others = candidate.only(np.flatnonzero(np.logical_not(own)))
         self.linear = Linearisation(likelihood.form, likelihood.track, candidate, fit.path)
@@ -48,6 +50,7 @@ class Screen:
         self.whitener = likelihood.whitener(
             self.linear, fit.noise._replace(drift=fit.noise.drift * np.where(mine, 1 / sharpen, 1))
         )
+        self.is_noisy = self.is_exact and fit.shares[mine].max() < 0.01
         self.rows = mine | (fit.shares[mine].max() < 0.5)
         self.block = int(max(1, min(round(steps * self.rows.sum() / ROWS), 0.8 / max(phase, 1e-9))))
         self.count = max(int(likelihood.counts[self.rows].sum()), 1)
@@ -88,8 +91,10 @@ class Screen:
         if not terms:
             return []
         width = int(np.clip(40_000 / len(terms), 24, 100))
-        problem.search([[]], most, width)
         present = frozenset(i for i, term in enumerate(terms) if term in self.own.terms)
+        if self.is_exact:
+            problem.budget = problem.prices[list(present)].sum() + SLACK
+        problem.search([[]], most, width)
         for dropped in (1, 2):
             starts = [present, *problem.ranked()[:3]]
             smaller = {
@@ -103,10 +108,14 @@ class Screen:
         found: dict[frozenset, tuple[float, Candidate]] = {}
         ranked = problem.ranked()
         for chosen in ranked:
-            too_costly = problem.prices[list(chosen)].sum() + problem.score(0)
             if sizes[len(chosen)] >= PER_SIZE or len(chosen) > most:
                 continue
-            if sizes[len(chosen)] and too_costly > problem.scores[ranked[0]] + 30:
+            # Fitting the inner constants can take a subset far beyond its first score.
+            least = problem.scores[chosen]
+            if any(terms[i].shape.inner for i in chosen):
+                least = problem.prices[list(chosen)].sum() + problem.score(0)
+                least = max(least, problem.scores[chosen] - 15) if self.is_noisy else least
+            if least > problem.scores[ranked[0]] + SLACK and (sizes[len(chosen)] or self.is_exact):
                 continue
             sizes[len(chosen)] += 1
             try:
@@ -183,9 +192,10 @@ class Screen:
         design[:, ~np.isfinite(np.einsum("ij,ij->j", design, design))] = 0
         alone = self.others.price(self.per_constant)
         shared = {term.key[1:] for term in self.others.terms}
+        in_use = {term.shape.kind for term in self.others.terms} - {""}
         prices = [
             Candidate((*self.others.terms, term), np.zeros(0)).price(self.per_constant) - alone
-            if term.key[1:] in shared or term.shape in tied
+            if term.key[1:] in shared or term.shape.kind in in_use
             else term.price + term.shape.price + self.per_constant * (1 + len(term.shape.inner))
             for term in terms
         ]
@@ -208,5 +218,5 @@ class Screen:
 
 def _with_shapes(library: Sequence[Term], shapes: set) -> Iterator[Term]:
     """The library's terms again, with inner constants that have been fitted."""
-    for shape in sorted(shapes):
+    for shape in sorted(shape for shape in shapes if shape.inner):
         yield from (term._replace(shape=shape) for term in library if term.shape.text == shape.text)

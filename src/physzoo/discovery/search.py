@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from physzoo.discovery.candidates import EVERY, Candidate, Term
+from physzoo.discovery.candidates import EVERY, Term
 from physzoo.discovery.likelihood import Fit, Likelihood
+from physzoo.discovery.plausibility import oddity
 from physzoo.discovery.screen import Screen
 from physzoo.discovery.whitening import Breakdown
 
 ROUNDS = 5
-TRIALS = 5  # proposals fitted in full after each screen
+TRIALS = 6  # proposals fitted in full after each screen
 PLAUSIBLE = 8.0  # a proposal whose score is worse by more than this is not fitted
-# Terms far smaller than their derivative are rarely real, and far larger ones only cancel.
-USUAL_SIZES = (0.01, 5.0)
+SHARP = 300  # a constant over its standard error
+RESTARTS = 2  # from close rivals that share few terms with the best
 
 
 class Search:
@@ -31,7 +33,10 @@ class Search:
     ) -> None:
         self.likelihood, self.offer, self.kept = likelihood, offer, kept
         self.phase, self.most = phase, most
-        self.fits = {fit.candidate.key: fit for fit in starts}
+        self.fits: dict[frozenset, Fit] = {}
+        self.prices: dict[frozenset, float] = {}  # all but the information criterion's share
+        for fit in starts:
+            self._enter(fit)
         self.channels: Sequence[int] = ()
 
     def run(self, channels: Sequence[int], grown: bool) -> None:
@@ -42,16 +47,36 @@ class Search:
             if channel in settled or (grown and channel != EVERY and self._is_plain(channel)):
                 continue
             before = self.best
-            self._improve(channel, grown)
+            self._improve(before, channel, grown)
             settled = (
                 settled | {channel} if self.best.candidate.key == before.candidate.key else set()
             )
 
+    def restart(self) -> None:
+        """A screen sees little beyond the fit that it is taken around, so look around others."""
+        seen = [self.best.candidate.key]
+        for _ in range(RESTARTS):
+            ranked = self.ranked()
+            close = [fit for score, fit in ranked[1:] if score < ranked[0][0] + PLAUSIBLE]
+            others = [fit for fit in close if all(key - fit.candidate.key for key in seen)]
+            if not others:
+                return
+            start = max(others, key=lambda fit: min(len(key ^ fit.candidate.key) for key in seen))
+            seen.append(start.candidate.key)
+            for channel in self.channels:
+                start = self._improve(start, channel, True)
+            if self.best is not ranked[0][1]:
+                self.run(self.channels, True)
+                seen.append(self.best.candidate.key)
+
     def beats(self, other: "Search") -> bool:
         """Whether the best fit here is better than that of a search in another form."""
-        both = Search(self.likelihood, self.offer, (), [self.best], self.phase, self.most)
-        both.fits[frozenset({(EVERY, "", "")})] = other.best
-        return both.best is self.best
+        judge = min(self, other, key=lambda search: search.best.deviance)
+        mine, theirs = (
+            search.score(search.best, judge.redundancy, judge.per_constant)
+            for search in (self, other)
+        )
+        return mine <= theirs
 
     @property
     def redundancy(self) -> float:
@@ -69,23 +94,24 @@ class Search:
     def ranked(self) -> list[tuple[float, Fit]]:
         """Every fit with -2 log of its posterior, best first."""
         redundancy, per_constant = self.redundancy, self.per_constant
-        scored = [
-            (fit.deviance / redundancy + fit.candidate.price(per_constant) + _oddity(fit), fit)
-            for fit in self.fits.values()
-        ]
+        scored = [(self.score(fit, redundancy, per_constant), fit) for fit in self.fits.values()]
         return sorted(scored, key=lambda pair: pair[0])
 
-    def attempt(self, candidate: Candidate, near: Fit, hopeless: float = math.inf) -> Fit | None:
-        try:
-            fit = self.likelihood.fit(candidate, near, hopeless)
-        except Breakdown:
-            return None
-        if candidate.key not in self.fits or fit.deviance < self.fits[candidate.key].deviance:
-            self.fits[candidate.key] = fit
-        return fit
+    def score(self, fit: Fit, redundancy: float, per_constant: float) -> float:
+        price = self.prices[fit.candidate.key] + per_constant * fit.candidate.size
+        return fit.deviance / redundancy + price
 
-    def _improve(self, channel: int, grown: bool) -> None:
-        best, redundancy = self.best, self.redundancy
+    def _enter(self, fit: Fit) -> None:
+        key, likelihood = fit.candidate.key, self.likelihood
+        if key not in self.fits or fit.deviance < self.fits[key].deviance:
+            self.fits[key] = fit
+            self.prices[key] = fit.candidate.price(0) + oddity(
+                likelihood.form, likelihood.track, fit
+            )
+
+    def _improve(self, best: Fit, channel: int, grown: bool) -> Fit:
+        """Try other terms in one equation of `best`, and return the best of those fits."""
+        redundancy = self.redundancy
         try:
             screen = Screen(self.likelihood, best, channel, self.kept, self.phase)
             if channel == EVERY and len(self.channels) > 1:
@@ -95,7 +121,7 @@ class Search:
                 terms, most = self.offer(channel, grown), self.most
             proposals = screen.proposals(terms, redundancy, self.per_constant, most)
         except Breakdown:
-            return
+            return best
         fresh = [
             (change, candidate)
             for change, candidate in proposals
@@ -108,25 +134,24 @@ class Search:
             for extra in (1, 2):
                 chosen += [c for _, c in fresh if c.size == larger + extra][:1]
         for candidate in chosen:
-            leader = self.best
-            saving = leader.candidate.price(self.per_constant) - candidate.price(self.per_constant)
-            self.attempt(
-                candidate,
-                best,
-                leader.deviance + redundancy * (saving + _oddity(leader) + PLAUSIBLE),
-            )
+            allowed = self.ranked()[0][0] + PLAUSIBLE - candidate.price(self.per_constant)
+            with suppress(Breakdown):
+                self._enter(self.likelihood.fit(candidate, best, self.redundancy * allowed))
+        keys = {best.candidate.key, *(candidate.key for candidate in chosen)}
+        return next(fit for _, fit in self.ranked() if fit.candidate.key in keys)
 
     def _is_plain(self, channel: int) -> bool:
-        """Whether an exact equation is cheaper already than a nonlinear one could be."""
+        """Whether no nonlinear shape could do better than the equation that there is."""
         best = self.best
         terms = [term for term in best.candidate.terms if term.channel == channel]
-        is_exact = not best.noise.drift.any()
+        if best.noise.drift.any() or any(term.shape.kind for term in terms):
+            return False
+        if sum(term.price + self.per_constant for term in terms) < self.per_constant + 5:
+            return True
+        # Powers that stand in for a shape are nearly dependent, so their constants are vague.
+        deviations = np.sqrt(np.diag(self.likelihood.covariance(best)))
+        pairs = zip(*best.candidate, deviations)
         return (
-            is_exact
-            and sum(term.price + self.per_constant for term in terms) < self.per_constant + 5
+            all(abs(value) > SHARP * gap for t, value, gap in pairs if t.channel == channel)
+            and len(terms) < 5
         )
-
-
-def _oddity(fit: Fit) -> float:
-    sizes = np.maximum(fit.sizes, 1e-12)
-    return float(3 * np.abs(np.log(sizes / np.clip(sizes, *USUAL_SIZES))).sum())

@@ -16,7 +16,7 @@ class Subsets:
     """Scores are  evidence · log(squared residual + rest) + prices.
 
     `groups` (terms, 3) holds columns of `design`, and -1 for none. Terms of the same `kind` differ
-    only in their inner constants.
+    only in their inner constants. No subset may cost more than `budget`.
     """
 
     def __init__(
@@ -31,7 +31,7 @@ class Subsets:
     ) -> None:
         lengths = np.linalg.norm(design, axis=0)
         self.design = np.vstack([(design / np.where(lengths > 0, lengths, 1)).T, 0 * target])
-        self.target, self.kinds, self.prices = target, kinds, prices
+        self.target, self.kinds, self.prices, self.budget = target, kinds, prices, np.inf
         self.groups = np.vstack([groups, [-1, -1, -1]])  # the last term is none
         self.evidence, self.rest = evidence, rest + DEPENDENT * (target @ target) + 1e-300
         self.nonlinear = np.flatnonzero(groups[:, 1] >= 0)
@@ -39,6 +39,20 @@ class Subsets:
         self._gram: dict[int, np.ndarray] = {}
         self.pairs = [self.groups[self.nonlinear][:, pair].T for pair in combinations(range(3), 2)]
         self.cross = np.array([np.einsum("ij,ij->i", *self.design[pair]) for pair in self.pairs])
+
+    @classmethod
+    def plain(
+        cls,
+        design: np.ndarray,
+        target: np.ndarray,
+        prices: np.ndarray,
+        evidence: float,
+        rest: float,
+    ) -> "Subsets":
+        """Each column is a term."""
+        places = np.arange(len(prices))
+        groups = np.stack([places, *np.full((2, len(places)), -1)], 1)
+        return cls(design, target, groups, places, prices, evidence, rest)
 
     def search(self, starts: Sequence[Sequence[int]], levels: int, width: int) -> None:
         """Score `starts`, and the best ways to add up to `levels` terms to them."""
@@ -50,10 +64,13 @@ class Subsets:
         paid = np.array([self.prices[list(start)].sum() for start in starts])
         self.scores.update(zip(sets, self.score(beam.misfit) + paid))
         for level in range(levels):
-            scores = self.score(beam.misfit[:, None] - beam.gains()) + paid[:, None] + self.prices
+            costs = paid[:, None] + self.prices
+            scores = self.score(beam.misfit[:, None] - beam.gains()) + costs
+            scores[costs > self.budget] = np.inf
             most = min(3 * width if len(sets) == 1 else 3 * CHILDREN, scores.shape[1])
             best = np.argpartition(scores, most - 1, axis=1)[:, :most]
-            ranks = np.argsort(np.take_along_axis(scores, best, 1), axis=None)
+            lowest = np.take_along_axis(scores, best, 1)
+            ranks = np.argsort(lowest, axis=None)[: np.isfinite(lowest).sum()]
             chosen: dict[frozenset[int], tuple[int, int]] = {}
             children = np.zeros(len(sets), int)
             kinds = [frozenset(self.kinds[list(terms)].tolist()) for terms in sets]
@@ -71,7 +88,9 @@ class Subsets:
             sets = [sets[parent] | {term} for parent, term in chosen.values()]
             paid = paid[parents] + self.prices[terms]
             self.scores.update(zip(sets, scores[parents, terms]))
-            if level + 1 == levels or paid.min() + self.score(0) > min(self.scores.values()) + 20:
+            cheapest = paid.min() + self.prices.min()
+            hopeless = cheapest + self.score(0) > min(self.scores.values()) + 20
+            if level + 1 == levels or cheapest > self.budget or hopeless:
                 return
             beam.extend(parents, terms)
 

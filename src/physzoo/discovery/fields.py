@@ -1,0 +1,239 @@
+"""Partial differential equations on a 1-D grid, by sparse regression in weak form."""
+
+import math
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from physzoo.data.trajectories import Run, Trajectories
+from physzoo.discovery.candidates import Candidate, Explicit, Term, with_numbers
+from physzoo.discovery.field_model import ORDERS, line_of, slope_names
+from physzoo.discovery.findings import IN_THE_RUNNING, SAME_FIT, SURE, UNEXPLAINED
+from physzoo.discovery.result import DIGITS, Discovery
+from physzoo.discovery.subsets import Subsets
+from physzoo.discovery.weak_form import WeakForm, pointwise
+from physzoo.discovery.whitening import regress
+from physzoo.discovery.wishes import Wishes
+from physzoo.errors import PhyszooError
+from physzoo.models.table import build
+from physzoo.models.terms import Prices, monomials, polynomials, priced
+from physzoo.system.channels import Angle, Velocity
+from physzoo.system.equations import quoted
+from physzoo.system.system import System
+
+MOST_CHANNELS, FEWEST_SITES, MOST_VALUES = 4, 16, 200_000
+MOST_EVIDENCE = 200  # independent rows; errors of discretisation repeat from row to row
+RESOLUTION = 0.005  # of a derivative: a smaller term cannot be told from those errors
+APPROXIMATE = 0.03  # of a derivative, left over beyond the noise
+BLOCKS, T95 = 12, 2.2  # of rows, each left out in turn; Student's factor for that many
+
+
+def discover_field(
+    data: Trajectories, wanted: dict[str, Any], most: int, tolerance: float, seed: int
+) -> Discovery:
+    """`wanted` holds the keyword arguments of `Wishes`."""
+    system, runs = data.system, _runs(data)
+    weak, flat = WeakForm(system, runs), pointwise(system)
+    channels = [i for i in range(system.size) if i not in system.pairs(Velocity)[0]]
+    wishes = Wishes(flat, channels, **wanted)
+    offered = _library(system)
+    libraries = {
+        channel: [term for term in wishes.kept if term.channel == channel]
+        + wishes.applied(channel, [Term(channel, *item) for item in offered.items()])
+        for channel in channels
+    }
+    texts = [term.base for library in libraries.values() for term in library]
+    texts = list(dict.fromkeys(["0", *wishes.known.values(), *texts]))
+    # The same again with as much noise again shows what the noise does to rows and constants.
+    random = np.random.default_rng(seed)
+    noisier = [r._replace(x=r.x + weak.noise * random.standard_normal(r.x.shape)) for r in runs]
+    rates, columns = map(np.stack, zip(weak.rows(runs, texts), weak.rows(noisier, texts)))
+    equations = []
+    for channel, library in libraries.items():
+        target = rates[..., channel] - columns[..., texts.index(wishes.known.get(channel, "0"))]
+        design = columns[..., [texts.index(term.base) for term in library]]
+        kept, size = len(wishes.keep[channel]), np.linalg.norm(rates[0, :, channel]) + 1e-300
+        equations.append(_Equation(library, design, target, size, kept, most, tolerance))
+
+    form = Explicit(flat, wishes.known)
+
+    def written(subsets: list[frozenset[int]]) -> tuple[dict[str, str], np.ndarray]:
+        terms = [each.library[i] for each, s in zip(equations, subsets) for i in sorted(s)]
+        values = np.concatenate([each.constants(s) for each, s in zip(equations, subsets)])
+        sides = form.derivatives(Candidate(tuple(terms), values))
+        return {name: sides[name] for name in system.names}, values
+
+    def shown(subsets: list[frozenset[int]]) -> dict[str, str]:
+        sides, values = written(subsets)
+        return {f"{name}'": with_numbers(text, values, DIGITS) for name, text in sides.items()}
+
+    best = [each.best for each in equations]
+    sides, constants = written(best)
+    held, notes = _ends(system, runs, weak.noise)
+    labelled = {f"{name}'": text for name, text in sides.items()}
+    options = {"derivatives": sides, "shown": labelled, "constants": constants, "held": held}
+    model = build("discovered-field", system, **options)
+    model.adapt(Trajectories.from_runs(system, runs))
+    rivals = [
+        {"probability": each.weights[rival], "equations": shown([*best[:i], rival, *best[i + 1 :]])}
+        for i, each in enumerate(equations)
+        for rival in each.rivals()
+    ]
+    steps = [[each.within(size) for each in equations] for size in range(most + 1)]
+    front = {
+        sum(map(len, subsets)): {
+            "size": sum(map(len, subsets)),
+            "error": max(each.miss(subset) for each, subset in zip(equations, subsets)),
+            "chosen": subsets is best,
+            "equations": shown(subsets),
+        }
+        for subsets in [*steps, best]
+    }
+    terms = [entry for each in equations for entry in each.terms(form)]
+    missed = max(each.excess() for each in equations)
+    verdict = "ambiguous" if rivals or any(t["inclusion"] < SURE for t in terms) else "found"
+    if missed > max(APPROXIMATE, tolerance):
+        verdict = "approximate"
+    if missed > UNEXPLAINED or all(each.miss(each.best) > 0.8 for each in equations):
+        verdict = "unexplained"
+    model.facts["findings"] = {
+        "verdict": verdict,
+        "notes": notes,
+        "terms": terms,
+        "rivals": rivals,
+        "front": [front[size] for size in sorted(front)],
+        "noise": dict(zip(system.names, weak.noise.tolist())),
+        "missed": missed,
+    }
+    assert isinstance(model, Discovery)
+    return model.eval()
+
+
+class _Equation:
+    """`design` (2, rows, terms) and `target` (2, rows) come from the data, then from a noisier
+    copy. `size` is the length of the derivative, and the first `kept` terms always stay."""
+
+    def __init__(
+        self,
+        library: list[Term],
+        design: np.ndarray,
+        target: np.ndarray,
+        size: float,
+        kept: int,
+        most: int,
+        tolerance: float,
+    ) -> None:
+        self.library, self.design, self.target, self.size = library, design, target, size
+        evidence = min(target.shape[1] / 2, MOST_EVIDENCE)
+        prices = np.array([term.price for term in library]) + math.log(max(evidence, 50))
+        rest = (max(tolerance, RESOLUTION) * size) ** 2 * evidence / 12
+        self.problem = Subsets.plain(design[0], target[0], prices, evidence, rest)
+        self.problem.search([range(kept)], most, 100)
+        self.ranked, scores = self.problem.ranked(), self.problem.scores
+        self.best = self.ranked[0]
+        odds = {subset: math.exp((scores[self.best] - scores[subset]) / 2) for subset in scores}
+        total = sum(odds.values())
+        self.weights = {subset: value / total for subset, value in odds.items()}
+
+    def constants(self, subset: frozenset[int], copy: int = 0, rows: Any = slice(None)) -> Any:
+        return regress(self.design[copy][rows][:, sorted(subset)], self.target[copy][rows])
+
+    def residuals(self, subset: frozenset[int]) -> np.ndarray:
+        return (self.target - self.design[..., sorted(subset)] @ self.constants(subset)) / self.size
+
+    def miss(self, subset: frozenset[int]) -> float:
+        return float(np.linalg.norm(self.residuals(subset)[0]))
+
+    def excess(self) -> float:
+        """The share of the derivative that neither the equation nor the noise accounts for."""
+        first, second = self.residuals(self.best)
+        return math.sqrt(max(first @ first - 1.7 * np.sum((second - first) ** 2), 0))
+
+    def within(self, size: int) -> frozenset[int]:
+        size = min(max(size, min(map(len, self.ranked))), max(map(len, self.ranked)))
+        return next(subset for subset in self.ranked if len(subset) == size)
+
+    def rivals(self) -> list[frozenset[int]]:
+        scores, prices = self.problem.scores, self.problem.prices
+        misfits = {s: scores[s] - prices[list(s)].sum() for s in self.ranked[:20]}
+        return [
+            subset
+            for subset, misfit in misfits.items()
+            if scores[subset] < scores[self.best] + IN_THE_RUNNING
+            and misfit < misfits[self.best] + SAME_FIT
+            and not subset >= self.best
+        ][:3]
+
+    def terms(self, form: Explicit) -> list[dict[str, Any]]:
+        values, rows = self.constants(self.best), np.arange(self.target.shape[1])
+        others = [np.delete(rows, block) for block in np.array_split(rows, BLOCKS)]
+        spread = np.var([self.constants(self.best, 0, part) for part in others], 0) * (BLOCKS - 1)
+        widths = T95 * np.sqrt(spread + (self.constants(self.best, 1) - values) ** 2)
+        return [
+            {
+                "equation": form.label(self.library[place].channel),
+                "term": self.library[place].base,
+                "value": value,
+                "interval": [value - width, value + width],
+                "inclusion": min(sum(w for s, w in self.weights.items() if place in s), 1),
+                "lookalikes": [
+                    self.library[min(rival - self.best)].base
+                    for rival in self.rivals()
+                    if self.best - rival == {place} and len(rival) == len(self.best)
+                ],
+                "inner": False,
+            }
+            for place, value, width in zip(sorted(self.best), values.tolist(), widths.tolist())
+        ]
+
+
+def _library(system: System) -> Prices:
+    """Reaction terms, and each slope up to the fourth, alone and times one or two channels."""
+    slopes = {quoted(name): order for name, (_, order) in slope_names(system).items()}
+    terms = polynomials(system.names, 3) | priced(map(quoted, system.input_names), 0)
+    terms |= priced((f"sin({quoted(name)})" for name in system.names), 6)
+    for order in ORDERS:
+        same = [name for name in slopes if slopes[name] == order]
+        terms |= priced(same, max(order - 2, 0))
+        for degree in (1, 2):
+            factors = monomials(system.names, degree)
+            rarity = 2 * (degree + order - 2) + 1
+            terms |= priced((f"{a}*{b}" for a in factors for b in same), rarity)
+    pairs = combinations_with_replacement([name for name in slopes if slopes[name] == 1], 2)
+    return terms | priced((f"{a}**2" if a == b else f"{a}*{b}" for a, b in pairs), 3)
+
+
+def _runs(data: Trajectories) -> list[Run]:
+    """Runs without gaps, and no more of them than the search needs."""
+    system = data.system
+    (sites,), names = line_of(system).shape, system.names + system.input_names
+    if system.size > MOST_CHANNELS or sites < FEWEST_SITES or system.indices(Angle):
+        raise PhyszooError(
+            f"On a grid, discover needs {FEWEST_SITES} or more points and at most {MOST_CHANNELS} "
+            "channels, none of them an angle."
+        )
+    for name in set(names) & set(slope_names(system)):
+        raise PhyszooError(f"{name!r} names a derivative along the grid. Rename that channel.")
+    if any(np.isnan(x[..., data.measured]).all(0).any() for x in data.x):
+        raise PhyszooError("discover needs every point of the grid to be measured in every run.")
+    length = max(MOST_VALUES // sites // 8, 20)
+    filled = data.split_at_gaps().filled()
+    runs = [run.rows(i, i + length) for run in filled for i in range(0, len(run.t) - 3, length)]
+    if not runs:
+        raise PhyszooError("On a grid, discover needs runs of at least 4 rows.")
+    count = math.ceil(len(runs) * min(MOST_VALUES / sites / data.rows, 1))
+    return [runs[i] for i in np.linspace(0, len(runs) - 1, count).astype(int)]
+
+
+def _ends(system: System, runs: list[Run], noise: np.ndarray) -> tuple[list[bool], list[str]]:
+    """Whether each channel's ends stayed where they were, and a note on what predictions assume."""
+    if line_of(system).periodic:
+        return [False] * system.size, []
+    moved = np.mean([run.x[:, [0, -1]].std(0).max(0) for run in runs], 0)
+    inside = np.mean([run.x.std(0).mean(0) for run in runs], 0)
+    held = (moved <= 1.5 * noise + 0.01 * inside).tolist()
+    kinds = ["keep their values" if flag else "are insulated" for flag in held]
+    return held, [
+        f"Predictions assume that the ends of {n} {k}." for n, k in zip(system.names, kinds)
+    ]
