@@ -61,6 +61,11 @@ class Pasts:
         lost = ~(scales.error(z[..., :size], guess).abs() < 3) & ~guess.isnan()
         z[..., :size] = torch.where(lost, guess, z[..., :size])
         batch = Batch(x[each, rows], u[each, rows[:, :-1]], dt[each, rows[:, :-1]], start)
+        if n > size:
+            # Where `observe` has lost the hidden state, no guess is the better start.
+            blank = torch.cat([z[..., :size], torch.zeros_like(z[..., size:])], 2)
+            is_blank = ~(_misfit(stepper, batch, z) < _misfit(stepper, batch, blank))
+            z = torch.where(is_blank[:, None, None], blank, z)
         return Smoother(stepper, batch, z, n), rows
 
     def estimated(self, stepper: Stepper, settings: dict[str, Any] | None = None) -> Tensor:
@@ -71,14 +76,15 @@ class Pasts:
         settings = settings or model.facts.get("estimation") or default_settings(model)
         each = torch.arange(len(z), device=z.device)
         complete = not self.batch.x[each, self.last].isnan().any()
-        if complete and not settings["always"] and (not settings["tuned"] or z.shape[1] < 8):
+        always = settings["always"] or len(settings["drift"]) > model.system.size
+        if complete and not always and (not settings["tuned"] or z.shape[1] < 8):
             return z
         # A wrapper's hidden state, which was not there when the levels were tuned, is its own.
         n = stepper.size if len(settings["drift"]) == stepper.size else model.system.size
         smoother, rows = self.smoother(stepper, z, n)
         noise, seen = np.array(settings["noise"]), smoother.noise_seen()
         noisier = seen > np.maximum(3 * noise, 1e-3)
-        if complete and not settings["always"] and not noisier.any():
+        if complete and not always and not noisier.any():
             return z
         noise = np.where(noisier, seen, noise)
         drift = np.tile(settings["drift"][:n], (len(z), 1))
@@ -93,6 +99,14 @@ class Pasts:
 
     def ends(self, z: Tensor) -> Tensor:
         return z[torch.arange(len(z), device=z.device), self.last]
+
+
+def _misfit(stepper: Stepper, batch: Batch, z: Tensor) -> Tensor:
+    """How badly single steps from the states `z` meet the next rows, (batch,)."""
+    u, dt = batch.u.flatten(0, 1)[:, None], batch.dt.flatten()[:, None]
+    after = stepper.rollout(z[:, :-1].flatten(0, 1), u, dt).view_as(z[:, 1:])
+    size = batch.x.shape[2]
+    return stepper.model.scales.error(after[..., :size], z[:, 1:, :size]).square().sum((1, 2))
 
 
 def can_smooth(model: "Dynamics") -> bool:

@@ -61,13 +61,23 @@ class Stepper:
         before = torch.cat([z[:, None], states[:, :-1]], 1)
         return _at(states, ends), _at(self.chained(before, sequence), ends)
 
-    def chained(self, before: Tensor, sequence: Tensor) -> Tensor:
-        """That derivative for undivided steps `sequence` (u, dt), taken from the states `before`."""
+    def chained(self, before: Tensor, sequence: Tensor, repeats: int = 1) -> Tensor:
+        """That derivative for undivided steps `sequence` (u, dt), taken from the states `before`.
+
+        Each step stands for `repeats` steps with the same slopes.
+        """
         # Time goes first, so that each step of the recursion works on contiguous memory.
         points = torch.cat([before, sequence], 2).transpose(0, 1)
         slopes = self.kernel.jacobian(points.flatten(0, 1), self.size).unflatten(
             0, points.shape[:2]
         )
+        if repeats > 1:
+            single = slopes[..., : self.size].contiguous()
+            power, total = single, torch.eye(self.size).to(single)
+            for _ in range(repeats - 1):
+                power, total = power @ single, total + power
+            slopes = total @ slopes
+            slopes[..., : self.size] = power
         transitions = slopes[1:, ..., : self.size].clone()
         slopes[1:, ..., : self.size] = 0
         steps = slopes.unbind(0)

@@ -81,7 +81,8 @@ def evaluate(
         for (run, row), length, error, still in zip(origins, steps, errors, held):
             error, still = (e[:length].reshape(length, -1, system.size) for e in (error, still))
             t = data.t[run][row : row + length + 1]
-            sums[:2] += np.nansum(error**2, (0, 1)), np.nansum(still**2, (0, 1))
+            with np.errstate(over="ignore"):
+                sums[:2] += np.nansum(error**2, (0, 1)), np.nansum(still**2, (0, 1))
             sums[2] += (~np.isnan(error)).sum((0, 1))
             if "bands" in model.facts:
                 widths = half_widths(model, t[1:] - t[0], row + 1, level) / spread

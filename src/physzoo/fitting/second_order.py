@@ -1,40 +1,37 @@
 """The learner for small models: single steps first, then longer and longer simulated windows.
 
-Short windows have one minimum, and long ones make free runs right. After every few iterations the
-model runs freely on the held-out data, and the weights that did best there are kept.
+Short windows have one minimum, and long ones make free runs right. After each stage the model runs
+freely on the held-out data, which choose the length of the windows and the strength of the prior.
 """
 
-import os
+import os, time
 from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
-from physzoo.data.trajectories import Trajectories, guesses
-from physzoo.data.windows import Batch, Windows
+from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.stepper import Stepper
-from physzoo.fitting.forecasts import Forecasts, pace, spread_origins
+from physzoo.fitting.forecasts import Forecasts, spread_origins
 from physzoo.fitting.levels import tuned_levels
+from physzoo.fitting.relevance import Relevance, persistence
 from physzoo.fitting.scores import standard_forecasts
-from physzoo.fitting.shooting import Shooting, merged_steps
+from physzoo.fitting.shooting import Shooting
+from physzoo.fitting.stages import Stages
 from physzoo.kernels.kernel import trainable
 
-# (points in a window, points in all, iterations); a point is a row, or the mean of several
-STAGES = (
-    (1, 2000, 60),
-    (8, 2000, 20),
-    (32, 4000, 20),
-    (128, 8000, 16),
-    (512, 12000, 12),
-    (2048, 12000, 8),
-)
-MAX_ROWS = 80_000  # simulated in a stage
-CHECK_EVERY = 4  # iterations
-WORSE = 1.1  # a held-out error this much over the best is more than chance
+GROWTH = 3  # of the windows, from stage to stage
+STAGES = 6
+ITERATIONS = 16  # in a stage, at most
+STALLED = 2e-3  # an iteration that lowers the error by less has done nothing
+STRONGER = 4.0  # each prior that is tried, than the one before
+CHANCE = 1.03  # held-out errors within this ratio are as good as equal
+HELD_SHARE = 0.632  # of the score, as in the bootstrap of that name
 EXACT = 1e-4  # of the spread: held-out free runs this close need no longer windows
 DEBUG = os.environ.get("DEBUG")
 
@@ -52,193 +49,174 @@ def fit_second_order(model: Dynamics, data: Trajectories, effort: Effort) -> Non
             fitter.thoroughly()
 
 
+class _Kept(NamedTuple):
+    score: float
+    weights: dict[str, Tensor]
+    facts: dict[str, Any]
+
+
 class _Fitter:
+    """`facts["schedule"]` holds the window and the prior that served best."""
+
     def __init__(self, model: Dynamics, data: Trajectories, effort: Effort) -> None:
         self.model, self.data, self.effort = model, data, effort
-        self.stepper, self.random = Stepper(model, tuned=True), np.random.default_rng(effort.seed)
-        with torch.enable_grad():
-            self.terms = [penalty.bind(model, data) for penalty in effort.penalties]
-        self.anchor = self.weights * (
-            effort.warm and not model.facts.get("from_zero", not effort.warm)
-            if effort.final
-            else effort.warm
-        )
-        guess = guesses(data.system, list(data), smooth=not effort.quick)
-        self.windows = Windows(data, guess)
-        self.is_latent = bool(model.memory or np.isnan(self.windows.guess).any())
-        self.fitted: tuple[np.ndarray, Tensor] | None = None
+        self.stages, self.anchored = Stages(model, data, effort), effort.warm
+        if effort.final:
+            self.anchored = model.facts.get("schedule", {}).get("anchored", True)
+        self.prior = Relevance(self.weights * self.anchored)
+        self.widest = self.stages.oversampling
 
     @property
     def weights(self) -> Tensor:
         return parameters_to_vector(trainable(self.model)).detach()
 
     def quickly(self) -> None:
-        steps, points = (16, 4000) if self.is_latent else (1, 2000)
-        shooting = self.shooting(steps, points, 1)
+        steps, points = (16, 4000) if self.stages.is_latent else (1, 2000)
+        shooting = self.stages.shooting(self.prior.anchor, steps, points)
         with self.effort.bar(25) as bar:
             shooting.solve(25, 2e-2, bar.update)
         self.record(shooting)
 
     def finish(self) -> None:
-        """A few iterations on the windows that served best."""
-        window, stride = self.model.facts.get("window", (1, 1))
-        shooting = self.shooting(window, 1.25 * self.points(window), stride)
-        shooting.solve(8, 3e-3)
+        """All the runs, on the schedule that the held-out ones chose."""
+        schedule = self.model.facts.get("schedule", {"window": 1, "strength": 1.0})
+        window, judge = schedule["window"], _Judge(self.stages.stepper, self.data, None)
+        judge.settings = self.model.facts.get("estimation")
+        before = self.snapshot(judge(self.stages.stepper, False))
+        if not self.anchored and window > 1:
+            self.prior.resume(self.weights, schedule["strength"])
+        # The new runs may be far from the model, and then long windows cannot bring it to them.
+        for steps in [window // GROWTH] * (window // GROWTH >= self.first_window) + [window]:
+            shooting = self.stage(steps, ITERATIONS if steps == window else 6, 2, window > 1)
+        if self.model.memory:
+            self.model.settle(self.data)
+            self.stages.forget()
+        score = judge(self.stages.stepper, False)
+        if DEBUG: print(" final", before.score, score, shooting.error, shooting.stride, self.done, time.process_time())
+        if score < 1.2 * before.score:
+            self.record(shooting)
+        else:
+            self.restore(before)
 
     def thoroughly(self) -> None:
-        model, longest = self.model, max(map(len, self.data.t)) - 1
-        judge = _Judge(self.stepper, self.effort.held_out or self.data)
-        best, kept = np.inf, self.snapshot()
-        if self.effort.warm:
-            judge.tune()
-            best = judge()
-        model.facts["from_zero"] = not self.effort.warm
-        stages = [stage for stage in STAGES if stage[0] > 1 or not self.is_latent]
-        with self.effort.bar(sum(stage[2] for stage in stages)) as bar:
-            failures = 0
-            for window, _, iterations in stages:
-                stride = self.stride() if window > 1 else 1
-                shooting = self.shooting(window, self.points(window), stride)
-                before = best
-                stalled, lowest, strikes, done = 0, np.inf, 0, 0
-                steps = islice(shooting.iterate(), iterations)
-                while True:
-                    gain = next(steps, None)
-                    done += 1
-                    bar.update()
-                    stalled = stalled + 1 if gain is None or gain < 3e-3 else 0
-                    ended = gain is None or stalled == 2
-                    if not ended and (
-                        done % (CHECK_EVERY * (3 if window == 1 else 1)) or done == iterations
-                    ):
-                        continue
-                    if (ended and window <= 8) or not judge.settings:
-                        judge.tune()
-                    score = judge()
-                    if DEBUG:
-                        import time
-
-                        print(
-                            f"w{window} s{stride} it{done} score {score:.5f} err {shooting.error.numpy().round(5)} damp {shooting.damping:.0e} t={time.process_time():.1f}",
-                            flush=True,
-                        )
-                    if score < 1.03 * best:
-                        model.facts["window"] = [window, stride]
-                        self.record(shooting)
-                        best, kept = min(best, score), self.snapshot()
-                    strikes = (
-                        strikes + 1
-                        if score > WORSE * min(lowest, before) and score > 0.9 * lowest
-                        else 0
-                    )
-                    lowest = min(lowest, score)
-                    if ended or strikes == 2 or score < EXACT / 10:
-                        break
-                bar.update(max(iterations - done, 0))
-                failures = failures + 1 if lowest > 0.99 * before else 0
-                self.remember(shooting)
-                if best < EXACT or failures == 2 or window * stride >= longest:
-                    break
-                if window >= 32 and float(shooting.error.max()) > 0.5:
-                    break
-                if model.memory and window <= 32:
+        model, stages = self.model, self.stages
+        self.judge = _Judge(stages.stepper, self.data, self.effort.held_out)
+        self.kept = self.snapshot(self.judge(stages.stepper, True) if self.effort.warm else np.inf)
+        ladder = [min(self.first_window * GROWTH**k, stages.longest) for k in range(STAGES)]
+        ladder = sorted({*ladder, *[1] * (not stages.is_latent)})
+        failures, is_tried = 0, False
+        with self.effort.bar(len(ladder)) as bar:
+            for steps in ladder:
+                before, is_early = self.kept.score, steps <= self.first_window
+                shooting = self.stage(steps, 60 if steps == 1 else ITERATIONS, 1, not is_early)
+                if model.memory and steps <= GROWTH * self.first_window:
                     model.settle(self.data)
-                    self.stepper = judge.stepper = Stepper(model, tuned=True)
-        model.load_state_dict(kept[0])
-        model.facts.update(kept[1])
+                    stages.forget()
+                score = self.judged(shooting, steps, retune=steps <= GROWTH * self.first_window)
+                bar.update()
+                if self.kept.score < EXACT:
+                    break
+                if not is_early and not is_tried and persistence(shooting) > 2:
+                    score, is_tried = self.strengthen(shooting, steps, score), True
+                failures = failures + 1 if score > before / CHANCE and not is_early else 0
+                is_lost = not is_early and float(shooting.error.max()) > 0.5
+                if failures == 2 + stages.is_latent or is_lost:
+                    break
+        self.restore(self.kept)
 
-    def snapshot(self) -> tuple[dict[str, Tensor], dict]:
-        state = {name: value.clone() for name, value in self.model.state_dict().items()}
-        return state, dict(self.model.facts)
+    def strengthen(self, shooting: Shooting, steps: int, score: float) -> float:
+        """Errors that persist are the model's own, and a weak prior lets it bend to them."""
+        if self.effort.held_out is None:
+            return score
+        best, strength = self.snapshot(score), self.prior.strength
+        for _ in range(4):
+            self.prior.strength *= STRONGER
+            self.iterate(shooting, ITERATIONS // 2, True)
+            score = self.judged(shooting, steps, retune=False)
+            if score < CHANCE * best.score:
+                best, strength = self.snapshot(min(score, best.score)), self.prior.strength
+                self.stages.remember(shooting)
+            elif score > 1.2 * best.score:
+                break
+        self.restore(best)
+        self.prior.resume(self.weights, strength)
+        return best.score
+
+    def stage(self, steps: int, iterations: int, share: float, is_sparing: bool) -> Shooting:
+        stride = self.stages.stride(min(self.widest, steps // 4)) if steps > 1 else 1
+        shooting = self.stages.shooting(self.prior.anchor, steps, share * self.points(steps), stride)
+        self.iterate(shooting, iterations, is_sparing)
+        self.stages.remember(shooting)
+        if shooting.damping > 1:  # the slopes over long steps have misled
+            self.widest = max(stride // 2, 1) if stride > 1 else self.widest
+        return shooting
+
+    def iterate(self, shooting: Shooting, iterations: int, is_sparing: bool) -> None:
+        shooting.prior, shooting.damping, stalled = self.prior.precision, min(shooting.damping, 1e-3), 0
+        for done, gain in enumerate(islice(shooting.iterate(), iterations)):
+            self.done = done + 1
+            if is_sparing and done % 2 == 1:
+                self.prior.update(shooting, self.weights)
+            stalled = stalled + 1 if gain < STALLED else 0
+            if stalled >= 3:
+                break
+
+    def judged(self, shooting: Shooting, steps: int, retune: bool) -> float:
+        score = self.judge(self.stages.stepper, retune)
+        if DEBUG:
+            print(f" w{steps} s{shooting.stride} it{self.done} x{self.prior.strength:g} k{self.prior.persistence:.1f} score {score:.5f} err {shooting.error.numpy().round(4)} damp {shooting.damping:.0e} t={time.process_time():.1f}", flush=True)
+        if score < CHANCE * self.kept.score:
+            self.record(shooting)
+            self.model.facts["schedule"] = {
+                "window": steps,
+                "strength": self.prior.strength,
+                "anchored": self.anchored,
+            }
+            self.kept = self.snapshot(min(score, self.kept.score))
+        return score
+
+    @property
+    def first_window(self) -> int:
+        return max(8, 2 * self.model.memory, 4 * self.stages.oversampling)
+
+    def points(self, steps: int) -> float:
+        """More for longer windows, and fewer for a model that costs more."""
+        if steps == 1:
+            return 2000
+        cost = len(self.prior.anchor) * self.stages.stepper.size
+        points = min(2000 * (steps / self.first_window) ** 0.63, 12_000)
+        return max(points * np.clip(800 / cost, 0.4, 2), 2000)
+
+    def snapshot(self, score: float) -> _Kept:
+        weights = {name: value.clone() for name, value in self.model.state_dict().items()}
+        return _Kept(score, weights, dict(self.model.facts))
+
+    def restore(self, kept: _Kept) -> None:
+        self.model.load_state_dict(kept.weights)
+        self.model.facts.update(kept.facts)
 
     def record(self, shooting: Shooting) -> None:
         self.model.facts["error"] = (shooting.error * self.model.scales.spread).tolist()
 
-    def points(self, window: int) -> float:
-        """Fewer for a model that costs more."""
-        points = next((stage[1] for stage in STAGES if stage[0] >= window), STAGES[-1][1])
-        cost = len(self.anchor) * self.stepper.size
-        return max(points * np.clip(800 / cost, 0.4, 2), 2000) if window > 1 else points
-
-    def shooting(self, window: int, points: float, stride: int) -> Shooting:
-        steps = window * stride
-        starts = self.windows.starts(steps)
-        rows = np.minimum(self.windows.steps_left[starts], steps).mean()
-        count = max(int(min(points * stride, MAX_ROWS) / rows), 1)
-        starts = self.chosen = np.sort(self.random.permutation(starts)[:count])
-        batch = self.windows.cut(starts, steps).to(self.anchor)
-        if window == 1:
-            after = self.model.tensor(self.windows.guess[starts + 1])
-            batch = batch._replace(x=torch.stack([batch.start, after], 1))
-        return Shooting(
-            self.stepper,
-            batch,
-            self.anchor,
-            free_starts=window > 1,
-            starts=self.first_states(starts, batch),
-            stride=stride,
-            terms=self.terms,
-        )
-
-    def first_states(self, starts: np.ndarray, batch: Batch) -> Tensor:
-        """From the stage before where it had a window there, and else from the data."""
-        z = self.model.initial(batch.start).flat()
-        lead_in = np.minimum(self.windows.row[starts], max(64, self.model.memory))
-        if self.is_latent and lead_in.any():
-            before = self.windows.cut(starts - lead_in, lead_in).to(z)
-            first = self.model.initial(before.start).flat()
-            followed = self.stepper.rollout(first, before.u, before.dt, before.x[:, 1:])[:, -1]
-            size = self.model.system.size
-            followed[:, :size] = torch.where(batch.start.isnan(), followed[:, :size], batch.start)
-            z = torch.where(followed.abs() < 1e3 * (1 + z.abs()), followed, z)
-        if self.fitted is not None:
-            earlier, states = self.fitted
-            window = (np.searchsorted(earlier, starts, side="right") - 1).clip(min=0)
-            offset = starts - earlier[window]
-            covered = (offset >= 0) & (
-                offset < np.minimum(states.shape[1] - 1, self.windows.steps_left[earlier[window]])
-            )
-            found = states[window[covered], offset[covered]]
-            z[covered] = torch.where(found.isfinite(), found, z[covered])
-        return z
-
-    def remember(self, shooting: Shooting) -> None:
-        if shooting.free_starts:
-            self.fitted = self.chosen, shooting.states
-
-    def stride(self) -> int:
-        """The most rows that one long step can stand for, as far as its slopes go."""
-        stride = int(min(0.4 / pace(self.model), self.data.rows / 1000, 32))
-        starts = self.windows.starts(max(stride, 1))
-        starts = starts[self.windows.steps_left[starts] >= stride]
-        while stride > 1 and len(starts):
-            batch = self.windows.cut(self.random.choice(starts, 64), stride).to(self.anchor)
-            z, size = self.model.initial(batch.start).flat(), self.stepper.size
-            fine = self.stepper.sensitivities(z, batch.u, batch.dt)[1][:, -1]
-            coarse = self.stepper.chained(z[:, None], merged_steps(batch.u, batch.dt, stride))[:, 0]
-            units = torch.cat([self.model.scales.spread, z.new_ones(size - batch.x.shape[2])])
-            by = torch.cat([units, torch.ones_like(self.anchor)]) / units[:, None]
-            miss, change = (coarse - fine) * by, (fine - torch.eye(*by.shape).to(z)) * by
-            parts = slice(size), slice(size, None)
-            if all(miss[..., part].norm() < 0.1 * change[..., part].norm() for part in parts):
-                return stride
-            stride = stride * 2 // 3
-        return 1
-
 
 class _Judge:
-    """Scores the model as it stands by free runs."""
+    """Scores the model as it stands by free runs.
 
-    def __init__(self, stepper: Stepper, data: Trajectories) -> None:
-        self.stepper, self.data, self.settings = stepper, data, None
-        self.forecasts, self.shortest = standard_forecasts(stepper, data)
-        origins = spread_origins(data, 32, 40, 4 * self.shortest)
-        self.short = Forecasts(stepper.model, data, origins, 40, 4 * self.shortest)
+    A few held-out rows may miss most of what a model gets wrong, so the fitted ones count too.
+    """
 
-    def tune(self) -> None:
-        self.settings = tuned_levels(self.stepper, self.short, thorough=False)
+    def __init__(self, stepper: Stepper, fitted: Trajectories, held: Trajectories | None) -> None:
+        self.settings: dict[str, Any] | None = None
+        shares = [(held, HELD_SHARE), (fitted, 1 - HELD_SHARE)] if held else [(fitted, 1.0)]
+        self.parts = [(*standard_forecasts(stepper, data), share) for data, share in shares]
+        steps = 4 * self.parts[0][1]
+        self.short = Forecasts(stepper.model, fitted, spread_origins(fitted, 32, 40, steps), 40, steps)
 
-    def __call__(self) -> float:
-        pasts = self.forecasts.pasts
-        z = pasts.ends(pasts.estimated(self.stepper, self.settings))
-        return self.forecasts.score(self.stepper, z, self.shortest)
+    def __call__(self, stepper: Stepper, retune: bool) -> float:
+        if retune or self.settings is None:
+            self.settings = tuned_levels(stepper, self.short, thorough=False)
+        score = 1.0
+        for forecasts, shortest, share in self.parts:
+            z = forecasts.pasts.ends(forecasts.pasts.estimated(stepper, self.settings))
+            score *= forecasts.score(stepper, z, shortest) ** share
+        return score

@@ -6,15 +6,13 @@ to the last digit, and on noisy data the second term holds back what the data do
 Each window's first state can be free; those unknowns are eliminated by a Schur complement.
 
 An oversampled log is simulated row by row, but its errors are averaged over `stride` rows and their
-slopes taken over steps that long. Every row still counts, at a fraction of the cost.
+slopes taken once in so many rows. Every row still counts, at a fraction of the cost.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -23,24 +21,24 @@ from torch.nn.utils import parameters_to_vector
 from physzoo.data.windows import Batch
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
+from physzoo.fitting.normal_equations import NormalEquations, Step, gram
 from physzoo.kernels.kernel import trainable
 
 CHUNK = 1_500_000  # Jacobian entries at a time; more would fall out of the processor's cache
 LARGEST_CHUNK = 8_000_000  # but long windows are worth taking side by side
+KEPT = 60_000_000  # Jacobian entries that are kept, in single precision, to correct a step by
 OUTLIER = 5.0  # errors beyond this many deviations count by their logarithm
+NOTHING = 1e-5  # a share of the error that is not worth another try
 ERROR_FLOOR = 1e-7  # of a channel's spread
 ERROR_CEILING = 1e3
 
 
-@dataclass
-class Linearisation:
-    """Normal equations in the parameters (P) and each window's first state (n)."""
-
-    curvature: Tensor  # (P, P)
-    gradient: Tensor  # (P,)
-    start_curvature: Tensor  # (windows, n, n)
-    coupling: Tensor  # (windows, n, P)
-    start_gradient: Tensor  # (windows, n)
+class _Point(NamedTuple):
+    theta: Tensor
+    starts: Tensor
+    states: Tensor
+    misses: Tensor
+    objective: float
 
 
 class Shooting:
@@ -75,7 +73,8 @@ class Shooting:
         hidden = self.starts.new_full((stepper.size - self.model.system.size,), 1.0)
         self.start_scale = torch.cat([self.model.scales.spread, hidden])
         self.variance = torch.ones_like(self.model.scales.spread)
-        self.prior, self.damping = 1.0, 1e-3
+        self.prior, self.damping = torch.ones_like(anchor), 1e-3
+        self._rows: list[tuple[slice, Tensor, Tensor, Tensor]] = []
         self.states = self.starts[:, None]
 
     @torch.no_grad()
@@ -108,31 +107,40 @@ class Shooting:
         while True:
             self.variance = self._mean(self._robust(self.misses))
             objective = self._objective(self.misses, theta, self.starts)
-            system = self.linearise(theta)
+            self.equations = system = self.linearise(theta)
             for _ in range(12):
-                change, start_change = self._step(system, self.damping)
-                self._assign(theta + change)
-                starts = self.starts + start_change
-                states, misses = self._simulate(starts)
-                gain = objective - self._objective(misses, theta + change, starts)
+                solve = system.solver(self.damping)
+                step = solve(system.gradient)
+                point, promised = self._moved(theta, step), system.promised(step)
+                if objective - point.objective < 0.75 * promised and self._rows:
+                    bend = solve(self._unforeseen(step, point.misses))
+                    if bend[0].norm() < step[0].norm():
+                        bent = self._moved(theta, (step[0] + bend[0], step[1] + bend[1]))
+                        point = bent if bent.objective < point.objective else point
+                gain = objective - point.objective
                 if gain > 0:
                     break
                 self.damping *= 5
-            else:
+                if promised < NOTHING * self.counts.sum():
+                    break
+            if not gain > 0:
                 self._assign(theta)
                 return
-            theta, self.starts, self.states, self.misses = theta + change, starts, states, misses
-            self.damping = max(self.damping / 4, 1e-14)
+            theta, self.starts, self.states, self.misses = point[:4]
+            self._assign(theta)
+            factor = 0.2 if gain > 0.6 * promised else 0.5 if gain > 0.25 * promised else 1.5
+            self.damping = max(self.damping * factor, 1e-14)
             yield gain / float(self.counts.sum())
 
     def errors(self, starts: Tensor) -> Tensor:
         """(windows, T / stride + 1, channels) in spreads; zero where nothing was measured."""
         return self._simulate(starts)[1]
 
-    def linearise(self, theta: Tensor) -> Linearisation:
+    def linearise(self, theta: Tensor) -> NormalEquations:
         size, channels = self.stepper.size, self.model.system.size
-        curvature = torch.diag(torch.full_like(theta, self.prior))
+        curvature = torch.diag(self.prior)
         gradient, blocks = self.prior * (theta - self.anchor), []
+        self._rows = []
         for windows in self._chunks(size * (size + len(theta))):
             slopes, errors = self._slopes(windows), self.misses[windows]
             usable = (self.shares[windows] > 0) & (errors.abs() < ERROR_CEILING)
@@ -142,8 +150,10 @@ class Shooting:
             rows = slopes[:, :, :channels] if len(seen) == channels else slopes[:, :, seen]
             rows = rows.mul_(gains[:, 1:, seen, None]).nan_to_num_(0, 0, 0)
             rows, later = rows.flatten(1, 2), residuals[:, 1:, seen].flatten(1)
+            if self.misses.numel() * (size + len(theta)) <= KEPT:
+                self._rows.append((windows, seen, weights[:, 1:, seen].flatten(1), rows.float()))
             by_parameter = rows[..., size:].flatten(0, 1)
-            curvature += _gram(by_parameter)
+            curvature += gram(by_parameter)
             gradient.addmv_(by_parameter.T, later.flatten())
             if self.free_starts:
                 own = rows[..., :size].mT
@@ -158,28 +168,32 @@ class Shooting:
         block = torch.cat(blocks) if blocks else theta.new_zeros(0, size, size + len(theta) + 1)
         own = block[..., :size] * self.start_scale + torch.diag(torch.ones_like(self.start_scale))
         drift = ((self.starts - self.guess) / self.start_scale)[: len(block)]
-        return Linearisation(curvature, gradient, own, block[..., size:-1], block[..., -1] + drift)
+        return NormalEquations(curvature, own, block[..., size:-1], (gradient, block[..., -1] + drift))
+
+    def _unforeseen(self, step: Step, misses: Tensor) -> Step:
+        """The gradient owed to what `step` did to the errors beyond their slopes."""
+        size, by_parameter, by_start = self.stepper.size, torch.zeros_like(step[0]), []
+        for windows, seen, weights, rows in self._rows:
+            rest = ((misses - self.misses)[windows][:, 1:, seen].flatten(1) * weights).float()
+            starts = step[1][windows] * self.start_scale if self.free_starts else 0 * self.starts[windows]
+            along = torch.cat([starts, step[0].expand(len(starts), -1)], 1).float()
+            pull = ((rest[:, None] - (rows @ along[..., None]).mT) @ rows)[:, 0]
+            by_parameter += pull[:, size:].sum(0)
+            by_start.append(pull[:, :size] * self.start_scale)
+        return by_parameter, torch.cat(by_start)[: len(step[1])]
+
+    def _moved(self, theta: Tensor, step: Step) -> _Point:
+        theta = theta + step[0]
+        starts = self.starts + step[1] * self.start_scale if self.free_starts else self.starts
+        self._assign(theta)
+        states, misses = self._simulate(starts)
+        return _Point(theta, starts, states, misses, self._objective(misses, theta, starts))
 
     def _slopes(self, windows: slice) -> Tensor:
         batch = self.batch.pick(windows)
         if self.stride == 1 and int(self.model.substeps(batch.dt).max()) > 1:
             return self.stepper.sensitivities(self.starts[windows], batch.u, batch.dt)[1]
-        before = self.states[windows, : -1 : self.stride]
-        return self.stepper.chained(before, merged_steps(batch.u, batch.dt, self.stride))
-
-    def _step(self, system: Linearisation, damping: float) -> tuple[Tensor, Tensor]:
-        own = system.start_curvature
-        own = own + torch.diag_embed(damping * own.diagonal(dim1=1, dim2=2))
-        right = torch.cat([system.coupling, system.start_gradient[..., None]], 2)
-        solved = torch.linalg.solve_ex(own, right)[0]
-        reduction = system.coupling.flatten(0, 1).T @ solved.flatten(0, 1)
-        reduced = system.curvature - reduction[:, :-1]
-        reduced.diagonal().add_(damping * system.curvature.diagonal().mean())
-        factor = torch.linalg.cholesky_ex(reduced)[0]
-        change = torch.cholesky_solve((reduction[:, -1] - system.gradient)[:, None], factor)[:, 0]
-        if not self.free_starts:
-            return change, torch.zeros_like(self.starts)
-        return change, -(solved[..., :-1] @ change + solved[..., -1]) * self.start_scale
+        return strided_slopes(self.stepper, self.states[windows], batch, self.stride)
 
     def _simulate(self, starts: Tensor) -> tuple[Tensor, Tensor]:
         """The states in every row, and the averaged errors."""
@@ -213,7 +227,7 @@ class Shooting:
         drift = ((starts - self.guess) / self.start_scale).square().sum()
         for term in self.terms:
             misfit += self._penalty_gain() * term.residuals().square().sum()
-        return float(misfit + self.prior * (theta - self.anchor).square().sum() + drift) / 2
+        return float(misfit + self.prior @ (theta - self.anchor).square() + drift) / 2
 
     def _assign(self, theta: Tensor) -> None:
         for parameter, values in zip(
@@ -228,14 +242,13 @@ class Shooting:
         return (slice(first, first + size) for first in range(0, windows, size))
 
 
-def merged_steps(u: Tensor, dt: Tensor, stride: int) -> Tensor:
-    """Each `stride` steps as one under their mean input: (windows, T / stride, inputs + 1)."""
-    if stride == 1:
-        return torch.cat([u, dt[..., None]], 2)
-    lengths = dt.unflatten(1, (-1, stride))[..., None]
+def strided_slopes(stepper: Stepper, states: Tensor, batch: Batch, stride: int) -> Tensor:
+    """Sensitivities of every `stride`-th of `states`, from one mean step amid each `stride`."""
+    lengths = batch.dt.unflatten(1, (-1, stride))[..., None]
     total = lengths.sum(2)
-    impulse = (u.unflatten(1, (dt.shape[1] // stride, stride)) * lengths).sum(2)
-    return torch.cat([impulse / torch.where(total > 0, total, 1), total], 2)
+    impulse = (batch.u.unflatten(1, (total.shape[1], stride)) * lengths).sum(2)
+    sequence = torch.cat([impulse / torch.where(total > 0, total, 1), total / stride], 2)
+    return stepper.chained(states[:, (stride - 1) // 2 : -1 : stride], sequence, stride)
 
 
 def _padded(batch: Batch, stride: int) -> Batch:
@@ -243,12 +256,3 @@ def _padded(batch: Batch, stride: int) -> Batch:
     extra = -batch.dt.shape[1] % stride
     x, u = pad(batch.x, (0, 0, 0, extra), value=torch.nan), pad(batch.u, (0, 0, 0, extra))
     return Batch(x, u, pad(batch.dt, (0, extra)), batch.start)
-
-
-def _gram(rows: Tensor) -> Tensor:
-    """rowsᵀ rows. NumPy sees that the product is symmetric, and takes half the time."""
-    if rows.device.type != "cpu":
-        return rows.T @ rows
-    values = rows.numpy()
-    with np.errstate(all="ignore"):
-        return torch.from_numpy(values.T @ values)
