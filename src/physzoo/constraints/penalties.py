@@ -22,7 +22,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError
 from physzoo.kernels.kernel import Eager, compiled
-from physzoo.models.known import of_state, parsed, saved_form, values_by_name
+from physzoo.models.known import check_field, of_state, parsed, saved_form, values_by_name
 
 POINTS, FIELD_POINTS, POINTS_IN_A_BATCH = 512, 16, 64
 
@@ -103,7 +103,9 @@ class ResidualPenalty(Penalty):
     def violation(self, model: Dynamics, x: Tensor) -> Violation:
         system, known = model.system, saved_form(self.equations)
         columns, field = list(range(system.size)), known
-        if not callable(known):
+        if callable(known):
+            check_field(known, x, x.new_zeros(len(x), len(system.inputs)), "equations(x, u)")
+        else:
             if not known:
                 raise PhyszooError("ResidualPenalty needs at least one equation.")
             columns = [system.index(name) for name in known]

@@ -34,6 +34,9 @@ PIECE = 50  # steps that the bootstrap keeps together
 class Ensemble(Dynamics):
     """Members may be of different families. `hidden` holds their weights, then their own.
 
+    A hidden state belongs with the x that its member predicted. So if any member has one, `hidden`
+    ends with each member's offset from x, and a free run is the mean of the members' free runs.
+
     With `bootstrap`, each is fitted to its own resample of the data, which sets apart members whose
     fit does not depend on a seed.
     """
@@ -62,6 +65,8 @@ class Ensemble(Dynamics):
         rest = first.expand(1, *self.system.sites, -1)
         with torch.no_grad():
             self.sizes = [len(models), *(model.initial(rest).hidden.shape[1] for model in models)]
+        self.has_hidden = any(self.sizes[1:])
+        self.sizes.append(len(models) * rest.numel() * self.has_hidden)
         self._gather()
 
     @classmethod
@@ -80,7 +85,7 @@ class Ensemble(Dynamics):
 
     def observe(self, state: State, x: Tensor) -> State:
         weights, states = self._split(state)
-        if not any(self.sizes[1:]):
+        if not self.has_hidden:
             return State(self.members[0].observe(states[0], x).x, weights)
         return self._joined(weights, [m.observe(own, x) for m, own in zip(self.members, states)])
 
@@ -89,7 +94,7 @@ class Ensemble(Dynamics):
     ) -> State:
         weights, states = self._split(state)
         # A trace has one sample, and must not depend on which member that sample has drawn.
-        if len(weights) > 1 and not any(self.sizes[1:]) and ((weights > 0).sum(1) == 1).all():
+        if len(weights) > 1 and not self.has_hidden and ((weights > 0).sum(1) == 1).all():
             x = state.x
             for member, own, chosen in zip(self.members, states, (weights > 0).T):
                 if len(rows := chosen.nonzero()[:, 0]):
@@ -116,7 +121,7 @@ class Ensemble(Dynamics):
     def features(self, state: State) -> Tensor:
         """They never tell which member a sample has drawn."""
         pairs = list(zip(self.members, self._split(state)[1]))
-        return torch.cat([m.features(s) for m, s in pairs[: None if any(self.sizes[1:]) else 1]], 1)
+        return torch.cat([m.features(s) for m, s in pairs[: None if self.has_hidden else 1]], 1)
 
     @property
     def memory(self) -> int:
@@ -178,8 +183,11 @@ class Ensemble(Dynamics):
             self.facts["error"] = np.mean(errors, 0).tolist()
 
     def _split(self, state: State) -> tuple[Tensor, list[State]]:
-        weights, *parts = state.hidden.split(self.sizes, 1)
-        return weights, [State(state.x, part) for part in parts]
+        weights, *parts, offsets = state.hidden.split(self.sizes, 1)
+        if not self.has_hidden:
+            return weights, [State(state.x, part) for part in parts]
+        moves = self.scales.spread * offsets.unflatten(1, (len(parts), *state.x.shape[1:]))
+        return weights, [State(state.x + move, own) for move, own in zip(moves.unbind(1), parts)]
 
     def _joined(self, weights: Tensor, states: Iterable[State]) -> State:
         """The weighted mean. A member of no weight has no effect, even if it has diverged."""
@@ -193,7 +201,12 @@ class Ensemble(Dynamics):
             share * self.geometry.difference(torch.where(share > 0, x, base), base)
             for share, x in zip(shares, xs)
         )
-        return State(self.geometry.normalised(base + change), torch.cat([weights, *hiddens], 1))
+        mean = self.geometry.normalised(base + change)
+        offsets = [
+            (torch.where(share > 0, x - mean, 0) / self.scales.spread).flatten(1)
+            for share, x in zip(shares, xs if self.has_hidden else ())
+        ]
+        return State(mean, torch.cat([weights, *hiddens, *offsets], 1))
 
 
 def _models_in(model: Dynamics) -> list[Dynamics]:

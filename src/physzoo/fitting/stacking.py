@@ -32,20 +32,20 @@ def advance_each(
     dt: Tensor,
     generator: torch.Generator | None,
 ) -> list[State]:
-    """Each model's step from its own state. All the states share `x`."""
+    """Each model's step from its own state."""
     # A trace has one sample, and its kernel is one call however the members are written down.
     if len(models) >= FEWEST and 1 < len(u) <= MOST_SAMPLES and _are_alike(models):
-        holder, x = _Advance(models[0]), states[0].x
+        holder = _Advance(models[0])
         named = [dict(chain(m.named_parameters("model"), m.named_buffers("model"))) for m in models]
         stacked = {name: torch.stack([own[name] for own in named]) for name in named[0]}
 
-        def advance(tensors: dict[str, Tensor], hidden: Tensor) -> State:
-            arguments = State(x, hidden), u, dt, generator
+        def advance(tensors: dict[str, Tensor], state: State) -> State:
+            arguments = state, u, dt, generator
             return torch.func.functional_call(holder, tensors, arguments, tie_weights=False)
 
         try:
-            hidden = torch.stack([state.hidden for state in states])
-            ends = torch.vmap(advance, randomness="different")(stacked, hidden)
+            starts = State(*map(torch.stack, zip(*states)))
+            ends = torch.vmap(advance, randomness="different")(stacked, starts)
             return list(map(State, *ends))
         except (RuntimeError, ValueError):  # a step that branches on values, as adaptive ones do
             pass

@@ -71,3 +71,15 @@ def of_state(
     if not isinstance(value, Tensor) or value.shape not in ((3,), example.shape[:-1]):
         raise PhyszooError(f"{option}(x) must return a torch tensor with one value for each row.")
     return given
+
+
+def check_field(field: Callable[[Tensor, Tensor], Tensor], x: Tensor, u: Tensor, call: str) -> None:
+    """Try a user's function for x' once, so that a mistake in it is named before a fit begins."""
+    try:
+        slope = field(x, u)
+    except (TypeError, IndexError, KeyError, RuntimeError) as error:
+        raise PhyszooError(
+            f"{call} failed on tensors shaped {tuple(x.shape)} and {tuple(u.shape)}: {error!r}"
+        ) from error
+    if not isinstance(slope, Tensor) or slope.shape != x.shape:
+        raise PhyszooError(f"{call} must return a torch tensor shaped like x, (batch, channels).")

@@ -170,7 +170,8 @@ class LatentHamiltonian(Dynamics):
 
     def _learn(self, data: Trajectories, effort: Effort) -> None:
         assert effort.learn is not None
-        effort.learn(self.flow, self._encoded(data), replace(effort, penalties=()))
+        held = effort.held_out and self._encoded(effort.held_out)
+        effort.learn(self.flow, self._encoded(data), replace(effort, penalties=(), held_out=held))
         self.facts["longest_step"] = self.flow.facts["longest_step"]
 
     @torch.no_grad()

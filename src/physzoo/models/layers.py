@@ -19,10 +19,10 @@ class Network(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, width: int, depth: int) -> None:
         super().__init__()
-        width, depth = whole_number(width, "width", 1, 10**4), whole_number(depth, "depth", 1, 100)
+        width, depth = whole_number(width, "width", 0, 10**4), whole_number(depth, "depth", 1, 100)
         if width * width * depth > MAX_WEIGHTS:
             raise PhyszooError(f"A network cannot have width {width} and depth {depth}.")
-        sizes = pairwise([inputs, *[width] * depth])
+        sizes = pairwise([inputs, *[width] * depth * (width > 0)])
         self.hidden = nn.ModuleList(nn.Linear(before, after) for before, after in sizes)
         self.output = nn.Linear(inputs + width, outputs)
         with torch.no_grad():
@@ -33,7 +33,7 @@ class Network(nn.Module):
         hidden = x
         for layer in self.hidden:
             hidden = layer(hidden).tanh()
-        return self.output(torch.cat([x, hidden], -1))
+        return self.output(torch.cat([x, hidden], -1) if self.hidden else x)
 
 
 def refuse_domain(system: System, family: str) -> None:

@@ -151,7 +151,7 @@ def _slopes(network: Network, inputs: Tensor, shares: Tensor, weights: Tensor) -
     back = torch.diag_embed(weights)[:, :, None] * shares[:, None, :, None]
     onward, parts = network.output.weight[:, inputs.shape[1] :], []
     for layer in range(len(values), 0, -1):
-        is_last = layer == len(values)
+        is_last = layer == len(values) > 1
         given = torch.cat([values[0], values[-1]], 2) if is_last else values[layer - 1]
         by_weight = back.mT.reshape(windows, -1, points) @ given
         parts[:0] = by_weight.view(windows * outputs, -1), back.sum(2).flatten(0, 1)

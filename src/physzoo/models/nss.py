@@ -33,7 +33,7 @@ MONOMIAL_WEIGHT = 0.1
 
 class StateSpace(Dynamics):
     """`hidden` is the size of h. With `degree` above 1, f also sees the monomials of z, which
-    extrapolate where a tanh network flattens out.
+    extrapolate where a tanh network flattens out. With `width=0` there is no such network.
     """
 
     family = "nss"
@@ -72,7 +72,7 @@ class StateSpace(Dynamics):
         terms, seen = sum(len(m[0]) for m in self.monomials), own + len(system.inputs)
         self.network = Network(seen, len(self.learned), width, depth)
         self.polynomial = torch.nn.Parameter(torch.zeros(terms, len(self.learned)))
-        self.readout = Network(seen, system.size, max(width // 2, 1), 1) if readout else None
+        self.readout = Network(seen, system.size, (width + 1) // 2, 1) if readout else None
         self.encoder = Encoder(self.geometry.embedded_size, system.size, hidden)
         self.register_buffer("pace", torch.ones(self.size))
         with torch.no_grad():
@@ -128,8 +128,8 @@ class StateSpace(Dynamics):
         linear = self._linear_model(data, others)
         weight = self.network.output.weight
         if linear is None:  # h starts as a fading memory that nothing reads
-            self.network.hidden[0].weight[:, embedded : embedded + hidden] = 0
-            weight[:, embedded : embedded + hidden] = 0
+            for layer in (*self.network.hidden[:1], self.network.output):
+                layer.weight[:, embedded : embedded + hidden] = 0
             weight[-hidden:, embedded : embedded + hidden] = -torch.eye(hidden)
             return
         if self.options["continuous"]:

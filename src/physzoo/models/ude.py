@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.flow import Flow
 from physzoo.errors import PhyszooError, unknown
-from physzoo.models.known import checked_numbers, parsed, saved_form, values_by_name
+from physzoo.models.known import check_field, checked_numbers, parsed, saved_form, values_by_name
 from physzoo.models.layers import Network, refuse_domain
 from physzoo.system.channels import Angle, Velocity
 from physzoo.system.system import System
@@ -93,7 +93,8 @@ class UniversalODE(Flow):
                 raise PhyszooError("The learned term needs at least one channel in reads.")
             self.network = Network(len(self.seen), len(self.learned), width, depth)
         if callable(options["known"]):
-            self._check_function()
+            x, u = torch.ones(2, system.size), torch.ones(2, len(system.inputs))
+            check_field(self.known_term, x, u, "known(x, u), or known(x, u, constants),")
 
     @property
     def constants(self) -> dict[str, float]:
@@ -149,18 +150,6 @@ class UniversalODE(Flow):
         # By sinh, a constant can change sign, and also grow by decades at little cost to the prior.
         moves = zip(self.options["constants"].items(), self.offsets.sinh())
         return {name: guess + 3 * (abs(guess) or 1.0) * move for (name, guess), move in moves}
-
-    def _check_function(self) -> None:
-        x, u = torch.ones(2, self.system.size), torch.ones(2, len(self.system.inputs))
-        try:
-            slope = self.known_term(x, u)
-        except (TypeError, IndexError, KeyError, RuntimeError) as error:
-            raise PhyszooError(
-                f"known(x, u), or known(x, u, constants), failed on tensors shaped "
-                f"{tuple(x.shape)} and {tuple(u.shape)}: {error!r}"
-            ) from error
-        if not isinstance(slope, Tensor) or slope.shape != x.shape:
-            raise PhyszooError("known must return a torch tensor shaped like x, (batch, channels).")
 
 
 def _chosen(
