@@ -7,6 +7,8 @@ import torch
 from rigs import PENDULUM, pendulum, simulate
 
 import physzoo as pz
+from physzoo.dynamics.effort import Effort
+from physzoo.fitting.fit import learn
 from physzoo.models.table import FAMILIES, build
 from physzoo.runtime import seeded
 
@@ -35,11 +37,20 @@ def runs(domain=None):
 def scrambled(name, data=None, size=0.1, seed=0, **options):
     """A model with the data's scales, and no weight left at a special value such as zero."""
     data = data or runs(DOMAINS.get(name))
+    size = 0.003 if name in DOMAINS else size  # their weights are of cubic terms, in one step
     with seeded(seed), torch.no_grad():
         model = build(name, data.system, **options)
         model.adapt(data)
         for parameter in model.parameters():
             parameter += size * torch.randn_like(parameter)
+    return model.eval()
+
+
+def quickly(model, data, penalties=(), updates=None, **options):
+    """Fitted as the learning loop does it, without the long windows and checks of `fit`."""
+    with seeded(0):
+        model = build(model, data.system, **options) if isinstance(model, str) else model
+        learn(model, data, Effort(quick=True, penalties=tuple(penalties), updates=updates))
     return model.eval()
 
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 from rigs import PENDULUM, free_run_error
-from zoo import runs, sample, scrambled
 
 import physzoo as pz
 from physzoo.dynamics import integrators
 from physzoo.models.table import build
+from zoo import quickly, runs, sample, scrambled
 
 START = torch.tensor([[1.0, 0.5]], dtype=torch.float64)
 PUSH = torch.tensor([[0.3]], dtype=torch.float64)
@@ -78,7 +78,7 @@ def test_adaptive_gradients_match_finite_differences(adjoint):
 
 
 def test_one_long_gap_is_subdivided():
-    model = pz.fit(
+    model = quickly(
         "ude", runs(), known={"w": "-g*sin(q) - 0.2*w + u"}, constants={"g": 9}, learned=[]
     )
     dense = model.predict(np.linspace(0, 3, 301), [[1, 0]], np.zeros(301))
@@ -93,7 +93,7 @@ def test_data_from_a_semi_implicit_simulator_are_recognised(name):
         x.append(semi_implicit(swing, x[-1], held, torch.full_like(held, 0.1)))
     parts = [list(part.transpose(0, 1).numpy()) for part in (torch.stack(x), u)]
     data = pz.Trajectories(PENDULUM, [0.1 * np.arange(80)] * 3, *parts)
-    model = pz.fit(name, data)
+    model = quickly(name, data)
     assert model.facts["integrator"] == "semi-implicit" and free_run_error(model, data) < 0.01
 
 

@@ -1,11 +1,12 @@
 import pytest
 import torch
 from rigs import CARTPOLE, PENDULUM, pendulum, simulate
-from zoo import DT, runs, sample, scrambled
 
 import physzoo as pz
 from physzoo.dynamics.stepper import Stepper
+from physzoo.kernels.kernel import trainable
 from physzoo.models.table import build
+from zoo import DT, quickly, runs, sample, scrambled
 
 
 def ends(ensemble, x, u, steps=1):
@@ -49,7 +50,7 @@ def test_a_diverged_member_spoils_only_its_own_samples():
 
 def test_fitted_members_disagree_only_away_from_the_data():
     data = simulate(PENDULUM, pendulum, rows=80, reach=0.5)
-    ensemble = pz.fit(pz.Ensemble.of("node", PENDULUM, 3, width=6, depth=1), data)
+    ensemble = quickly(pz.Ensemble.of("node", PENDULUM, 3, width=6, depth=1), data)
     state = ensemble.initial(ensemble.tensor([[0.1, 0.2], [3.0, 8.0]]))
     near, far = ensemble.disagreement(state, ensemble.tensor([[0.0], [0.0]]), DT)
     assert far > 30 * near
@@ -77,3 +78,49 @@ def test_members_must_belong_together():
     ):
         with pytest.raises(pz.PhyszooError):
             pz.Ensemble(members)
+
+
+@pytest.mark.parametrize("name", ["mlp", "nss", "rssm", "lnn", "phnn", "diffsim", "sindy"])
+def test_members_of_one_shape_step_in_one_call_and_keep_their_gradients(name, monkeypatch):
+    ensemble = pz.Ensemble([scrambled(name, seed=seed) for seed in range(3)])
+    (x, u), weights = sample(ensemble), trainable(ensemble)
+    expected = ends(ensemble, x, u).mean(0)
+    for member in ensemble.members[1:]:
+        monkeypatch.setattr(member, "advance", None)
+    reached = ensemble.step(ensemble.initial(x), u, DT).x
+    torch.testing.assert_close(reached, expected)
+    slopes = (
+        torch.autograd.grad(y.sum(), weights, materialize_grads=True) for y in (reached, expected)
+    )
+    torch.testing.assert_close(*slopes)
+
+
+def test_members_that_differ_or_branch_step_one_by_one():
+    different = [scrambled("node", seed=seed) for seed in range(3)]
+    different[1].facts["integrator"] = "semi-implicit"
+    for members in (different, [scrambled("node", seed=s, integrator="bosh3") for s in range(3)]):
+        ensemble = pz.Ensemble(members)
+        x, u = sample(ensemble)
+        reached = ensemble.step(ensemble.initial(x), u, DT).x
+        torch.testing.assert_close(reached, ends(ensemble, x, u).mean(0))
+
+
+def test_two_cores_give_the_same_members_as_one(monkeypatch):
+    def fitted():
+        return quickly(pz.Ensemble.of("ude", PENDULUM, 2, width=3), runs())
+
+    alone = fitted()
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
+    together = fitted()
+    torch.testing.assert_close(together.state_dict(), alone.state_dict(), rtol=0, atol=0)
+    assert together.config() == alone.config()
+
+
+def test_members_with_hidden_states_each_run_on_their_own():
+    members, run = (
+        [scrambled("nss", seed=seed, width=seed) for seed in range(3)],
+        runs()[0].rows(0, 12),
+    )
+    alone = [member.predict(run.t, run.x[:1], run.u) for member in members]
+    assert pz.Ensemble(members).predict(run.t, run.x[:1], run.u) == pytest.approx(sum(alone) / 3)

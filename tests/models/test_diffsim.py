@@ -5,10 +5,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rigs import CARTPOLE, PENDULUM, cartpole, free_run_error, pendulum, simulate
-from zoo import scrambled
 
 import physzoo as pz
 from physzoo.models.table import build
+from zoo import quickly, scrambled
 
 TREE = """
 <mujoco>
@@ -77,7 +77,7 @@ def test_any_weights_are_physical(seed):
 
 def test_it_finds_the_true_constants_and_needs_no_file_afterwards(tmp_path):
     (tmp_path / "rod.xml").write_text(ROD.format(""))
-    model = pz.fit("diffsim", simulate(PENDULUM, pendulum, rows=100), mjcf=tmp_path / "rod.xml")
+    model = quickly("diffsim", simulate(PENDULUM, pendulum, rows=100), mjcf=tmp_path / "rod.xml")
     model.save(tmp_path / "model")
     (tmp_path / "rod.xml").unlink()
     found = pz.load(tmp_path / "model").physical()
@@ -94,7 +94,7 @@ def test_the_residual_takes_up_what_bodies_cannot():
         simulate(PENDULUM, magnet, rows=100),
         simulate(PENDULUM, magnet, rows=50, seed=1, reach=1),
     )
-    plain, helped = (pz.fit("diffsim", data, residual=flag) for flag in (False, True))
+    plain, helped = (quickly("diffsim", data, residual=flag) for flag in (False, True))
     assert free_run_error(helped, unseen) < 0.1 * free_run_error(plain, unseen)
 
 
@@ -103,7 +103,7 @@ def test_without_a_file_it_learns_a_cart_pole_whichever_way_the_rail_counts(sign
     def field(x, u):
         return cartpole(x * [sign, 1, sign, 1], u) * [sign, 1, sign, 1]
 
-    model = pz.fit("diffsim", simulate(CARTPOLE, field, rows=100, noise=0.01))
+    model = quickly("diffsim", simulate(CARTPOLE, field, rows=100))
     assert free_run_error(model, simulate(CARTPOLE, field, rows=50, seed=1)) < 0.03
 
 

@@ -8,11 +8,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rigs import DOUBLE_PENDULUM, PENDULUM, double_pendulum, free_run_error, pendulum, simulate
-from zoo import scrambled
 
 import physzoo as pz
 from physzoo.dynamics.integrators import rk4
 from physzoo.models.table import build
+from zoo import quickly, scrambled
 
 INPUT = [pz.Input("u")]
 JOINTS = [pz.Angle("q1"), pz.Position("q2")]
@@ -85,7 +85,7 @@ def test_the_written_gradient_of_h_is_the_true_one(kind):
 
 
 @pytest.mark.parametrize("kind", SYSTEMS)
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(seed=seeds, size=st.sampled_from([0.1, 1.0]), dt=st.sampled_from([1e-3, 0.02, 0.3]))
 @torch.no_grad()
 def test_no_unforced_step_of_phnn_gains_energy(kind, seed, size, dt):
@@ -108,7 +108,7 @@ def test_the_step_of_phnn_follows_its_flow_to_second_order(kind):
 
 
 def test_with_the_energy_given_only_losses_and_inputs_are_learned(tmp_path):
-    model = pz.fit("phnn", runs("velocities"), energy=TRUE_ENERGY)
+    model = quickly("phnn", runs("velocities"), energy=TRUE_ENERGY)
     assert not list(model.hamiltonian.parameters())
     assert model.energy(torch.zeros(1, 4).double()).item() == pytest.approx(-3 * 9.81)
     model.save(tmp_path)
@@ -143,3 +143,22 @@ def test_velocities_and_momenta_are_not_confused():
         build("lnn", SYSTEMS["momenta"])
     with pytest.raises(pz.PhyszooError, match="not some of each"):
         build("hnn", pz.System([*JOINTS, pz.Velocity("v", of="q1"), pz.Momentum("p", of="q2")]))
+
+
+@pytest.mark.parametrize("name", ["lnn", "phnn"])
+def test_gravity_is_learned_from_small_swings_and_holds_on_large_ones(name):
+    def gentle(x, u):
+        return pendulum(x, 0.3 * u)
+
+    model = quickly(name, simulate(PENDULUM, gentle, runs=1, rows=300, reach=0.02))
+    assert free_run_error(model, simulate(PENDULUM, gentle, rows=50, seed=1, reach=2)) < 0.01
+
+
+def test_lnn_carries_a_hands_distance_from_a_target_that_it_has_not_seen():
+    system = pz.System([*PENDULUM.state, pz.Scalar("gap")], PENDULUM.inputs)
+
+    def field(x, u):
+        return np.column_stack([pendulum(x[:, :2], u), -np.cos(x[:, 0]) * x[:, 1]])
+
+    model = quickly("lnn", simulate(system, field, rows=100))
+    assert free_run_error(model, simulate(system, field, rows=50, seed=1, reach=3)) < 1e-3

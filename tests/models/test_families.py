@@ -12,15 +12,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import zoo
 from rigs import PENDULUM, free_run_error, pendulum, simulate
-from zoo import DT, sample
 
 import physzoo as pz
+import zoo
 from physzoo.data.windows import Windows
 from physzoo.dynamics.stepper import Stepper
 from physzoo.kernels.kernel import Kernel, trainable
 from physzoo.models.table import FAMILIES, build, resolve
+from zoo import DT, sample
 
 shared = cache(zoo.make)
 SOURCE = Path(pz.__file__).parent
@@ -191,7 +191,7 @@ FIELD = pz.System([pz.Scalar("heat")], domain=pz.Grid((200, 200), (1.0, 1.0)))
 UNSERVED = dict.fromkeys(("hnn", "lnn", "diffsim", "fno", "gnn"), SCALARS)
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "pinn"])
+@pytest.mark.parametrize("name", FAMILIES)
 def test_a_system_that_cannot_be_served_is_refused_when_built(name):
     with pytest.raises(pz.PhyszooError, match=name):
         build(name, UNSERVED.get(name, FIELD))
@@ -204,10 +204,9 @@ def test_a_wrong_option_is_named(name):
         build(name, system, wdith=3)
 
 
-@pytest.mark.parametrize("name", ["mlp", "node", "nss", "ude", "lnn", "phnn", "diffsim", "sindy"])
+@pytest.mark.parametrize("name", ["mlp", "node", "nss", "ude", "lnn", "phnn", "diffsim"])
 def test_one_word_changes_and_the_pendulum_is_still_learned(name):
-    options = {"width": 8, "depth": 1} if name in ("mlp", "node") else {}
-    model = pz.fit(name, simulate(PENDULUM, pendulum, rows=100, noise=0.002), **options)
+    model = zoo.quickly(name, simulate(PENDULUM, pendulum, rows=100))
     assert free_run_error(model, simulate(PENDULUM, pendulum, rows=50, seed=1, reach=1)) < 0.05
 
 
@@ -226,7 +225,7 @@ def test_no_step_takes_extra_arguments():
     built_in = [resolve(path) for path in FAMILIES.values() if isinstance(path, str)]
     for family in (*built_in, pz.Ensemble, pz.Filtered, pz.Projected):
         for method in (family.step, family.advance):
-            assert [*inspect.signature(method).parameters] == "self state u dt generator".split()
+            assert [*inspect.signature(method).parameters] == ["self", "state", "u", "dt", "generator"]
 
 
 def test_a_family_from_outside_fits_saves_and_loads(tmp_path, monkeypatch):

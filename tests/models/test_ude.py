@@ -3,10 +3,10 @@ import pytest
 import sympy
 import torch
 from rigs import PENDULUM, pendulum, simulate
-from zoo import runs, scrambled
 
 import physzoo as pz
 from physzoo.models.table import build
+from zoo import runs, scrambled
 
 
 def test_constants_are_found_from_far_off_and_fixed_ones_stay():
