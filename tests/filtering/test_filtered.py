@@ -146,6 +146,14 @@ def test_the_compensator_restores_the_nominal_plant(model):
     assert compensator.correction[1] == pytest.approx(5, rel=0.02)
 
 
+def test_an_overruled_action_is_not_taken_for_a_load(model):
+    compensator, run = pz.Compensator(model, 0.02), loaded(load=0, rows=40)[0]
+    for x, u in zip(run.x, run.u):
+        compensator(x, [2.0])
+        compensator.applied(u)
+    assert abs(compensator.correction[1]) < 1e-4
+
+
 def test_the_compensation_is_batched_and_compiles(model):
     compensator = pz.Compensator(model, 0.02)
     assert isinstance(compensator._act, Kernel)

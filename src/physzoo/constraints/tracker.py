@@ -82,7 +82,15 @@ class Tracker:
 
     def commit(self, z: np.ndarray, u: np.ndarray) -> None:
         """Note that `u` is applied in the state `z`."""
-        self.expected = self.ahead(z, u[None])[0, 0]
+        self.expected, self._committed = self.ahead(z, u[None])[0, 0], (z, u)
+
+    def replace_action(self, u: ArrayLike) -> None:
+        if self.expected is None:
+            raise PhyszooError("No action has been given yet in this episode.")
+        z, earlier = self._committed
+        action = self.checked(np.zeros(self.shape), u)[1]
+        if (action != earlier).any():
+            self.commit(z, action)
 
     def ahead(self, z: np.ndarray, u: np.ndarray, steps: int = 1) -> np.ndarray:
         """The states (batch, steps, size) from `z` (size,) or (batch, size), with `u` held."""

@@ -75,6 +75,10 @@ class Compensator:
         tracker.commit(z, action)
         return action
 
+    def applied(self, u: ArrayLike) -> None:
+        """Tell it that `u` acts in place of its last result, such as after a safety filter."""
+        self._tracker.replace_action(u)
+
     def corrected(self, state: State, u: Tensor) -> Tensor:
         """The actions to apply in place of `u` (batch, inputs), in a state of `self.model`."""
         tracker, (batch, count) = self._tracker, u.shape

@@ -21,7 +21,8 @@ from physzoo.filtering.phyfilter import PhyFilter, held, positive, readout, upda
 BLOCKS, BLOCK = 8, 32  # a mini-batch: stretches of rows, within which sensor noise largely cancels
 LONGEST_WINDOW = 1000  # steps; it also sets the lowest bandwidth
 ROUNDS, ROUND = 30, 10  # checks on the held-out data, and updates between two
-PATIENCE = 4
+PATIENCE = 3
+STARTS = 7
 HELD_OUT = 0.3
 # Without labels the target is two steps on: the next one shares a measurement's noise.
 LEAD = 2
@@ -58,10 +59,20 @@ def tune(
     lowest = min(_memory(start) / (LONGEST_WINDOW * step), highest)
     if np.size(start.bandwidth) not in (1, channels):
         raise PhyszooError(f"bandwidth needs 1 or {channels} values, one a channel.")
-    best = np.clip(np.broadcast_to(start.bandwidth, channels), lowest, highest)
-    least = error(replace(start, bandwidth=best), check)
+
+    def errors(bandwidth: ArrayLike, part: Sequence[Series]) -> np.ndarray:
+        return error(replace(start, bandwidth=bandwidth), part)
+
+    def best_of(candidates: list[np.ndarray], part: Sequence[Series]) -> np.ndarray:
+        chosen = np.argmin([errors(candidate, part) for candidate in candidates], 0)
+        return np.array(candidates)[chosen, np.arange(channels)]
+
+    # A filter that lags by over a quarter period gains by slowing down further: a false minimum.
+    starts = np.clip(start.bandwidth, lowest, highest), *np.geomspace(lowest, highest, STARTS)
+    candidates = [best_of([np.broadcast_to(w, channels) for w in starts], train)]
+    least, without = errors(candidates[0], check), errors(lowest / 1e9, check)
     windows, random = _Windows(train), np.random.default_rng(seed)
-    logarithm = torch.tensor(np.log(best), requires_grad=True)
+    logarithm = torch.tensor(np.log(candidates[0]), requires_grad=True)
     optimizer, stalled = torch.optim.Adam([logarithm], 0.1, betas=(0.7, 0.9)), 0
     for _ in range(ROUNDS):
         visited = []
@@ -72,14 +83,15 @@ def tune(
             optimizer.step()
             with torch.no_grad():
                 visited.append(logarithm.clamp_(math.log(lowest), math.log(highest)).numpy().copy())
-        tried = np.minimum(np.exp(np.mean(visited[ROUND // 2 :], 0)), highest)
-        found = error(replace(start, bandwidth=tried), check)
-        stalled = 0 if (found < 0.999 * least).any() else stalled + 1
-        best, least = np.where(found < least, tried, best), np.minimum(found, least)
+        candidates.append(np.minimum(np.exp(np.mean(visited[ROUND // 2 :], 0)), highest))
+        found = errors(candidates[-1], check)
+        # Progress is judged by what the filter explains: most of the error may be sensor noise.
+        gained = least - found > 1e-4 * np.abs(without - least)
+        stalled, least = 0 if gained.any() else stalled + 1, np.minimum(found, least)
         if stalled == PATIENCE:
             break
         optimizer.param_groups[0]["lr"] *= 0.6 if stalled else 1.0
-    return replace(start, bandwidth=best)
+    return replace(start, bandwidth=best_of(candidates, runs))
 
 
 def best_fade(
