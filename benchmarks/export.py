@@ -23,7 +23,7 @@ from physzoo.hub.writers import casadi, onnx
 from physzoo.rl.episodes import run_episode
 
 FIRMWARE = Path(__file__).resolve().with_name("firmware")
-M7 = "-mcpu=cortex-m7 -mthumb -mfloat-abi=hard -mfpu=fpv5-d16 -O2 -ffunction-sections -fdata-sections"
+M7 = "-mcpu=cortex-m7 -mthumb -mfloat-abi=hard -mfpu=fpv5-d16 -O2"
 INSTRUCTIONS_PER_TICK = 40  # the emulator takes 1 ns for each, and its SysTick runs at 25 MHz
 CALLS = 40
 TIMER = r"""
@@ -65,7 +65,8 @@ def microseconds(act, observations):
 
 def on_cortex_m7(folder, expected):
     shutil.copytree(FIRMWARE, folder, dirs_exist_ok=True)
-    link = "-nostartfiles --specs=nano.specs -T board.ld -Wl,--gc-sections -lm"
+    link = "-nostartfiles --specs=nano.specs -T board.ld -lm"
+    link += " -ffunction-sections -fdata-sections -Wl,--gc-sections"
     shell(f"arm-none-eabi-gcc -std=c99 {M7} main.c model.c {link} -o agent.elf", folder)
     text, data, zeroed = map(int, shell("arm-none-eabi-size agent.elf", folder).split()[6:9])
     board = "-M mps2-an500 -display none -monitor none -serial none -semihosting -icount shift=0"

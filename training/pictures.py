@@ -21,7 +21,7 @@ def picture(system: pz.System, t: np.ndarray, test: np.ndarray, predicted: np.nd
         images(figure, system, t, *values)
     drawn, small = io.BytesIO(), io.BytesIO()
     figure.savefig(drawn, format="png")
-    Image.open(drawn).convert("RGB").quantize(64).save(small, "png", optimize=True)
+    Image.open(drawn).convert("RGB").quantize(255).save(small, "png", optimize=True)
     return small.getvalue()
 
 
@@ -46,7 +46,7 @@ def images(
     figure: Figure, system: pz.System, t: np.ndarray, test: np.ndarray, predicted: np.ndarray
 ) -> None:
     """Against time where there is one axis of space, and otherwise at the last time."""
-    panels = {"test run": test, "free run of the model": predicted, "error": predicted - test}
+    panels = {"test run": test, "model": predicted, "error": predicted - test}
     places = getattr(system.domain, "positions", np.empty((0, 0)))
     is_flat = test.ndim == 2 and (places.shape[1] != 2 or not np.ptp(places, axis=0).all())
     for axes, (name, values) in zip(figure.subplots(1, 3), panels.items()):
@@ -60,6 +60,6 @@ def images(
         elif values.ndim == 1:
             shown = axes.tripcolor(*places.T, values, shading="gouraud", **colours)
         else:
-            shown = axes.imshow(values.T, origin="lower", **colours)
+            shown = axes.imshow(values.T, origin="lower", aspect="auto", **colours)
         axes.set_title(name if is_flat else f"{name}, {t[-1]:.3g} s", fontsize=10)
         figure.colorbar(shown, ax=axes)

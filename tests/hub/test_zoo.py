@@ -8,9 +8,9 @@ import safetensors.numpy
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from rigs import PENDULUM, pendulum, simulate
 
 import physzoo as pz
-from rigs import PENDULUM, pendulum, simulate
 from physzoo.dynamics import storage
 from physzoo.hub.cards import card, plain
 from physzoo.hub.index import entries
