@@ -67,7 +67,7 @@ if __name__ == "__main__":
             seconds = time.process_time() - start
             reached = np.mean([episode(env, agent, each) for each in STARTS])
             print(
-                f"{name}, seed {seed}: {seconds:.0f} s, return {reached:.3f} between {idle:.3f} and "
+                f"{name}, seed {seed}: {seconds:.0f} s, return {reached:.3f} from {idle:.3f} to "
                 f"{best:.3f}: {(reached - idle) / (best - idle):.1%}",
                 flush=True,
             )

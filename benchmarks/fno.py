@@ -1,4 +1,4 @@
-"""50-step rollouts of `fno` and of neuraloperator's FNO, at the training resolution and at twice it.
+"""50-step rollouts of `fno` and of neuraloperator's FNO, at the data's resolution and at twice it.
 
     python benchmarks/fno.py burgers --seconds 30
     python benchmarks/fno.py navier-stokes --seconds 60

@@ -90,7 +90,7 @@ def peer(seed):
 
 
 def scaling(seed):
-    """One step, with the network on. The mesh grows in area, so that its edges keep their length."""
+    """One step, with the network on. The mesh grows in area, and its edges keep their length."""
     model = pz.fit("gnn", training(seed, 1)[0], network=True, updates=1, holdout=0)
     for edges in (1_000, 10_000, 100_000):
         positions, triangles = irregular_mesh(edges // 3, seed, (edges / 600) ** 0.5)

@@ -76,7 +76,7 @@ def inverse(name, seed, _):
 
 
 def deepxde(name, seed, seconds):
-    """The networks and points of DeepXDE's own examples. L-BFGS, which gains fastest, starts early."""
+    """Burgers has the network and points of DeepXDE's example. L-BFGS, the faster, starts early."""
     os.environ["DDE_BACKEND"] = "pytorch"
     import deepxde as dde
     import torch

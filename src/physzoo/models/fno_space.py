@@ -1,21 +1,26 @@
 """The spectral path of `fno`: products of Fourier multipliers, under an exponential integrator.
 
 Each channel's own linear terms are diagonal in Fourier space and are integrated exactly, so
-diffusion does not limit the step (Cox and Matthews, "Exponential time differencing for stiff
-systems", 2002). A grid with ends is padded by its mirror image: even about an end that moves, and
-odd about one that is held.
+diffusion does not limit the step. A grid with ends is padded by its mirror image: even about an
+end that moves, and odd about one that is held.
 """
 
 import math
+from collections.abc import Callable
+from functools import reduce
+from itertools import zip_longest
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from physzoo.dynamics.state import per_sample
+from physzoo.models.exponential import exponential_steps
 from physzoo.models.field import Space
 from physzoo.models.fno_terms import AXES, Term, library, profiles
 from physzoo.system.domains import Grid
+
+Transform = Callable[[Tensor], Tensor]
 
 
 class Spectral(Space):
@@ -75,14 +80,11 @@ class Spectral(Space):
 
     def columns(self, z: Tensor) -> Tensor:
         spectrum, lift = self._split(z.movedim(-1, 1))
-        factors = self._factors(self.terms, lift)(spectrum)
-        one, columns = torch.ones_like(z[..., 0]), []
-        for term in self.terms:
-            column = math.prod((factors[factor] for factor in term.factors), start=one)
-            if self.grid.periodic and len(term.factors) > 1:
-                column = self._values(self._spectrum(column) * self._outer(term.outer))
-            columns.append(column)
-        return torch.stack(columns, -1)
+        columns = self._products(self.terms, lift)(spectrum)
+        if self.grid.periodic:
+            symbols = torch.stack([self._outer(self._kind(term)) for term in self.terms])
+            columns = self._values(self._spectrum(columns) * symbols)
+        return columns.movedim(1, -1).contiguous()
 
     def integrate(self, z: Tensor, weights: Tensor, force: Tensor, h: Tensor, parts: int) -> Tensor:
         spectrum, lift = self._split(z.movedim(-1, 1))
@@ -97,37 +99,9 @@ class Spectral(Space):
                 force = force + exact[index].view(shape) * self._plain(self.derivatives[kind], lift)
         source = self._spectrum(self._pad(force))
 
-        active = [index for index, used in enumerate(others.any(1).tolist()) if used and index]
-        factors = self._factors([self.terms[index] for index in active], lift)
-        groups: dict[str | None, list[tuple[Term, Tensor]]] = {}
-        for index in active:
-            term = self.terms[index]
-            outer = term.outer if self.grid.periodic and len(term.factors) > 1 else None
-            groups.setdefault(outer, []).append((term, others[index].view(shape)))
-        outers = {outer: None if outer is None else self._outer(outer) for outer in groups}
-
-        def explicit(state: Tensor) -> Tensor:
-            values, total = factors(state), source
-            for outer, terms in groups.items():
-                products = []
-                for term, weight in terms:
-                    for factor in term.factors:
-                        weight = weight * values[factor].unsqueeze(1)
-                    products.append(weight)
-                part = self._spectrum(self._pad(sum(products[1:], products[0])))
-                total = total + (part if outer is None else part * outers[outer])
-            return total
-
+        explicit = self._explicit(others, source, lift)
         length = per_sample(h[:1] if (h == h[0]).all() and not h.requires_grad else h, spectrum)
-        half, reach, whole, first, middle, last = _exponentials(linear, length / parts)
-        for _ in range(parts):
-            start, halfway = explicit(spectrum), half * spectrum
-            a = halfway + reach * start
-            at_a = explicit(a)
-            at_b = explicit(halfway + reach * at_a)
-            at_c = explicit(half * a + reach * (2 * at_b - start))
-            spectrum = whole * spectrum + first * start + middle * (at_a + at_b) + last * at_c
-        values = self._values(spectrum)
+        values = self._values(exponential_steps(spectrum, linear, explicit, length / parts, parts))
         return (values if lift is None else values + lift).movedim(1, -1)
 
     def smooth(self, field: Tensor, level: int) -> Tensor:
@@ -151,32 +125,58 @@ class Spectral(Space):
         values = self._values(spectrum) + (0 if lift is None else self._plain(derivative, lift))
         return values.movedim(1, -1) * (math.tau / min(self.grid.extent)) ** len(derivative)
 
-    def _factors(self, terms: list[Term], lift: Tensor | None) -> Any:
-        """A function from a spectrum to the value of each factor in `terms`."""
+    def _explicit(self, weights: Tensor, source: Tensor, lift: Tensor | None) -> Transform:
+        """From a spectrum to that of `source` plus the terms in use. Few calls make it fast."""
+        active = [index for index, used in enumerate(weights.any(1).tolist()) if used and index]
+        if not active:
+            return lambda spectrum: source
+        terms = [self.terms[index] for index in active]
+        outers, products = list(dict.fromkeys(map(self._kind, terms))), self._products(terms, lift)
+        groups = [[self._kind(term) == outer for term in terms] for outer in outers]
+        mixing = (weights.new_tensor(groups)[:, None] * weights[active].T).flatten(0, 1)
+        symbols = torch.stack([self._outer(outer) for outer in outers])[:, None]
+
+        def explicit(spectrum: Tensor) -> Tensor:
+            values = (mixing @ products(spectrum).flatten(2)).view(
+                len(spectrum), len(outers), -1, *self.grid.shape
+            )
+            return source + (self._spectrum(self._pad(values)) * symbols).sum(1)
+
+        return explicit
+
+    def _products(self, terms: list[Term], lift: Tensor | None) -> Transform:
+        """From a spectrum to the product of each term's factors, (batch, terms, *sites)."""
         needed = dict.fromkeys(factor for term in terms for factor in term.factors)
-        fixed = {
-            f: self.profiles[None, self.profile_names.index(f[0])] for f in needed if f[1] is None
-        }
-        fields = [(derivative, channel) for derivative, channel in needed if channel is not None]
-        if not fields:
-            return lambda spectrum: fixed
+        fields = [(d, channel) for d, channel in needed if channel is not None] or [("", 0)]
+        names = [name for name, channel in needed if channel is None]
+        fixed = self.profiles[[self.profile_names.index(name) for name in names]]
+        fixed = torch.cat([fixed, torch.ones_like(self.profiles[:1])])
+        order: list[Any] = [*fields, *((name, None) for name in names), None]
+        factors = zip_longest(*(term.factors for term in terms))
+        picks = [torch.tensor([*map(order.index, row)], device=fixed.device) for row in factors]
         multipliers = torch.stack([self._multiplier(derivative) for derivative, _ in fields])
-        channels = torch.tensor([channel for _, channel in fields], device=multipliers.device)
+        channels = torch.tensor([channel for _, channel in fields], device=fixed.device)
         if lift is not None:
             lift = torch.stack([self._plain(d, lift[:, channel]) for d, channel in fields], 1)
 
-        def evaluate(spectrum: Tensor) -> dict[Any, Tensor]:
+        def products(spectrum: Tensor) -> Tensor:
             chosen = spectrum if spectrum.shape[1] == 1 else spectrum.index_select(1, channels)
             values = self._values(chosen * multipliers)
-            return fixed | dict(zip(fields, (values if lift is None else values + lift).unbind(1)))
+            values = values if lift is None else values + lift
+            values = torch.cat([values, fixed.expand(len(values), *fixed.shape)], 1)
+            return reduce(torch.mul, (values.index_select(1, pick) for pick in picks))
 
-        return evaluate
+        return products
+
+    def _kind(self, term: Term) -> str | None:
+        """The derivative of a product, which is also filtered; None for a term left as it is."""
+        return term.outer if self.grid.periodic and len(term.factors) > 1 else None
 
     def _multiplier(self, derivative: str) -> Tensor:
         return torch.view_as_complex(self.symbols[self.derivatives.index(derivative)])
 
-    def _outer(self, derivative: str) -> Tensor:
-        return self._multiplier(derivative) * self.passed
+    def _outer(self, kind: str | None) -> Tensor:
+        return self._multiplier("") if kind is None else self._multiplier(kind) * self.passed
 
     def _spectrum(self, values: Tensor) -> Tensor:
         return torch.fft.rfftn(values, dim=self.dims)
@@ -253,17 +253,3 @@ class Spectral(Space):
 
     def _keep(self, name: str, values: Tensor) -> None:
         self.register_buffer(name, values, persistent=False)
-
-
-def _exponentials(linear: Tensor, h: Tensor) -> tuple[Tensor, ...]:
-    """The coefficients of the fourth-order exponential Runge-Kutta step."""
-    z = linear * h
-    half, is_small = (z / 2).exp(), z.abs() < 0.02
-    whole, safe, small = half * half, torch.where(is_small, 1, z), torch.where(is_small, z, 0)
-    series = 1 / 6 + small * (1 / 24 + small * (1 / 120 + small * (1 / 720 + small / 5040)))
-    third = torch.where(is_small, series, (((whole - 1) / safe - 1) / safe - 0.5) / safe)
-    second = 0.5 + z * third
-    first = 1 + z * second
-    weights = first - 3 * second + 4 * third, 2 * second - 4 * third, 4 * third - second
-    reach = torch.where(is_small, first / (torch.where(is_small, half, 1) + 1), (half - 1) / safe)
-    return half, h * reach, whole, *(h * weight for weight in weights)

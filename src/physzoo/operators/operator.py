@@ -21,7 +21,7 @@ Domains = Grid | Graph | Sequence[Graph]
 
 
 class Operator(nn.Module):
-    """With a `grid` it is an FNO. Without, it serves graphs of `dimensions`, about `unit` across."""
+    """With a `grid` it is an FNO. Without, it serves graphs that are about `unit` across."""
 
     input_scale: Tensor  # (2, inputs): the mean and the standard deviation
     output_scale: Tensor
@@ -58,7 +58,7 @@ class Operator(nn.Module):
 
     @torch.no_grad()
     def predict(self, inputs: Any, domain: Domains | None = None) -> Any:
-        """Outputs for `inputs` (samples, *sites, channels): an array, or a list for a list of graphs.
+        """Outputs for `inputs` (samples, *sites, channels): an array, or a list for many graphs.
 
         A grid may have any resolution, which is read from `inputs`. Graphs must be given.
         """

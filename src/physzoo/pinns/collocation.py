@@ -28,7 +28,7 @@ class Collocation:
         return self._constants(self.weights[len(self.network.weights) :])
 
     def run(self, tolerance: float, iterations: int) -> tuple[float, float]:
-        """The root mean square residual of the physics, on fresh points, and of the measurements."""
+        """The root mean square residual of the physics, on fresh points, and of the data."""
         history, best = [], (math.inf, self.weights, (math.inf, math.inf))
         for _ in range(math.ceil(iterations / REDRAW_EVERY)):
             for _ in range(REDRAW_EVERY):
@@ -84,7 +84,7 @@ class Collocation:
         return self.guesses + torch.where(self.guesses != 0, self.guesses.abs(), 1) * offsets.sinh()
 
     def _each(self, weights: Tensor) -> tuple[list[Tensor], list[tuple[Tensor, Tensor]], Tensor]:
-        """Each rule's residuals in its unit; the layers; and the constants' offsets at each point."""
+        """Each rule's residuals in its unit; the layers; each point's offsets of the constants."""
         own, offsets = weights.split([len(self.network.weights), len(self.guesses)])
         fields, layers = self.network.forward(own, self.inputs, self.alongs)
         offsets = offsets.repeat(fields.shape[1], 1).requires_grad_(torch.is_grad_enabled())

@@ -13,7 +13,7 @@ MAX_CHANNELS = 4
 
 
 def field_figure(model: Dynamics, run: Run) -> Figure:
-    """A free run from the first row. A line is drawn against time; anything else at the last row."""
+    """A free run from the first row. A line is drawn against time, and a plane at the end."""
     predicted, system = model.predict(run.t, run.x[:1], run.u), model.system
     assert system.domain is not None
     return compared(system.domain, system.names, run.t, run.x, predicted)
