@@ -1,8 +1,8 @@
 """First weights for a `Network` that gives a model's rates, found without simulating.
 
 Over a short window, the change of the state is the sum of the rates at the measured states. Both
-sides are averaged under a bump, which tames noise and leaves few rows. A Levenberg-Marquardt step on
-them costs a tenth of one through the integrator, and most of a fit's steps can be taken here.
+sides are averaged under a bump, which tames noise and leaves few rows. A Levenberg-Marquardt step
+on them costs a tenth of one through the integrator, and most of a fit can be done here.
 Messenger and Bortz, "Weak SINDy: Galerkin-Based Data-Driven Model Selection" (2021).
 """
 
@@ -47,22 +47,23 @@ def match_rates(
     columns: Sequence[int],
     data: Trajectories,
     lateness: float,
-) -> None:
+) -> Tensor | None:
     """Fit `network(seen(x, u, dt))` to the rates of `columns`, in units of `scales.rate`.
 
-    A step's rate is taken the share `lateness` of the way through it.
+    A step's rate is taken the share `lateness` of the way through it. Returns each column's error,
+    or None if the network is too large or the data too short, and nothing was done.
     """
     size = sum(parameter.numel() for parameter in network.parameters())
     if size > SMALL_MODEL or not columns:
-        return
+        return None
     wanted = ROWS_PER_WEIGHT * size // len(columns)
     found = _averages(model, data, wanted, lateness)
     if len(found.rates) < 8:
-        return
+        return None
     x, u, dt, shares, rates = map(model.tensor, found)
     inputs = seen(x.flatten(0, 1), u.flatten(0, 1), dt.flatten())
     units = model.scales.rate.where(model.scales.rate > 0, 1.0)
-    _descend(network, inputs, shares, (rates / units)[:, list(columns)])
+    return _descend(network, inputs, shares, (rates / units)[:, list(columns)])
 
 
 def _averages(model: Dynamics, data: Trajectories, wanted: int, lateness: float) -> Averages:
@@ -94,7 +95,7 @@ def _averages(model: Dynamics, data: Trajectories, wanted: int, lateness: float)
     return Averages(*points, blocks.sum(2) / total, bump @ change / total)
 
 
-def _descend(network: Network, inputs: Tensor, shares: Tensor, targets: Tensor) -> None:
+def _descend(network: Network, inputs: Tensor, shares: Tensor, targets: Tensor) -> Tensor:
     """Minimise what `Shooting` does: n/2 · Σ_channels log(mean squared error) + |θ|² / 2."""
     parameters = list(network.parameters())
     theta, (windows, points) = parameters_to_vector(parameters), shares.shape
@@ -138,6 +139,7 @@ def _descend(network: Network, inputs: Tensor, shares: Tensor, targets: Tensor) 
         if len(gains) > PATIENCE and sum(gains[-PATIENCE:]) < PROGRESS:
             break
     assign(theta)
+    return errors.square().mean(0).sqrt()
 
 
 def _slopes(network: Network, inputs: Tensor, shares: Tensor, weights: Tensor) -> Tensor:

@@ -5,6 +5,8 @@ it predicts the increment. It is discrete, so it takes only the step sizes it ha
 multiples. After Nagabandi et al., "Neural Network Dynamics for Model-Based Deep RL" (2018).
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -28,13 +30,20 @@ class MLP(Discrete):
     def advance(
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
     ) -> State:
-        change = dt[:, None] * self.scales.rate * self.network(self._seen(state.x, u, dt))
+        change = dt[:, None] * self.scales.rate * self.network(step_inputs(self, state.x, u, dt))
         return State(self.geometry.retract(state.x, change), state.hidden)
 
     def adapt(self, data: Trajectories) -> None:
         super().adapt(data)
-        match_rates(self, self.network, self._seen, range(self.system.size), data, lateness=0.0)
+        match_increments(self, self.network, data)
 
-    def _seen(self, x: Tensor, u: Tensor, dt: Tensor) -> Tensor:
-        stretch = dt[:, None] / self.facts.get("step", 1.0) - 1
-        return torch.cat([self.scales.state(x), self.scales.inputs(u), stretch], 1)
+
+def step_inputs(model: Discrete, x: Tensor, u: Tensor, dt: Tensor) -> Tensor:
+    """What a network is shown of one step, (batch, embedded size + inputs + 1), of order one."""
+    stretch = dt[:, None] / model.facts.get("step", 1.0) - 1
+    return torch.cat([model.scales.state(x), model.scales.inputs(u), stretch], 1)
+
+
+def match_increments(model: Discrete, network: Network, data: Trajectories) -> Tensor | None:
+    seen = partial(step_inputs, model)
+    return match_rates(model, network, seen, range(model.system.size), data, lateness=0.0)

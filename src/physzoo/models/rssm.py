@@ -1,35 +1,46 @@
 """`rssm`: a recurrent state-space model, Dreamer's world model. It knows no physics.
 
-    h[k+1] = GRU(h[k], s[k], x[k], u[k])        s[k+1] ~ prior(h[k+1])  or  posterior(h[k+1], x[k+1])
-    x[k+1] = x[k] + dt decode(h[k+1], s[k+1])
+    h[k+1] = GRU(h[k], s[k], x[k], u[k])
+    s[k+1] ~ prior(h[k+1])  or  posterior(h[k+1], x[k+1])
+    x[k+1] = x[k] + dt (direct(x[k], u[k]) + decode(h[k+1], s[k+1]))
 
 s is Gaussian; a step samples it when given a generator and takes its mean otherwise. Unlike
 Dreamer's, the decoder gives the increment and the core reads x, so that angles run on and wrappers
-that move x are heeded. It is discrete, and guarantees nothing.
+that move x are heeded. `direct` is fitted first, and the recurrent part learns what that leaves.
+It is discrete, and guarantees nothing.
 Hafner et al., "Learning Latent Dynamics for Planning from Pixels" (2019) and "Mastering Atari with
 Discrete World Models" (2021).
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
+from physzoo.data.trajectories import Trajectories
 from physzoo.data.windows import Batch
+from physzoo.dynamics.descent import Plan, WindowProblem, descend
+from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Discrete, Learner
 from physzoo.dynamics.state import State
 from physzoo.models.layers import Network, refuse_domain, whole_number
+from physzoo.models.mlp import match_increments, step_inputs
 from physzoo.system.system import System
 
 PRIOR_SHARE = 0.8  # of the divergence's gradient, which moves the prior; the rest, the posterior
 LEAST_DEVIATION = 1e-3
+THOROUGH = Plan(((8, 0.7, 64), (24, 0.3, 32)), updates=1000, rate=1e-2)
+QUICK = Plan(((8, 1.0, 32),), updates=150, rate=6e-3)
 
 
 class RSSM(Discrete):
     """`hidden` holds h, of size `recurrent`, and then s, of size `stochastic`."""
 
     family = "rssm"
+    left: Tensor  # (channels,) the size of what `direct` leaves, as a share of the rates
 
     def __init__(
-        self, system: System, *, recurrent: int = 24, stochastic: int = 4, width: int = 32
+        self, system: System, *, recurrent: int = 16, stochastic: int = 4, width: int = 16
     ) -> None:
         super().__init__(system, recurrent=recurrent, stochastic=stochastic, width=width)
         refuse_domain(system, self.family)
@@ -44,6 +55,8 @@ class RSSM(Discrete):
         self.prior = nn.Linear(recurrent, 2 * stochastic)
         self.posterior = Network(recurrent + system.size, 2 * stochastic, width, 1)
         self.decoder = Network(seen + recurrent + stochastic, system.size, width, 1)
+        self.direct = Network(seen, system.size, 16, 2).requires_grad_(False)
+        self.register_buffer("left", torch.ones(system.size))
 
     @property
     def memory(self) -> int:
@@ -71,8 +84,8 @@ class RSSM(Discrete):
         return State(self._decode(state.x, seen, h, s, dt), torch.cat([h, s], 1))
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
-        """The sum's logarithm is the evidence bound, with the sensors' noise level unknown, averaged
-        with the log error of free runs. Each window is followed for up to `memory` rows, then free.
+        """The sum's logarithm is the evidence bound, with the noise level unknown, averaged with
+        the log error of free runs. Each window is followed for up to `memory` rows, then free.
         """
         state, (windows, steps) = self.initial(batch.start), batch.dt.shape
         followed = torch.randint(self.memory + 1, (windows, 1), device=batch.dt.device)
@@ -102,17 +115,27 @@ class RSSM(Discrete):
         return {"prediction": fit, "divergence": fit * cost.clamp(max=30).expm1()}
 
     def learner(self) -> Learner:
-        return "gradient"
+        return self._learn
+
+    def _learn(self, data: Trajectories, effort: Effort) -> None:
+        if not effort.final:
+            errors = match_increments(self, self.direct, data)
+            if errors is not None and not effort.penalties:  # which only the recurrent part obeys
+                self.left.copy_((3 * errors).clamp(1e-3, 1))  # single steps err more than averages
+        plan = QUICK if effort.quick else THOROUGH
+        plan = replace(plan, updates=int(plan.updates * self.left.max().clamp(min=0.15)))
+        self.facts["loss"] = min(
+            descend(WindowProblem([self], [data], effort), plan, effort)[1], 1e30
+        )
 
     def _misfit(self, x: Tensor, measured: Tensor) -> Tensor:
         """The geometric mean over the measured channels of their mean squared errors."""
         counts = (~measured.isnan()).sum((0, 1))
         squares = self.scales.error(x, measured).square().sum((0, 1)) / counts.clamp(min=1)
-        return (((squares + 1e-10).log() * counts).sum() / counts.sum().clamp(min=1)).exp()
+        return (((squares + 1e-14).log() * counts).sum() / counts.sum().clamp(min=1)).exp()
 
     def _recur(self, state: State, u: Tensor, dt: Tensor) -> tuple[Tensor, Tensor]:
-        stretch = dt[:, None] / self.facts.get("step", 1.0) - 1
-        seen = torch.cat([self.scales.state(state.x), self.scales.inputs(u), stretch], 1)
+        seen = step_inputs(self, state.x, u, dt)
         reset, candidate, update = self.gates(torch.cat([seen, state.hidden], 1)).chunk(3, 1)
         h = state.hidden[:, : self.sizes[0]]
         return seen, h.lerp((reset.sigmoid() * candidate).tanh(), update.sigmoid())
@@ -125,12 +148,15 @@ class RSSM(Discrete):
         self, h: Tensor, prior: tuple[Tensor, Tensor], expected: Tensor, measured: Tensor
     ) -> tuple[Tensor, Tensor]:
         travel = self.facts.get("step", 1.0) * self.scales.rate / self.scales.spread
-        surprise = self.scales.error(expected.detach(), measured) / travel.clamp(min=1e-6)
+        surprise = self.scales.error(expected.detach(), measured) / (self.left * travel).clamp(
+            min=1e-9
+        )
+        surprise = 3 * (surprise / 3).tanh()
         shift, narrowing = self.posterior(torch.cat([h, surprise], 1)).chunk(2, 1)
         return prior[0] + shift, 2 * prior[1] * narrowing.sigmoid()
 
     def _decode(self, x: Tensor, seen: Tensor, h: Tensor, s: Tensor, dt: Tensor) -> Tensor:
-        slope = self.decoder(torch.cat([seen, h, s], 1))
+        slope = self.direct(seen) + self.left * self.decoder(torch.cat([seen, h, s], 1))
         return self.geometry.retract(x, dt[:, None] * self.scales.rate * slope)
 
 
