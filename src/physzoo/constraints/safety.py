@@ -165,7 +165,7 @@ class SafetyFilter:
                 if (slack + slopes @ moved >= -tolerance).all():
                     return action, True
                 break
-        # h has kinks, on which those steps can stall. Search the way to full braking, and its reverse.
+        # h has kinks, on which those steps can stall. Search towards full braking, and away.
         ends = np.stack([self._braking(plan.ways[worst], wanted, sign) for sign in (1, -1)])
         line = wanted + np.linspace(1, 0, SEARCHED, False)[:, None] * (ends[:, None] - wanted)
         actions = tracker.clipped(np.vstack([*line, *tried]))
@@ -227,7 +227,7 @@ class SafetyFilter:
         return room
 
     def _own_values(self, x: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """b (paths, steps) of the barrier `own` (paths,), at `x` (paths, steps, *sites, channels)."""
+        """b (paths, steps) of each path's `own` barrier, at `x` (paths, steps, *sites, n)."""
         values = self.values(x.reshape(-1, *x.shape[2:])).reshape(*x.shape[:2], -1)
         return values[np.arange(len(x)), :, own]
 
