@@ -267,6 +267,17 @@ class SafetyFilter:
         return lambda x: expression(dict(zip(names, x.unbind(-1))))
 
 
+def trespass(model: Dynamics, x: Tensor) -> Tensor:
+    """A cost (batch,) that teaches a policy to leave the filter idle.
+
+    It is zero until the last fifth of the way from the middle to a limit, and near 1 at the limit.
+    """
+    low, high = x.new_tensor(model.system.bounds)
+    zone = torch.where((high - low).isfinite(), (high - low) / 2, model.scales.spread.to(x)) / 5
+    depth = (1 + (low - x).maximum(x - high) / zone).relu()
+    return (1 + 3 * depth.square()).log().reshape(len(x), -1, len(zone)).mean(1).sum(1) / 1.4
+
+
 def _shortest_step(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The shortest d with `values + rows @ d >= 0`. Rows that no d can affect are left out."""
     lengths = np.linalg.norm(rows, axis=1)
