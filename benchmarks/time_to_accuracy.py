@@ -5,8 +5,8 @@
 
 The peers get what `node` gets: scaled inputs, cosines and sines of angles, q' = v, and RK4. Their
 settings are the best of `--tune`, which runs on another seed. Each method's held-out error is
-recorded as it trains. A peer's mark is its best error, and its time is when it first came within 10%
-of that. Imports are not timed; tracing and compiling are. `--curves` keeps finished runs.
+recorded as it trains. A peer's mark is its best error, and its time is when it first came within
+10% of that. Imports are not timed; tracing and compiling are. `--curves` keeps finished runs.
 """
 
 import argparse
@@ -200,10 +200,10 @@ def with_physzoo(task, *_):
     moments, begin = [], time.process_time()
     model = build("node", task.data.system)
 
-    def note(*_):
-        moments.append(
-            (time.process_time() - begin, copy.deepcopy(model.state_dict()), dict(model.facts))
-        )
+    views = {name: value.numpy() for name, value in model.state_dict().items()}
+
+    def note(*_):  # in NumPy, because it may interrupt a trace of torch
+        moments.append((time.process_time() - begin, copy.deepcopy(views), dict(model.facts)))
 
     signal.signal(signal.SIGPROF, note)
     signal.setitimer(signal.ITIMER_PROF, 0.05, 0.05)
@@ -214,7 +214,7 @@ def with_physzoo(task, *_):
     curve = []
     for index, (seconds, weights, facts) in enumerate(moments):
         if not curve or seconds > 1.15 * curve[-1][0] or index == len(moments) - 1:
-            model.load_state_dict(weights)
+            model.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
             model.facts = facts
             try:
                 curve.append((seconds, rigs.free_run_error(model, task.test)))
@@ -228,7 +228,7 @@ METHODS = {"physzoo": with_physzoo, "torchdiffeq": with_torchdiffeq, "diffrax": 
 
 def report(curves):
     print(
-        "| system | noise | peer | its error | its time | `node` gets there in | ratio | whole fit |"
+        "| system | noise | peer | its error | its time | `node`'s time | ratio | whole fit |"
     )
     print("|---" * 8 + "|")
     for name, noise, peer in product(SYSTEMS, TUNED, ("torchdiffeq", "diffrax")):

@@ -96,9 +96,13 @@ def _averages(model: Dynamics, data: Trajectories, wanted: int, lateness: float)
 
 
 def _descend(network: Network, inputs: Tensor, shares: Tensor, targets: Tensor) -> Tensor:
-    """Minimise what `Shooting` does: n/2 · Σ_channels log(mean squared error) + |θ|² / 2."""
+    """Minimise what `Shooting` does: n/2 · Σ_channels log(mean squared error) + |θ - θ₀|² / 2.
+
+    θ₀ is where the weights start. Drawn to zero, the hidden layers die before they are needed.
+    """
     parameters = list(network.parameters())
     theta, (windows, points) = parameters_to_vector(parameters), shares.shape
+    anchor = theta.clone()
 
     def assign(values: Tensor) -> None:
         for parameter, part in zip(parameters, values.split([p.numel() for p in parameters])):
@@ -113,7 +117,7 @@ def _descend(network: Network, inputs: Tensor, shares: Tensor, targets: Tensor) 
         return squares.lerp(squares.mean(), POOLED) + ERROR_FLOOR**2
 
     def objective(errors: Tensor, values: Tensor) -> float:
-        return float(windows * robust(errors).log().sum() + values.square().sum()) / 2
+        return float(windows * robust(errors).log().sum() + (values - anchor).square().sum()) / 2
 
     errors, damping, gains = misses(), 1e-2, []
     variance = errors.square().mean(0) + ERROR_FLOOR**2
@@ -122,7 +126,7 @@ def _descend(network: Network, inputs: Tensor, shares: Tensor, targets: Tensor) 
         weights = (variance + errors.square() / OUTLIER**2).rsqrt()
         rows = _slopes(network, inputs.float(), shares.float(), weights.float())
         curvature = _gram(rows).to(theta)
-        gradient = (rows.T @ (errors * weights).flatten().float()).to(theta) + theta
+        gradient = (rows.T @ (errors * weights).flatten().float()).to(theta) + theta - anchor
         diagonal, before = curvature.diagonal().clone(), objective(errors, theta)
         for _ in range(8):
             curvature.diagonal().copy_(diagonal + 1 + damping * diagonal.mean())
