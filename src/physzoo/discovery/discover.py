@@ -13,19 +13,20 @@ from physzoo.discovery.candidates import EVERY, Candidate, Explicit
 from physzoo.discovery.findings import findings
 from physzoo.discovery.library import Library
 from physzoo.discovery.likelihood import Fit, Likelihood
-from physzoo.discovery.refine import finished, model_of, refitted
+from physzoo.discovery.refine import finished
 from physzoo.discovery.result import VERDICTS, Discovery
 from physzoo.discovery.search import Search
 from physzoo.discovery.track import Track, frequency, prepared
 from physzoo.discovery.whitening import Breakdown
 from physzoo.discovery.wishes import Terms, Wishes
+from physzoo.dynamics.flow import is_staggered
 from physzoo.errors import PhyszooError, unknown
 from physzoo.runtime import one_thread
 from physzoo.system.channels import Velocity
 
 FORMS = ("auto", "explicit", "lagrangian")
 MOST_CHANNELS, FEWEST_ROWS = 16, 20
-SEARCH_VALUES, FINAL_VALUES = 5000, 40_000  # rows times channels
+SEARCH_VALUES, FINAL_VALUES = 2400, 30_000  # rows times channels
 
 
 def discover(
@@ -64,29 +65,37 @@ def discover(
     system = data.system
     with quietly():
         wishes = Wishes(system, Explicit(system, {}).channels, known, add, keep, forbid)
-        explicit = Explicit(system, wishes.known)
-        blank = model_of(explicit, Candidate((), np.zeros(0)), [], data)
-        staggered, rate = blank.facts["integrator"] == "semi-implicit", frequency(data)
-        few, many = (
-            prepared(data, rate, max(values // system.size, 600), not staggered)
-            for values in (SEARCH_VALUES, FINAL_VALUES)
-        )
-        likelihood = Likelihood(explicit, Track.of(few, staggered), tolerance, seed)
-        search, library = searched(likelihood, wishes, rate * likelihood.step, max_terms, form)
-        best, likelihood = search.best, search.likelihood
-        found = findings(search, best, library.still)
-        if many.rows > few.rows and found["verdict"] != "unexplained":
-            wider = Likelihood(likelihood.form, Track.of(many, staggered), tolerance, seed)
-            best, likelihood = refitted(wider, best) or (best, likelihood)
-        simulated = None if found["verdict"] == "unexplained" else many
-        phase = rate * float(np.median(many.intervals))
-        return announced(finished(likelihood, best, found, data, simulated, phase))
+        explicit, rate = Explicit(system, wishes.known), frequency(data)
+
+        def measure(values: int, method: str) -> Likelihood:
+            most, blur = max(values // system.size, 600), 1.0 if values == SEARCH_VALUES else 1e-4
+            rows = prepared(data, rate, most, method == "rk4", blur)
+            return Likelihood(explicit, Track.of(rows, method), tolerance, seed)
+
+        def first(method: str) -> tuple[Search, Library]:
+            likelihood = measure(SEARCH_VALUES, method)
+            return searched(likelihood, wishes, rate * likelihood.step, max_terms, form)
+
+        method = "semi-implicit" if is_staggered(data) else "rk4"
+        search, library = first(method)
+        if method == "rk4" and _is_euler(search, measure(SEARCH_VALUES, "euler")):
+            search, library = first(method := "euler")
+        deepen(search)
+        found, wider = findings(search, library.still), measure(FINAL_VALUES, method)
+        if len(wider.track.dt) > len(search.likelihood.track.dt):
+            search, found = _confirmed(search, found, wider, library.still)
+        simulated = None
+        if method == "euler":
+            found["notes"].append("The rows are Euler steps of these equations.")
+        elif found["verdict"] != "unexplained" and search.best.noise.drift.any():
+            simulated = prepared(data, rate, FINAL_VALUES // system.size, method == "rk4")
+        return announced(finished(search, found, data, simulated, rate))
 
 
 def searched(
     likelihood: Likelihood, wishes: Wishes, phase: float, most: int, form: str
 ) -> tuple[Search, Library]:
-    """The finished search, in the form that did better."""
+    """The search of the standard library, in the form that did better."""
     kept = wishes.kept
     try:
         start = likelihood.start(Candidate(tuple(kept), np.zeros(len(kept))))
@@ -105,11 +114,53 @@ def searched(
     if mechanical is not None and form == "lagrangian":
         return mechanical, library
     explicit.run(moving, grown=False)
-    if mechanical is not None and mechanical.beats(explicit):
-        return mechanical, library
-    explicit.run(moving, grown=True)
-    explicit.restart()
-    return explicit, library
+    is_better = mechanical is not None and mechanical.beats(explicit)
+    return mechanical if mechanical and is_better else explicit, library
+
+
+def deepen(search: Search) -> None:
+    """Go on with the grown library. A Lagrangian's has nothing more."""
+    if EVERY not in search.channels:
+        search.run(search.channels, grown=True)
+        search.restart()
+    if search.doubt():
+        search.run(search.channels, grown=EVERY not in search.channels)
+
+
+def _is_euler(search: Search, euler: Likelihood) -> bool:
+    """Whether the rows are a simulator's Euler steps. Taken as a smooth flow, those call for many
+    small terms, or leave an error."""
+    best, rows = search.best, search.likelihood.counts.sum()
+    if best.shares.max() < 0.01 or not (best.noise.drift.any() or (best.sizes < 0.01).any()):
+        return False
+    other = search.moved(euler, 1)
+    if other is None:
+        return False
+    other.look_again()
+    closer = other.best.deviance / euler.counts.sum() < best.deviance / rows - 1
+    return bool(closer and not other.best.noise.drift.any())
+
+
+def _confirmed(
+    search: Search, found: dict[str, Any], wider: Likelihood, still: list[str]
+) -> tuple[Search, dict[str, Any]]:
+    """More rows may show a weak term, settle between rivals, or refute the answer."""
+    if found["verdict"] == "unexplained" or not search.channels:
+        return search, found
+    is_open = found["verdict"] == "ambiguous"
+    other = search.moved(wider, 6 if is_open else 1)
+    if other is None:
+        found["notes"].append("The equations break down on rows that the search did not use.")
+        return search, found | {"verdict": "approximate"}
+    before, is_exact = search.best, not other.best.noise.drift.any()
+    was_exact = found["verdict"] != "approximate"
+    if is_exact or was_exact:
+        other.look_again()
+        after = other.best
+        is_same = after.candidate.key == before.candidate.key and not after.noise.drift.any()
+        if is_open or not (is_same and was_exact):
+            found = findings(other, still)
+    return other, found
 
 
 def check(data: Trajectories, max_terms: int, tolerance: float) -> None:

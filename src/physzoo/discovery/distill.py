@@ -8,7 +8,7 @@ import torch
 
 from physzoo.data.trajectories import Run, Trajectories
 from physzoo.discovery.candidates import Explicit
-from physzoo.discovery.discover import announced, check, discover, quietly, searched
+from physzoo.discovery.discover import announced, check, deepen, discover, quietly, searched
 from physzoo.discovery.findings import findings
 from physzoo.discovery.likelihood import Likelihood
 from physzoo.discovery.refine import finished
@@ -55,8 +55,9 @@ def distill(
         form.channels = np.flatnonzero(moved).tolist() or form.channels
         likelihood = Likelihood(form, track, tolerance, 0)
         search, library = searched(likelihood, wishes, 1.0, max_terms, "explicit")
-        found = findings(search, search.best, library.still)
-        return announced(finished(likelihood, search.best, found, data, None, 1.0))
+        deepen(search)
+        found = findings(search, library.still)
+        return announced(finished(search, found, data, None, 1.0))
 
 
 def _imagined(model: Dynamics, data: Trajectories) -> Trajectories:

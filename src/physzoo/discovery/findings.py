@@ -22,9 +22,9 @@ HORIZON = 2.0  # radians of typical motion in each free run that scores the equa
 EXACT, UNEXPLAINED = 1e-4, 0.25
 
 
-def findings(search: Search, best: Fit, still: list[str]) -> dict[str, Any]:
+def findings(search: Search, still: list[str]) -> dict[str, Any]:
     """JSON values. `terms` has one entry for each constant of the best candidate, in order."""
-    likelihood, candidate = search.likelihood, best.candidate
+    likelihood, best, candidate = search.likelihood, search.best, search.best.candidate
     form, names = likelihood.form, likelihood.form.system.names
     rivals = _distinct(search)
     weights = np.exp((rivals[0][0] - np.array([score for score, _ in rivals])) / 2)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import permutations, product
+from itertools import combinations, permutations, product
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class Library:
         return [t for t in terms if not self.still or not words(t.base) & set(self.still)]
 
     def _bias(self, term: Term) -> float:
-        """A channel's rate often depends on the channel itself, and an amount's on products of it."""
+        """A channel's rate often holds the channel itself, and an amount's its products."""
         name = self.system.names[term.channel]
         if term.shape.text != "1":
             return 0.0
@@ -102,6 +102,14 @@ class Library:
                     for other in others if as_factor < math.inf else ():
                         base = classes.product(sorted([other, *[name] * power], key=names.index))
                         yield Term(channel, base, price + choice + as_factor, shape)
+        amounts = [name for name in names if name in self.amounts]
+        for a, b in combinations(amounts if len(amounts) <= 3 else (), 2):  # competing saturation
+            size, ratio = self.plain[a].max(), self.plain[a].max() / self.plain[b].max()
+            text = f"1/({A} + {quoted(a)} + {B}*{quoted(b)})"
+            for inner in product((0.1 * size, size), (0.3 * ratio, 2 * ratio)):
+                shape = Shape(text, tuple(map(float, inner)), (0.0, 0.0), 6 + choice, "pair")
+                for factors in ([a], [b], [a, b]):
+                    yield Term(channel, classes.product(factors), 2, shape)
         levels = [c for c in self.system.state if isinstance(c, Scalar) and c.name in names]
         for a, b in permutations(levels, 2):  # flow through an orifice
             if a.unit == b.unit and (self.plain[a.name] > self.plain[b.name]).all():

@@ -3,14 +3,14 @@ fitted together."""
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from physzoo.discovery.candidates import Candidate, Explicit
 from physzoo.discovery.track import Track
-from physzoo.discovery.whitening import Linearisation, Noise, Whitener, regress
+from physzoo.discovery.whitening import Breakdown, Linearisation, Noise, Whitener, regress
 
 PROBES = 6  # random residuals, which show how much of each kind of error is to be expected
 DRIFT_PRICE = 6.0  # of admitting that a channel's equation is not exact
@@ -18,6 +18,7 @@ UNMEASURED = 1e4  # the variance of a missing value, in units of what its neighb
 # An error of the model repeats along the path, so it is worth only so many independent rows.
 FEWEST_ROWS, MOST_ROWS = 15, 50
 ITERATIONS = 10
+DOUBT = 1000  # steps in which a trial drift grows as large as the noise
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Likelihood:
             (track.dt.size * len(track.rule), PROBES)
         )
         self.exact = [q for q, v in form.velocities.items() if not self.counts[v]]
+        spans = np.ptp(track.guess, axis=0)
+        self.reach = np.where(spans > 0, 2 * spans, np.inf)  # of a path, from the measurements
         self._measure(track.guess)
 
     def start(self, candidate: Candidate) -> Fit:
@@ -72,6 +75,16 @@ class Likelihood:
         drift[self.exact] = 0
         return Noise(np.ones_like(drift), drift, self.floor)
 
+    def doubted(self, fit: Fit) -> Fit:
+        """The fit again with a little drift, which grows if the residual is more than noise."""
+        variance = fit.noise.level * self.track.variance.mean(0) / DOUBT
+        for q, v in self.form.velocities.items():
+            variance[v] += variance[q] / DOUBT / self.step**2 * (q in self.exact)
+        variance[self.exact] = 0
+        return self.fit(
+            fit.candidate, replace(fit, noise=fit.noise._replace(drift=variance / self.step))
+        )
+
     def whitener(self, linear: Linearisation, noise: Noise) -> Whitener:
         variance = noise.level * self.track.variance + self.least_variance
         if not self.seen.all():
@@ -80,7 +93,10 @@ class Likelihood:
                 if not self.counts[v]:
                     open_[v] += open_[q] / self.step**2
             variance = np.where(self.seen, variance, UNMEASURED * open_)
-        return Whitener(linear, variance, noise.drift * self.track.dt[:, None] + noise.floor)
+        whitener = Whitener(linear, variance, noise.drift * self.track.dt[:, None] + noise.floor)
+        # What was never measured has no density, whatever variance stands in for it.
+        whitener.log_determinant -= np.log(variance[~self.seen]).sum()
+        return whitener
 
     def fit(self, candidate: Candidate, near: Fit, hopeless: float = math.inf) -> Fit:
         """Gauss-Newton from `near`'s path and noise. It gives up early on a deviance that stays
@@ -93,7 +109,9 @@ class Likelihood:
                 noise = noise._replace(floor=self._floor(candidate, path))
             design = linear.design(candidate)
             previous = deviance
-            noise, whitener, white, deviance, shares = self._settle(linear, design, noise)
+            noise, whitener, white, deviance, shares = self._settle(
+                linear, design, noise, iteration < 3
+            )
             change = regress(white[:, 1:], white[:, 0])
             gain = previous - deviance
             stride = stride / 3 if gain < -1 else stride
@@ -111,6 +129,8 @@ class Likelihood:
             candidate = Candidate(candidate.terms, candidate.values + change[:count]).moved(
                 change[count:]
             )
+            if (np.abs(path - self.track.guess) > self.reach).any():
+                raise Breakdown
             if abs(gain) < 0.3 + 0.01 * shares @ self.counts or deviance - 3 * abs(gain) > hopeless:
                 break
         else:
@@ -122,7 +142,7 @@ class Likelihood:
         )
 
     def _settle(
-        self, linear: Linearisation, design: np.ndarray, noise: Noise
+        self, linear: Linearisation, design: np.ndarray, noise: Noise, afresh: bool
     ) -> tuple[Noise, Whitener, np.ndarray, float, np.ndarray]:
         """Move each variance to where the errors put down to it are as large as expected."""
         columns, count = np.concatenate([linear.defect[None], design]), len(linear.candidate.terms)
@@ -143,6 +163,12 @@ class Likelihood:
             )
 
         best = judged(noise)
+        # Drift can pass for noise, and the steps below never find the way back from there.
+        mimicked = noise.drift * self.step / (self.track.variance.mean(0) + 1e-300)
+        revived = np.maximum(noise.level, np.where(noise.drift > 0, np.minimum(mimicked, 1), 1))
+        if afresh and noise.drift.any() and (noise.level < 0.5)[self.counts > 0].any():
+            trial = judged(Noise(revived, 0.02 * noise.drift, noise.floor))
+            best = min(best, trial, key=lambda option: option[3])
         for _ in range(4):
             noise, whitener, _, before, residual = best
             rows, steps = whitener.blame(np.column_stack([residual, self.probes]))
@@ -160,6 +186,11 @@ class Likelihood:
             best = min(best, trial, key=lambda option: option[3])
             if before - best[3] < 3:
                 break
+        if afresh and best[0].drift.any():
+            level = np.where(best[0].level < 1e-3, revived, best[0].level)
+            best = min(
+                best, judged(Noise(level, 0 * level, noise.floor)), key=lambda option: option[3]
+            )
         for channel in np.flatnonzero((best[0].drift > 0) & (drift < 2)):
             if model[channel, 0] * noise.drift[channel] < 0.2 * self.counts.max():
                 exact = best[0]._replace(drift=best[0].drift * (np.arange(len(drift)) != channel))

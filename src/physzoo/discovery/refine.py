@@ -8,9 +8,10 @@ import torch
 from physzoo.data.trajectories import Trajectories
 from physzoo.data.windows import Windows
 from physzoo.discovery.candidates import Candidate, Explicit, with_numbers
-from physzoo.discovery.likelihood import Fit, Likelihood
 from physzoo.discovery.result import DIGITS, Discovery
-from physzoo.discovery.whitening import Breakdown, Linearisation
+from physzoo.discovery.search import Search
+from physzoo.discovery.whitening import Linearisation
+from physzoo.dynamics.prediction import ranges
 from physzoo.dynamics.stepper import Stepper
 from physzoo.fitting.shooting import Shooting
 from physzoo.models.table import build
@@ -28,26 +29,16 @@ def model_of(form: Explicit, candidate: Candidate, constants: Any, data: Traject
     return model.eval()
 
 
-def refitted(likelihood: Likelihood, fit: Fit) -> tuple[Fit, Likelihood] | None:
-    """The same terms fitted to other rows, unless they break down there."""
-    try:
-        smooth = likelihood.of(Explicit(likelihood.form.system, {}))
-        start = smooth.start(fit.candidate.only([]))
-        likelihood = smooth.of(likelihood.form)
-        return likelihood.fit(fit.candidate, start), likelihood
-    except Breakdown:
-        return None
-
-
 def finished(
-    likelihood: Likelihood,
-    fit: Fit,
+    search: Search,
     found: dict[str, Any],
     data: Trajectories,
     simulated: Trajectories | None,
-    phase: float,
+    frequency: float,
 ) -> Discovery:
-    """`simulated` holds the runs to refine the constants on, if there are any."""
+    """`simulated` holds the runs to refine the constants on, if there are any. Where only the
+    sensors' noise is left, the fit is that of one simulated run already."""
+    likelihood, fit = search.likelihood, search.best
     form, candidate = likelihood.form, fit.candidate
     linear = Linearisation(form, likelihood.track, candidate, fit.path)
     rates = np.abs(np.linalg.eigvals(linear.a + linear.b)).max(1) / likelihood.track.dt
@@ -61,9 +52,8 @@ def finished(
         return result
 
     constants = candidate.constants
-    # Where the sensors' noise is all that is left, the fit is that of one simulated run already.
-    if simulated is not None and len(constants) and fit.shares.max() > 0.05:
-        constants = _shot(model(constants), simulated, phase)
+    if simulated is not None and len(constants):
+        constants = _shot(model(constants), simulated, frequency * np.median(simulated.intervals))
     steps = [1.0] * len(candidate.terms)
     steps += [
         reach or value
@@ -80,6 +70,8 @@ def finished(
         term["term"] = with_numbers(term["term"], constants, DIGITS)
     result = model(constants)
     result.facts["findings"] = found
+    if found["verdict"] != "found":
+        result.facts["range"] = ranges(result, data)
     return result
 
 

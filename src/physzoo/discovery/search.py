@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from physzoo.discovery.candidates import EVERY, Term
+from physzoo.discovery.candidates import EVERY, Explicit, Term
 from physzoo.discovery.likelihood import Fit, Likelihood
 from physzoo.discovery.plausibility import oddity
 from physzoo.discovery.screen import Screen
@@ -15,7 +15,7 @@ from physzoo.discovery.whitening import Breakdown
 ROUNDS = 5
 TRIALS = 6  # proposals fitted in full after each screen
 PLAUSIBLE = 8.0  # a proposal whose score is worse by more than this is not fitted
-SHARP = 300  # a constant over its standard error
+SHARP = 50  # a constant over its standard error
 RESTARTS = 2  # from close rivals that share few terms with the best
 
 
@@ -38,19 +38,30 @@ class Search:
         for fit in starts:
             self._enter(fit)
         self.channels: Sequence[int] = ()
+        self.screened: set[tuple[frozenset, int, bool]] = set()
 
     def run(self, channels: Sequence[int], grown: bool) -> None:
-        self.channels, settled = channels, set()
+        self.channels = channels
         # Two wrong equations can make up for each other, so all are screened at once as well.
         together = [EVERY] if len(channels) > 1 else []
         for channel in [*channels, *together] * ROUNDS:
-            if channel in settled or (grown and channel != EVERY and self._is_plain(channel)):
-                continue
-            before = self.best
-            self._improve(before, channel, grown)
-            settled = (
-                settled | {channel} if self.best.candidate.key == before.candidate.key else set()
-            )
+            best, wide = self.best, grown and channel != EVERY
+            if (best.candidate.key, channel, wide) not in self.screened:
+                self.screened.add((best.candidate.key, channel, wide))
+                if not (wide and self._is_plain(channel)):
+                    self._improve(best, channel, wide)
+
+    def doubt(self) -> bool:
+        """Whether an answer that seemed exact turns out to leave more than noise."""
+        best = self.best
+        if not best.noise.drift.any() and best.shares.max() < 0.5:
+            with suppress(Breakdown):
+                fit = self.likelihood.doubted(best)
+                if fit.noise.drift.any() and fit.deviance < best.deviance - 1.5 * PLAUSIBLE:
+                    self._enter(fit)
+                    self.screened.clear()
+                    return True
+        return False
 
     def restart(self) -> None:
         """A screen sees little beyond the fit that it is taken around, so look around others."""
@@ -59,15 +70,42 @@ class Search:
             ranked = self.ranked()
             close = [fit for score, fit in ranked[1:] if score < ranked[0][0] + PLAUSIBLE]
             others = [fit for fit in close if all(key - fit.candidate.key for key in seen)]
-            if not others:
+            channels = [channel for channel in self.channels if not self._is_plain(channel)]
+            if not (others and channels):
                 return
             start = max(others, key=lambda fit: min(len(key ^ fit.candidate.key) for key in seen))
             seen.append(start.candidate.key)
-            for channel in self.channels:
+            for channel in channels:
                 start = self._improve(start, channel, True)
             if self.best is not ranked[0][1]:
                 self.run(self.channels, True)
                 seen.append(self.best.candidate.key)
+
+    def moved(self, likelihood: Likelihood, count: int) -> "Search | None":
+        """The best `count` fits on other rows, unless they break down there."""
+        fits: list[Fit] = []
+        form = self.likelihood.form
+        with suppress(Breakdown):
+            smooth = likelihood.of(Explicit(form.system, {}))
+            near = smooth.start(self.best.candidate.only([]))
+            likelihood = smooth.of(form)
+            for _, fit in self.ranked()[:count]:
+                fits.append(likelihood.fit(fit.candidate, fits[0] if fits else near))
+        if not fits:
+            return None
+        phase = self.phase * likelihood.step / self.likelihood.step
+        search = Search(likelihood, self.offer, self.kept, fits, phase, self.most)
+        search.channels = self.channels
+        search.doubt()
+        return search
+
+    def look_again(self) -> None:
+        """Screen all equations at once, until that finds nothing better."""
+        channel = EVERY if len(self.channels) > 1 else self.channels[0]
+        for _ in range(ROUNDS):
+            best = self.best
+            if self._improve(best, channel, False) is best:
+                return
 
     def beats(self, other: "Search") -> bool:
         """Whether the best fit here is better than that of a search in another form."""
@@ -127,8 +165,14 @@ class Search:
             for change, candidate in proposals
             if candidate.key not in self.fits or change < -PLAUSIBLE
         ]
-        chosen = [c for change, c in fresh[:TRIALS] if change < min(fresh[0][0], 0) + 2 * PLAUSIBLE]
-        if best.shares.max() > 0.01:
+        chosen = [
+            c for change, c in fresh[:TRIALS] if change < min(fresh[0][0], 0) + 1.5 * PLAUSIBLE
+        ]
+        if not best.noise.drift.any():
+            # Once only noise is left, the screen is right about merely adding a term.
+            changes = {candidate.key: change for change, candidate in fresh}
+            chosen = [c for c in chosen if changes[c.key] < 3 or not c.key > best.candidate.key]
+        else:
             # The screen underrates what a larger equation gains once the drift is gone.
             larger = max((c.size for c in chosen), default=best.candidate.size)
             for extra in (1, 2):

@@ -1,9 +1,11 @@
 """Runs laid end to end as steps, and a first look at their noise."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import maximum_filter1d, median_filter
 
 from physzoo.data.trajectories import Run, Trajectories
 from physzoo.system.channels import Velocity
@@ -14,6 +16,7 @@ STEADY_SHARES = (1.0, 0.1, 0.01, 0.001)
 LONGEST_PHASE = 0.35  # radians of typical motion in one step; a longer one is divided
 THINNED_PHASE = 0.1
 SEGMENTS = 6
+SPIKE = 10.0  # times the median difference nearby
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,8 @@ class Track:
     variance: np.ndarray  # (rows, channels) of the measurements' noise, at most
 
     @classmethod
-    def of(cls, data: Trajectories, staggered: bool = False) -> "Track":
-        """Steps follow Simpson's rule, or with `staggered` the semi-implicit Euler step."""
+    def of(cls, data: Trajectories, method: str = "rk4") -> "Track":
+        """Steps follow Simpson's rule, or else the "euler" or "semi-implicit" step."""
         guess = np.concatenate(data.filled().x)
         measured = np.where(np.isnan(np.concatenate(data.x)), np.nan, guess)
         ends = np.cumsum([len(t) for t in data.t])
@@ -36,8 +39,10 @@ class Track:
         t = np.concatenate([t - t[0] for t in data.t])
         run = np.searchsorted(ends, np.arange(len(t)), "right")
         variance = np.stack([_variance(t, run, *pair) for pair in zip(measured.T, guess.T)], 1)
-        rule = np.tile([1.0, 0, 0] if staggered else [1 / 6, 4 / 6, 1 / 6], (guess.shape[1], 1))
-        if staggered:
+        rule = np.tile(
+            [1 / 6, 4 / 6, 1 / 6] if method == "rk4" else [1.0, 0, 0], (guess.shape[1], 1)
+        )
+        if method == "semi-implicit":
             rule[data.system.pairs(Velocity)[0]] = 0, 0, 1
         return cls(
             measured, guess, left, data.intervals, np.concatenate(data.u)[left], rule, variance
@@ -45,7 +50,7 @@ class Track:
 
 
 def frequency(data: Trajectories) -> float:
-    """The fastest channel's typical rate over its spread, read at a lag that noise does not rule."""
+    """The fastest channel's typical rate over its spread, at a lag that noise does not rule."""
     runs, step = data.filled(), float(np.median(data.intervals))
     x = np.concatenate(runs.x)
     seen = ~np.isnan(np.concatenate(data.x)).all(0) & (x.std(0) > 1e-12 * np.abs(x).max(0))
@@ -65,15 +70,26 @@ def frequency(data: Trajectories) -> float:
     return float(np.sqrt(max(growth, 0) / (lag**2 - 1))) / step
 
 
-def prepared(data: Trajectories, frequency: float, most: int, divide: bool = True) -> Trajectories:
-    """At most about `most` rows, without spikes or long gaps, in steps that follow the motion."""
+def prepared(
+    data: Trajectories, frequency: float, most: int, divide: bool = True, blur: float = 1.0
+) -> Trajectories:
+    """At most about `most` rows, without spikes or long gaps, in steps that follow the motion.
+
+    A step that stands for several takes their mean input, if that loses no more than the share
+    `blur` of the input's variance.
+    """
     step = float(np.median(data.intervals))
     phase = max(frequency * step, 1e-12)
     stride = int(np.clip(THINNED_PHASE / phase, 1, -(-data.rows // most))) if divide else 1
+    u = np.concatenate(data.u)
+    if (np.mean(np.diff(u, axis=0) ** 2, 0) * stride / 12 > blur * u.var(0)).any():
+        stride = 1
     parts = int(np.clip(np.ceil(phase / LONGEST_PHASE), 1, 4)) if divide else 1
     runs = []
     for run, filled in zip(data, data.filled()):
-        x = np.where(np.isnan(run.x) | _spikes(filled.x), np.nan, filled.x)
+        x = np.where(np.isnan(run.x), np.nan, filled.x)
+        for values in [*x.T, *x.T]:
+            values[_spikes(run.t, values)] = np.nan
         for piece in _unbroken(Run(run.t, x, run.u), max(5 * step, step / phase)):
             runs.append(_divided(_thinned(piece, min(stride, len(piece.t) // 10 + 1)), parts))
     if sum(len(run.t) for run in runs) > 1.2 * most:
@@ -107,14 +123,32 @@ def _divided(run: Run, parts: int) -> Run:
     return Run(t, x, run.u.repeat(parts, 0)[:rows])
 
 
-def _spikes(x: np.ndarray) -> np.ndarray:
-    """Single values that stand far out from neighbours which agree with each other."""
-    marks = np.zeros(x.shape, bool)
-    if len(x) >= 20:
-        around = sliding_window_view(x, 9, axis=0)[..., [0, 1, 2, 3, 5, 6, 7, 8]]
-        gap = np.abs(x[4:-4] - around[..., 3:5].mean(-1))
-        marks[4:-4] = gap > 3 * np.ptp(around, axis=-1) + 8 * np.median(gap, 0)
-    return marks
+def _differences(t: np.ndarray, values: np.ndarray, stencils: np.ndarray) -> tuple[Any, Any]:
+    """Divided differences over the rows in each stencil, and their weights, of unit length."""
+    times = t[stencils] - t[stencils[:, :1]]
+    times /= times[:, -1:]
+    weights = 1 / (times[:, :, None] - times[:, None] + np.eye(times.shape[1])).prod(2)
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
+    return (weights * (values[stencils] - values[stencils[:, :1]])).sum(1), weights
+
+
+def _spikes(t: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The rows whose value alone accounts for differences far larger than those around."""
+    rows = np.flatnonzero(~np.isnan(values))
+    if len(rows) < 30:
+        return rows[:0]
+    differences, weights = _differences(t, values, sliding_window_view(rows, 5))
+    along, length, energy = np.zeros((3, len(rows)))
+    for place, weight in enumerate(weights.T):
+        part = slice(place, place + len(differences))
+        along[part] += weight * differences
+        length[part] += weight**2
+        energy[part] += differences**2
+    explained = along**2 / length
+    usual = median_filter(np.pad(differences**2, 2, "edge"), 61, mode="mirror")
+    usual = np.maximum(usual, np.quantile(differences**2, 0.6))
+    stands_out = (explained > SPIKE**2 * usual) & (explained > 0.8 * energy)
+    return rows[2:-2][(stands_out & (explained == maximum_filter1d(explained, 5)))[2:-2]]
 
 
 def _variance(t: np.ndarray, run: np.ndarray, values: np.ndarray, guess: np.ndarray) -> np.ndarray:
@@ -126,11 +160,8 @@ def _variance(t: np.ndarray, run: np.ndarray, values: np.ndarray, guess: np.ndar
     stencils = stencils[run[stencils[:, 0]] == run[stencils[:, -1]]]
     if len(stencils) < 10:
         return np.full(len(t), 0.01 * guess.var())
-    times = t[stencils] - t[stencils[:, :1]]
-    times /= times[:, -1:]
-    weights = 1 / (times[:, :, None] - times[:, None] + np.eye(ORDER + 1)).prod(2)
-    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
-    squares = (weights * (values[stencils] - values[stencils[:, :1]])).sum(1) ** 2
+    differences, weights = _differences(t, values, stencils)
+    squares = differences**2
     size, best, lowest = guess**2 / np.mean(guess**2), np.zeros(len(t)), np.inf
     for handicap, profile in [
         (0, np.ones(len(t))),

@@ -3,8 +3,8 @@
 Each step has a defect  d = x₁ - x₀ - ∫ f dt  by the Hermite-Simpson rule. Noise in the measurements
 enters it through A = ∂d/∂x₀ and B = ∂d/∂x₁, and an error of the model enters it directly, so the
 defects have a banded covariance. Dividing by its Cholesky factor gives the integral form with the
-best weights. With no error of the model, that is the likelihood of one simulated run through all the
-data, and it stays well conditioned on chaos.
+best weights. With no error of the model, that is the likelihood of one simulated run through all
+the data, and it stays well conditioned on chaos.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ from scipy.linalg import lapack
 from physzoo.discovery.candidates import NUDGE, Candidate, Explicit, Points, Shape, Term
 from physzoo.discovery.track import Track
 
+STIFFEST = 5.0  # a channel's own rate times a step; the rule means nothing beyond it
+
 
 class Noise(NamedTuple):
     level: np.ndarray  # (channels,) a factor on the variance of the measurements
@@ -24,7 +26,7 @@ class Noise(NamedTuple):
 
 
 class Breakdown(ArithmeticError):
-    """A candidate is not finite along the path."""
+    """A candidate is not finite along the path, or far too stiff for its steps."""
 
 
 class Linearisation:
@@ -55,7 +57,8 @@ class Linearisation:
         self.defect = ends[1] - ends[0] - dt * self.rates
         self.defect += np.einsum("kij,kj->ki", self.a, self.offset[left])
         self.defect += np.einsum("kij,kj->ki", self.b, self.offset[left + 1])
-        if not np.isfinite(self.defect).all():
+        stiffness = np.abs(np.einsum("kii->ki", by_first)).mean(0).max()
+        if not (np.isfinite(self.defect).all() and stiffness < STIFFEST):
             raise Breakdown
         # B's determinants turn a density of defects into one of measurements.
         self.volume = 2 * float(np.linalg.slogdet(self.b)[1].sum())
@@ -80,7 +83,7 @@ class Linearisation:
 
 
 class Whitener:
-    """`variance` (rows, channels) is the measurements' and `process` (steps, channels) the steps'."""
+    """Measurements have `variance` (rows, channels), and steps `process` (steps, channels)."""
 
     def __init__(self, linear: Linearisation, variance: np.ndarray, process: np.ndarray) -> None:
         self.linear, self.variance, self.process = linear, variance, process
