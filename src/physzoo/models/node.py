@@ -15,6 +15,9 @@ from physzoo.models.matching import match_rates
 from physzoo.system.channels import Velocity
 from physzoo.system.system import System
 
+# Most inputs act nearly linearly. Shown small, they bend the network only where the data insist.
+INPUT_WEIGHT = 0.3
+
 
 class NeuralODE(Flow):
     family = "node"
@@ -47,4 +50,4 @@ class NeuralODE(Flow):
         match_rates(self, self.network, self._seen, self.learned, data, lateness)
 
     def _seen(self, x: Tensor, u: Tensor, dt: Tensor | None = None) -> Tensor:
-        return torch.cat([self.scales.state(x), self.scales.inputs(u)], 1)
+        return torch.cat([self.scales.state(x), INPUT_WEIGHT * self.scales.inputs(u)], 1)
