@@ -49,6 +49,7 @@ _HOMES = {
     "PenetrationPenalty": "constraints.penalties",
     "ResidualPenalty": "constraints.penalties",
     "SafetyFilter": "constraints.safety",
+    "Certificate": "constraints.certificate",
     "Filtered": "filtering.filtered",
     "PhyFilter": "filtering.phyfilter",
     "Compensator": "filtering.compensation",

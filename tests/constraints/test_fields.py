@@ -4,6 +4,7 @@ import torch
 from scipy.optimize import minimize
 
 import physzoo as pz
+import zoo
 from physzoo.constraints import Boundary, Conserved, Equality, Plane
 
 
@@ -60,6 +61,42 @@ def test_a_total_that_the_limits_cannot_hold_is_infeasible():
 def test_a_pointwise_constraint_holds_at_every_site():
     found = projected([Plane(["c", "d"], [1, 1], 1.0)]).project(fields(3, 12))
     assert found.violation.min() > 0.1 and found.x.sum(2).min() > 1 - 1e-12
+
+
+@pytest.mark.parametrize("family", ["fno", "gnn"])
+def test_a_field_family_is_filtered_projected_and_saved(family, tmp_path):
+    inner = zoo.make(family)
+    data = zoo.runs(inner.system.domain)
+    run, filtered = data[0], pz.Filtered(inner, order=1, bandwidth=50)
+    rules = [Conserved("heat", mean=0.1), Boundary("heat", 0.3, [2])]
+    model = pz.Projected(filtered, rules, limits={"heat": (-0.5, None)})
+    model.save(tmp_path)
+    x = pz.load(tmp_path).predict(run.t, run.x[:10])[10:, :, 0]
+    assert np.abs(x.mean(1) - 0.1).max() < 1e-6 and np.abs(x[:, 2] - 0.3).max() < 1e-6
+    assert x.min() >= -0.5 and model.audit(run.t, run.x[:10]).violation[0] > 0.05
+    plain, corrected = (m.predict(run.t[:12], run.x[:10]) for m in (inner, filtered.tuned(data)))
+    assert np.abs(corrected - run.x[:12]).max() < np.abs(plain - run.x[:12]).max() / 2
+
+
+def test_the_actions_on_a_field_are_compensated_and_guarded():
+    heaters = torch.tensor([[1.0, 1, 0, 0], [0, 0, 1, 1]]).double()
+
+    class Heated(pz.Flow):
+        family = "heated"
+
+        def derivative(self, x, u):
+            return (u @ heaters)[..., None] - x
+
+    inputs = [pz.Input(name, limits=(-3, 3)) for name in "ab"]
+    system = pz.System([pz.Scalar("c", limits=(None, 1))], inputs, pz.Grid((4,), (1.0,)))
+    model, x = Heated(system).double(), np.zeros((4, 1))
+    compensator, guard = pz.Compensator(model, 0.1), pz.SafetyFilter(model, 0.1)
+    for _ in range(60):
+        u = guard(x, compensator(x, [3.0, 0.5]))
+        compensator.applied(u)
+        x = x + (1 - np.exp(-0.1)) * ((u + np.array([0.2, -0.7])).repeat(2)[:, None] - x)
+        assert x.max() < 1
+    assert x[0, 0] > 0.7 and x[3, 0] == pytest.approx(0.5, abs=0.02)
 
 
 @pytest.mark.parametrize(

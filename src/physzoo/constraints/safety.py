@@ -22,7 +22,7 @@ from torch import Tensor
 
 from physzoo.constraints.certificate import Certificate
 from physzoo.constraints.projected import Projected, unprojected
-from physzoo.constraints.quadratic import multipliers
+from physzoo.constraints.quadratic import shortest_step
 from physzoo.constraints.tracker import PROBE, Tracker, array, input_range
 from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError
@@ -93,7 +93,10 @@ class SafetyFilter:
         self._braked = np.array([*range(len(self._limits)), *written, *written], int)
         self._is_reversed = np.arange(len(self._braked)) >= len(self._limits) + len(written)
         self._is_place = ~np.isin(np.arange(system.size), system.indices(Velocity, Momentum))
-        self._spread, self._angles = array(scales.spread), system.indices(Angle)
+        # The first, gentle data may cover little of the room between two limits.
+        room = np.nan_to_num(bounds[1] - bounds[0], posinf=0) / 4
+        self._spread = np.clip(room, array(scales.spread), 5 * array(scales.spread))
+        self._angles = system.indices(Angle)
         self._pairs = system.pairs(Velocity)
         self._weakest, self._strongest = input_range(model)
         frequency = max(float((scales.rate / scales.spread).max()), 1e-300)
@@ -121,15 +124,16 @@ class SafetyFilter:
         tracker.commit(z, action)
         return action
 
-    def values(self, x: np.ndarray) -> np.ndarray:
+    def values(self, x: np.ndarray, over_sites: Callable[..., np.ndarray] = np.min) -> np.ndarray:
         """Each limit's and barrier's b, (batch, barriers), at `x` (batch, *sites, channels)."""
         gaps = (x[..., self._columns] - self._limits) * (1 - 2 * self._sides)
-        parts = [gaps.min(tuple(range(1, x.ndim - 1)))]
+        parts = [gaps if x.ndim == 2 else over_sites(gaps, tuple(range(1, x.ndim - 1)))]
         for barrier in self._barriers:
             with torch.no_grad():
-                parts.append(
-                    array(barrier(self.model.tensor(x))).reshape(len(x), -1).min(1)[:, None]
-                )
+                values = barrier(self.model.tensor(x))
+            if not isinstance(values, Tensor) or values.shape[:1] != x.shape[:1]:
+                raise PhyszooError("A barrier's function must return a tensor shaped (batch,).")
+            parts.append(over_sites(array(values).reshape(len(x), -1), 1)[:, None])
         return np.concatenate(parts, 1)
 
     def _nearest_safe(self, z: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -157,7 +161,7 @@ class SafetyFilter:
             reach = np.concatenate([wanted - tracker.low, tracker.high - wanted])
             rows = np.vstack([slopes, identity, -identity])
             values = np.r_[slack + slopes @ offset, reach / np.tile(tracker.input_scale, 2)]
-            step = _shortest_step(rows, values)
+            step = shortest_step(rows, values)
             previous, action = action, tracker.clipped(wanted + step * tracker.input_scale)
             tried.append(action)
             moved = (action - previous) / tracker.input_scale
@@ -181,10 +185,9 @@ class SafetyFilter:
         probes, nudges = tracker.probes(wanted, PROBE)
         paths = tracker.ahead(z, probes, 2)
         x = tracker.physical(paths[:, 1])
-        later = self.values(x)
-        effects = ((later[1:] - later[0]) / nudges[:, None]).T
-        # An input with next to no effect on a barrier is left alone while braking.
-        ways = np.sign(effects) * (np.abs(effects) > 0.05 * np.abs(effects).max(1, keepdims=True))
+        ways = _ways(self.values(x), nudges)
+        if x.ndim > 2:  # an input that does not reach the worst site brakes for the other sites
+            ways = np.where(ways == 0, _ways(self.values(x, np.mean), nudges), ways)
         signed = ways[self._braked] * np.where(self._is_reversed, -1, 1)[:, None]
         pushes = np.tensordot(signed * PROBE / nudges, x[1:] - x[0], 1)
         return Plan(ways, self._braking(signed, wanted, self.effort), pushes), paths[0, 0]
@@ -278,11 +281,7 @@ def trespass(model: Dynamics, x: Tensor) -> Tensor:
     return (1 + 3 * depth.square()).log().reshape(len(x), -1, len(zone)).mean(1).sum(1) / 1.4
 
 
-def _shortest_step(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The shortest d with `values + rows @ d >= 0`. Rows that no d can affect are left out."""
-    lengths = np.linalg.norm(rows, axis=1)
-    usable = (lengths > 0) & np.isfinite(values)
-    rows, values = rows[usable] / lengths[usable, None], values[usable] / lengths[usable]
-    if not len(rows):
-        return np.zeros(rows.shape[1])
-    return multipliers((rows @ rows.T)[None], values[None], np.zeros(len(rows), bool))[0][0] @ rows
+def _ways(values: np.ndarray, nudges: np.ndarray) -> np.ndarray:
+    """`Plan.ways`, from b at the probes. An input with next to no effect is left alone."""
+    effects = ((values[1:] - values[0]) / nudges[:, None]).T
+    return np.sign(effects) * (np.abs(effects) > 0.05 * np.abs(effects).max(1, keepdims=True))

@@ -1,0 +1,98 @@
+"""Cart-pole swing-up: training on a narrowed rail, and a trained policy under loads it never met.
+
+The task is dm_control's, whose rail ends at 1.8 m. Nothing stops the cart at the narrower limit:
+each step beyond it counts as a violation.
+"""
+
+import argparse
+import time
+from dataclasses import replace
+
+import gymnasium
+import numpy as np
+
+import physzoo as pz
+from physzoo.envs.plant import make
+
+# load: (the factor on every mass, a constant force on the cart in N; the motor has 10)
+LOADS = {"3 N": (1, 3), "-5 N": (1, -5), "1.5x mass": (1.5, 0), "2x mass": (2, 0)}
+
+
+class Rig(gymnasium.Wrapper):
+    def __init__(self, mass=1.0, force=0.0):
+        super().__init__(make("dmc:cartpole-swingup"))
+        self.unwrapped.model.body_mass[:] *= mass
+        self.unwrapped.model.body_inertia[:] *= mass
+        self.force, self.places = force, []
+
+    def step(self, action):
+        self.unwrapped.data.qfrc_applied[0] = self.force
+        result = super().step(action)
+        self.places.append(abs(result[0][0]))
+        return result
+
+
+def system(rail):
+    cart = pz.Position("s", limits=rail and (-rail, rail))
+    rates = [pz.Velocity("v", of="s"), pz.Velocity("w", of="q")]
+    return pz.System([cart, pz.Angle("q"), *rates], [pz.Input("u", limits=(-1, 1))])
+
+
+def score(agent, rig, episodes=2):
+    total = 0.0
+    for episode in range(episodes):
+        observation = rig.reset(seed=10_000 + episode)[0]
+        agent.reset()
+        for step in range(1000):
+            if step % agent.action_repeat == 0:
+                action = agent.act(observation)
+            observation, reward, *_ = rig.step(action)
+            total += reward
+    return total / episodes
+
+
+def trained(seed, steps, rail, safety):
+    """The agent, its violations in training, and its return."""
+    rig, test, began = Rig(), Rig(), time.process_time()
+    declared = system(rail if safety else None)
+    agent = pz.train(rig, declared, steps=steps, seed=seed, safety=safety, eval_episodes=0)
+    seconds, violations, reward = time.process_time() - began, np.greater(rig.places, rail).sum(), score(agent, test)
+    print(
+        f"seed {seed}, safety {safety!s:5}: {violations:5} violations, farthest "
+        f"{max(rig.places):.2f} m, {seconds:.0f} CPU s; then a return of {reward:.0f}, farthest "
+        f"{max(test.places):.2f} m",
+        flush=True,
+    )
+    return agent, violations, reward
+
+
+def loaded(agent):
+    """Returns (loads, 2), without and with the filter."""
+    columns = []
+    for switch in (False, True):
+        agent.settings = replace(agent.settings, phyfilter=switch)
+        columns.append([score(agent, Rig(*load)) for load in LOADS.values()])
+    return np.transpose(columns)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--steps", type=int, default=5000)
+    parser.add_argument("--rail", type=float, default=0.8, help="its half-length in m")
+    options, rows, returns = parser.parse_args(), [], []
+    for seed in options.seeds:
+        agent, *free = trained(seed, options.steps, options.rail, False)
+        rows.append([free, trained(seed, options.steps, options.rail, True)[1:]])
+        returns.append(loaded(agent))
+    (before, nominal), (after, kept) = np.mean(rows, 0)
+    print(f"Mean violations {before:.0f} -> {after:.1f}; {kept / nominal:.1%} of the return is kept.")
+    for name, by_seed in zip(LOADS, np.swapaxes(returns, 0, 1)):
+        plain, filtered = by_seed.mean(0)
+        share = (filtered - plain) / (nominal - plain)
+        print(f"{name:10} {plain:4.0f} -> {filtered:4.0f} of {nominal:.0f}: {share:4.0%} won back", end="")
+        print("; by seed", by_seed.round().tolist())
+
+
+if __name__ == "__main__":
+    main()
