@@ -40,6 +40,8 @@ def run(options: argparse.Namespace) -> None:
     from physzoo.hub.loading import load
 
     model = load(options.folder, device=options.device)
+    if model.system.domain is not None:
+        raise PhyszooError("A field does not fit in a table. Call model.predict in Python.")
     data = shared.read_for(model, options)
     with shared.notes_shown(fit_warnings=True):
         tables = [pd.DataFrame(_columns(model, run, options)) for run in data]

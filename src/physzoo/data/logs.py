@@ -47,8 +47,14 @@ def read_logs(
     `columns` maps a channel to its column where the names differ. The channels in `unmeasured`
     are not read.
     """
-    if not isinstance(system, System) or system.domain is not None:
-        raise PhyszooError("read_logs needs a System of channels, with no domain.")
+    if not isinstance(system, System):
+        raise PhyszooError(f"read_logs needs a System, not {type(system).__name__}.")
+    if system.domain is not None:
+        from physzoo.data.fields import read_fields
+
+        if time_unit or run or unmeasured:
+            raise PhyszooError("Fields are read with time, step and columns only.")
+        return read_fields(sources, system, time=time, step=step, columns=columns)
     channels = system.names + system.input_names
     unmeasured = [unmeasured] if isinstance(unmeasured, str) else list(unmeasured)
     for name in columns or ():

@@ -5,6 +5,7 @@ import io
 import os
 import tomllib
 import zipfile
+from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,6 +18,12 @@ from physzoo.files import write_atomically
 from physzoo.system.system import System
 
 MANIFESTS = Path(__file__).parent.parent / "manifests"
+SOLVERS = {
+    "burgers": "simulated_fields:burgers",
+    "navier-stokes": "simulated_fields:navier_stokes",
+    "heat-mesh": "simulated_graphs:heat_mesh",
+    "spring-chain": "simulated_graphs:spring_chain",
+}
 TIMEOUT = 30  # seconds of silence from a server
 
 
@@ -47,9 +54,14 @@ def dataset(
     """
     described = manifest(name)
     try:
-        system, splits = System.from_dict(described), described["splits"]
+        splits = described["splits"]
         if split not in splits:
             raise unknown(f"split of {name}:", split, splits)
+        if "solver" in described:
+            module, function = SOLVERS[described["solver"]].split(":")
+            solve = getattr(import_module(f"physzoo.data.{module}"), function)
+            return solve(seed=len(splits) * seed + list(splits).index(split), **splits[split])
+        system = System.from_dict(described)
         if "simulation" in described:
             settings = described["simulation"] | splits[split]
             t, x, u = simulated(system, seed=[seed, list(splits).index(split)], **settings)

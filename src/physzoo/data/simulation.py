@@ -20,15 +20,15 @@ def simulated(
     rows: int,
     step: float,
     hold: int = 10,
-    noise: float = 0.0,
+    noise: Mapping[str, float] | None = None,
     jitter: float = 0.0,
     unmeasured: Sequence[str] = (),
     seed: int | Sequence[int] = 0,
 ) -> tuple[list[np.ndarray], list[np.ndarray], list[np.ndarray]]:
     """`t`, `x` and `u` of runs under random inputs that change every `hold` rows.
 
-    First states and inputs are drawn from `ranges`. `noise` is a share of each channel's spread,
-    and `jitter` of the step. Angles are wrapped.
+    First states and inputs are drawn from `ranges`. `noise` is each channel's deviation, and
+    `jitter` a share of the step. Angles are wrapped.
     """
     random, names = np.random.default_rng(seed), system.names + system.input_names
     texts = {names[q]: quoted(names[v]) for q, v in zip(*system.pairs(Velocity))} | dict(equations)
@@ -54,9 +54,7 @@ def simulated(
             x = x + h / 6 * (a + 2 * b + 2 * c + field(x + h * c, held))
         states.append(x)
     x, angles = np.stack(states, 1), system.indices(Angle)
-    spread = x.std((0, 1))
-    spread[angles] = spread[angles].clip(max=1)
-    x += noise * spread * random.standard_normal(x.shape)
+    x += [(noise or {}).get(name, 0.0) for name in system.names] * random.standard_normal(x.shape)
     x[..., angles] = (x[..., angles] + np.pi) % (2 * np.pi) - np.pi
     x[..., [system.index(name) for name in unmeasured]] = np.nan
     return list((t - t[0]).T), list(x), list(u.swapaxes(0, 1))

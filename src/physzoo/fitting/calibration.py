@@ -1,5 +1,6 @@
 """What a fitted model needs in order to predict from noisy rows, and to say how far it errs."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from physzoo.fitting.levels import tuned_levels
 from physzoo.runtime import one_thread
 
 PASTS = (1, 10, 100)  # rows of history after which errors are measured
+HALF_NORMAL = 0.755  # the deviation of the size of a normal error, over its mean
 FAR = 10.0  # spreads; the width of a band whose free runs diverged
 
 
@@ -70,6 +72,9 @@ def measured_bands(
             ]
             if found and (samples[0][1] == place).any(1).mean() >= 0.2:
                 widths[:, place] = np.fmax(_quantiles(found[0]), _quantiles(np.concatenate(found)))
+                apart = sum(part.rows for part in parts) * step / edges[place + 1]
+                with warnings.catch_warnings(action="ignore"):  # of channels never measured
+                    widths[:, place] *= _allowance(samples, place, min(apart, count))
     places = np.flatnonzero(~np.isnan(table).all((0, 1, 3)))
     table, times = table[:, :, places], np.sqrt(np.maximum(edges[:-1], step / 1.5) * edges[1:])
     for index in np.ndindex(*table.shape[:2], len(spread)):
@@ -84,6 +89,24 @@ def measured_bands(
         "widths": widths.tolist(),
         "held_out": held is not None,
     }
+
+
+def _allowance(samples: list[tuple[np.ndarray, np.ndarray]], place: int, runs: float) -> np.ndarray:
+    """Student's widening, (levels, channels), for errors whose size few free runs have shown.
+
+    It applies to the part that differs between free runs; noise is seen in every row.
+    """
+    from scipy.special import ndtri, stdtrit
+
+    sizes = [
+        np.nanmean(run[chosen].reshape(-1, run.shape[-1]), 0)
+        for errors, bins in samples
+        for run, chosen in zip(errors, bins == place)
+        if chosen.any()
+    ]
+    varying = np.nan_to_num(np.nanstd(sizes, 0) / np.nanmean(sizes, 0) / HALF_NORMAL).clip(max=1)
+    upper = (1 + np.array(LEVELS)[:, None]) / 2
+    return 1 + varying * (stdtrit(max(runs, 3), upper) / ndtri(upper) - 1)
 
 
 def _quantiles(errors: np.ndarray) -> np.ndarray:

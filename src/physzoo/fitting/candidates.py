@@ -7,23 +7,31 @@ from typing import Any
 import numpy as np
 
 from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError, unknown
-from physzoo.models.table import _option_names, family_class
+from physzoo.fitting.linear import Linear
+from physzoo.models.table import _option_names, build, family_class
 from physzoo.system.channels import Momentum, Velocity
+from physzoo.system.system import System
+
+Entries = tuple[tuple[str, dict[str, Any]], ...]
 
 # A family that cannot serve a system refuses to be built, and is passed over.
-MECHANICAL = (("lnn", {}), ("phnn", {}), ("sindy", {}), ("node", {}))
-GENERAL = (
+MECHANICAL: Entries = (("lnn", {}), ("phnn", {}), ("sindy", {}), ("node", {}), ("nss", {}))
+GENERAL: Entries = (
     ("lnn", {}),
     ("sindy", {}),
     ("node", {}),
-    ("nss", {"degree": 3, "width": 1, "readout": False}),
-    ("nss", {"hidden": 1, "width": 4}),
+    ("nss", {"hidden": 1, "readout": False}),
+    ("nss", {"hidden": 3, "degree": 3, "width": 0, "readout": False}),
     ("nss", {}),
 )
-FIELDS = (("fno", {}), ("gnn", {}))
+FIELDS: Entries = (("fno", {}), ("gnn", {}))
 # These are tried when the option that they cannot do without is given.
 WITH_PHYSICS = {"known": "ude", "mjcf": "diffsim"}
+BASELINE = Linear.family
+MOST_MONOMIAL_CHANNELS = 2  # a polynomial in more has too many terms
+REGRESSIONS, MOST_REFINED = ("sindy",), 300  # polished by simulation, up to so many parameters
 LAGS = 8
 
 
@@ -33,21 +41,28 @@ class Candidate:
     settings: Mapping[str, Any] = field(default_factory=dict)  # ours
     given: Mapping[str, Any] = field(default_factory=dict)  # the user's
     is_asked_for: bool = False
-    may_lead: bool = False
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {**self.settings, **self.given}
+    lead: bool = False
 
     @property
     def label(self) -> str:
-        settings = ", ".join(f"{name}={self.options[name]}" for name in self.settings)
-        return f"{self.family}({settings})" if settings else self.family
+        options = {**self.settings, **self.given}
+        settings = ", ".join(f"{name}={options[name]}" for name in self.settings)
+        return (f"{self.family}({settings})" if settings else self.family) + " with lead" * self.lead
+
+    def build(self, system: System) -> Dynamics:
+        if self.family == BASELINE:
+            return Linear(system)
+        model = build(self.family, system, **{**self.settings, **self.given})
+        size = sum(parameter.numel() for parameter in model.parameters())
+        if self.family in REGRESSIONS and not self.is_asked_for and size <= MOST_REFINED:
+            model.facts["refined"] = True
+        return model
 
 
 def candidates(
-    data: Trajectories, families: Sequence[str] | None, options: Mapping[str, Any]
+    data: Trajectories, families: Sequence[str] | None, options: Mapping[str, Any], lead: bool
 ) -> list[Candidate]:
+    """The linear baseline comes first."""
     system = data.system
     is_mechanical = 2 * len(system.pairs(Velocity, Momentum)[0]) == system.size
     if families is None:
@@ -57,13 +72,17 @@ def candidates(
         asked, usual = [families] if isinstance(families, str) else list(families), ()
         if not asked:
             raise PhyszooError("Name at least one family.")
-    entries, accepted = [], set()
+    may_lead = families is None and not (lead or is_mechanical or system.domain) and inputs_lead(data)
+    entries = [] if system.domain else [Candidate(BASELINE, lead=lead)]
+    accepted = set()
     for family, settings in [*((family, {}) for family in asked), *usual]:
+        if "degree" in settings and system.size > MOST_MONOMIAL_CHANNELS:
+            continue
         names = _option_names(family_class(family))
         accepted.update(names)
         given = {name: value for name, value in options.items() if name in names}
-        may_lead = "hidden" in names and families is None
-        entries.append(Candidate(family, settings, given, family in asked, may_lead))
+        for led in (False, True) if may_lead and "hidden" in names else (lead,):
+            entries.append(Candidate(family, settings, given, family in asked, led))
     for option in options.keys() - accepted:
         raise unknown("option", option, sorted(accepted))
     return entries

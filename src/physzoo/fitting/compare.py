@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from physzoo.data.splitting import held_out
@@ -16,16 +17,24 @@ from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
 from physzoo.fitting import diagnostics
 from physzoo.fitting.calibration import tune_estimation
-from physzoo.fitting.candidates import Candidate, candidates, inputs_lead
+from physzoo.fitting.candidates import BASELINE, Candidate, candidates
+from physzoo.fitting.ensemble import Ensemble
 from physzoo.fitting.fit import conclude, learn, warned
-from physzoo.fitting.linear import Linear
 from physzoo.fitting.scores import free_runs
-from physzoo.fitting.second_order import EXACT
+from physzoo.fitting.second_order import EXACT, is_scarce
 from physzoo.fitting.tables import ranking_table
-from physzoo.models.table import build
+from physzoo.parallel import side_by_side
 from physzoo.runtime import one_thread, seeded, usable_device
 
 CLEARLY = 0.9  # a later candidate, which assumes less, must cut the error to this share
+FEW_ROWS, CLEARLY_ON_FEW = 500, 0.7  # held out
+WHITE = 1 - CLEARLY**2  # errors that correlate less from row to row leave no clear gain
+MEMBERS = 10  # fits that are averaged where the data leave the result to the seed
+LEAD = (
+    "Each step takes the input logged at its end, which predicts far better: the input is logged "
+    "late, or acts between samples. If it is feedback from the same row instead, fit one family "
+    "by name."
+)
 
 
 @dataclass(frozen=True)
@@ -40,9 +49,12 @@ class Comparison:
 
 
 class _Trial(NamedTuple):
-    model: Dynamics
-    error: float
+    """What a process that fitted a candidate hands back."""
+
     row: dict[str, Any]
+    scores: dict[str, Any]
+    weights: dict[str, np.ndarray]
+    facts: dict[str, Any]
 
 
 def compare(
@@ -74,84 +86,108 @@ def ranked(
     """Unless `exhaustive`, the search ends at a model that leaves nothing to gain."""
     if not isinstance(data, Trajectories):
         raise PhyszooError(f"The data must be Trajectories, not {type(data).__name__}.")
-    entries, place = candidates(data, families, options), usable_device(device)
-    notes, rows = warned(diagnostics.check_data(data)), []
-    splits = {lead: held_out(data.led() if lead else data, holdout)}
+    place, rows = usable_device(device), list[dict[str, Any]]()
+    entries = _buildable(candidates(data, families, options, lead), data, rows, exhaustive)
+    notes = warned(diagnostics.check_data(data))
+    sources = {led: data.led() if led else data for led in {entry.lead for entry in entries}}
+    splits = {led: held_out(runs, holdout) for led, runs in sources.items()}
 
-    def attempt(entry: Candidate, lead: bool) -> _Trial | None:
-        fitted, held = splits[lead]
-        name = entry.label + " with lead" * lead
-        bar.set_description(name)
-        row: dict[str, Any] = {"model": name, "error": None, "seconds": 0.0, "note": ""}
-        rows.append(row)
-        began = time.process_time()
-        with seeded(effort.seed):
-            if entry.family == Linear.family:
-                model: Dynamics = Linear(data.system)
-            else:
-                try:
-                    model = build(entry.family, data.system, **entry.options)
-                except PhyszooError as error:
-                    if entry.is_asked_for:
-                        row["note"] = str(error)
-                        if not exhaustive:
-                            raise
-                    else:
-                        rows.pop()
-                    return None
-            try:
-                learn(model.to(place), fitted, replace(effort, held_out=held))
-                with one_thread():
-                    stepper = Stepper(model.eval())
-                    tune_estimation(stepper, fitted, thorough=False)
-                    scores = free_runs(stepper, held or fitted)
-            except PhyszooError as error:
-                row["note"] = str(error)
-                return None
-        row.update(error=scores["model"]["error"], seconds=time.process_time() - began)
-        still["error"] = still["error"] or scores["persistence"]["error"]
-        if lead:
-            model.facts["lead"] = True
-        return _Trial(model, row["error"], row)
+    def attempt(index: int) -> _Trial:
+        fitted, held = splits[entries[index].lead]
+        return _trial(entries[index], fitted, replace(effort, held_out=held, progress=False), place)
 
-    still = {"model": "persistence", "error": None, "seconds": 0.0, "note": "baseline"}
-    best: _Trial | None = None
-    with tqdm(total=len(entries) + 1, disable=not effort.progress, leave=False) as bar:
-        for entry in entries:
-            trial = attempt(entry, lead)
-            if trial and len(splits) == 1 and not lead and entry.may_lead and inputs_lead(data):
-                splits[True] = held_out(data.led(), holdout)
-                led = attempt(entry, True)
-                if led and led.error < trial.error / 2:
-                    trial, lead = led, True
-            if trial and (best is None or trial.error < CLEARLY * best.error):
-                best = trial
+    # A field keeps all the cores busy by itself, and a GPU cannot be forked.
+    is_small = data.system.domain is None and place.type == "cpu" and effort.devices == 1
+    trials = side_by_side(attempt, len(entries)) if is_small else map(attempt, range(len(entries)))
+    best: tuple[Candidate, _Trial] | None = None
+    with tqdm(total=len(entries), disable=not effort.progress, leave=False) as bar:
+        bar.set_description("comparing")
+        for entry, trial in zip(entries, trials):
+            rows.append(trial.row)
             bar.update()
-            if best and best.error < EXACT and not exhaustive:
+            if entry.family == BASELINE or trial.row["error"] is None:
+                continue
+            held = splits[entry.lead][1]
+            margin = CLEARLY if held and held.rows >= FEW_ROWS else CLEARLY_ON_FEW
+            if best is None or _merit(entry, trial, lead) < margin * _merit(*best, lead):
+                best = entry, trial
+            if not exhaustive and _leaves_nothing(best[1].scores):
                 break
-        if best is None:
-            reasons = " ".join(f"{row['model']}: {row['note']}" for row in rows)
-            raise PhyszooError(f"No family could be fitted. {reasons}")
-        if data.system.domain is None and (linear := attempt(Candidate(Linear.family), lead)):
-            linear.row["note"] = "baseline"
-    best.row["note"] = "kept"
-    rows = sorted([*rows, still], key=lambda row: np.inf if row["error"] is None else row["error"])
-    if rows[0]["note"] == "baseline" and rows[0]["error"] < CLEARLY * best.error:
+    del trials  # which ends the jobs that are no longer needed
+    if best is None:
+        reasons = " ".join(f"{row['model']}: {row['note']}" for row in rows if row["error"] is None)
+        raise PhyszooError(f"No family could be fitted. {reasons}")
+
+    (entry, trial), still = best, best[1].scores["persistence"]["error"]
+    trial.row["note"] = "kept"
+    rows.append({"model": "persistence", "error": still, "seconds": 0.0, "note": "baseline"})
+    rows.sort(key=lambda row: np.inf if row["error"] is None else row["error"])
+    if rows[0]["note"] == "baseline" and rows[0]["error"] < CLEARLY * trial.row["error"]:
         message = f"No family beats the {rows[0]['model']} baseline. Log more, and richer, motion."
         notes += warned([diagnostics.Note("baseline", message)])
-    lead = bool(best.model.facts.get("lead"))
-    if lead:
-        message = (
-            "Each step takes the input logged at its end, which predicts far better: the input is "
-            "logged late, or acts between samples. If it is feedback from the same row instead, "
-            "fit one family by name."
-        )
-        notes.append(diagnostics.Note("lead", message))
-    fitted, held = splits[lead]
+    notes += [diagnostics.Note("lead", LEAD)] * (entry.lead and not lead)
+
+    fitted, held = splits[entry.lead]
+    effort = replace(effort, held_out=held)
     with seeded(effort.seed):
-        conclude(
-            best.model, data.led() if lead else data, fitted, replace(effort, held_out=held), notes
-        )
+        model = entry.build(data.system).to(place)
+        model.load_state_dict({name: torch.tensor(v) for name, v in trial.weights.items()})
+        model.facts.update(trial.facts)
+        if families is None and is_scarce(model, fitted) and not _leaves_nothing(trial.scores):
+            members = [entry.build(data.system).to(place) for _ in range(MEMBERS)]
+            for member in members:
+                member.facts["schedule"] = trial.facts.get("schedule", {})
+            model = Ensemble(members)
+            learn(model, fitted, effort)
+            trial.row["note"] = f"kept, as the mean of {MEMBERS} fits"
+        if entry.lead:
+            model.facts["lead"] = True
+        conclude(model, sources[entry.lead], fitted, effort, notes)
     # Timings stay out of the facts, so that one seed always saves the same bytes.
-    best.model.facts["ranking"] = [{k: v for k, v in row.items() if k != "seconds"} for row in rows]
-    return Comparison(best.model.eval(), rows)
+    model.facts["ranking"] = [{k: v for k, v in row.items() if k != "seconds"} for row in rows]
+    return Comparison(model.eval(), rows)
+
+
+def _buildable(
+    entries: list[Candidate], data: Trajectories, rows: list[dict[str, Any]], exhaustive: bool
+) -> list[Candidate]:
+    """A family that cannot serve the system is passed over; if it was asked for, with a row."""
+    found = []
+    for entry in entries:
+        try:
+            with seeded(0):
+                entry.build(data.system)
+            found.append(entry)
+        except PhyszooError as error:
+            if entry.is_asked_for and not exhaustive:
+                raise
+            if entry.is_asked_for:
+                rows.append({"model": entry.label, "error": None, "seconds": 0, "note": str(error)})
+    return found
+
+
+def _trial(entry: Candidate, fitted: Trajectories, effort: Effort, place: torch.device) -> _Trial:
+    began, note = time.process_time(), "baseline" * (entry.family == BASELINE)
+    row: dict[str, Any] = {"model": entry.label, "error": None, "seconds": 0.0, "note": note}
+    with seeded(effort.seed):
+        model = entry.build(fitted.system).to(place)
+        try:
+            learn(model, fitted, effort)
+            with one_thread():
+                stepper = Stepper(model.eval())
+                tune_estimation(stepper, fitted, thorough=False)
+                scores = free_runs(stepper, effort.held_out or fitted)
+        except PhyszooError as error:
+            return _Trial(row | {"note": str(error)}, {}, {}, {})
+    row.update(error=scores["model"]["error"], seconds=time.process_time() - began)
+    weights = {name: value.numpy(force=True) for name, value in model.state_dict().items()}
+    return _Trial(row, scores, weights, dict(model.facts))
+
+
+def _merit(entry: Candidate, trial: _Trial, lead: bool) -> float:
+    """An input from a step's end could be feedback, so it must halve the error."""
+    return trial.row["error"] * (2 if entry.lead and not lead else 1)
+
+
+def _leaves_nothing(scores: dict[str, Any]) -> bool:
+    return scores["model"]["error"] < EXACT or scores["correlation"] < WHITE

@@ -29,7 +29,7 @@ CHECKS = ("estimation", "bands", "range", "notes", "held_out")  # facts that a n
 
 def fit(
     model: str | Dynamics,
-    data: Trajectories,
+    data: Trajectories | Sequence[Trajectories],
     *,
     seed: int = 0,
     holdout: float = 0.2,
@@ -48,6 +48,10 @@ def fit(
     takes the input that is logged at its end.
     """
     effort = Effort(seed, progress, penalties=tuple(penalties), devices=devices, updates=updates)
+    if isinstance(data, list | tuple):
+        from physzoo.fitting.graphs import fit_graphs
+
+        return fit_graphs(model, data, effort, device, options)
     if not isinstance(data, Trajectories):
         raise PhyszooError(f"fit needs Trajectories, not {type(data).__name__}.")
     if isinstance(model, str) and model == "auto":
@@ -84,11 +88,13 @@ def learn(model: Dynamics, data: Trajectories, effort: Effort) -> None:
     if not effort.warm:
         model.adapt(data)
     learner = model.learner()
-    if callable(learner):
-        learner(data, replace(effort, learn=learn))
-    elif learner == "gradient":
+    # `auto` polishes a regression by simulation, and no later regression may undo that.
+    is_refined = bool(model.facts.get("refined")) and not effort.quick
+    if learner == "gradient":
         fit_gradient(model, data, effort)
-    else:
+    elif callable(learner) and not (is_refined and effort.warm):
+        learner(data, replace(effort, learn=learn))
+    if learner == "second-order" or is_refined:
         with one_thread():
             fit_second_order(model, data, effort)
     model.settle(data)

@@ -146,7 +146,7 @@ def free_runs(stepper: Stepper, data: Trajectories) -> dict[str, Any]:
     alive = (forecasts.dt > 0).double().mean(0).cpu().numpy()
     steps = np.unique(np.geomspace(1, (alive >= 0.25).sum(), 24).astype(int))
     times = forecasts.dt.cumsum(1).masked_fill(forecasts.dt == 0, torch.nan).nanmedian(0)[0]
-    result = {"runs": data.labels[:20], "times": times.cpu().numpy()[steps - 1].tolist()}
+    result: dict[str, Any] = {"runs": data.labels[:20], "times": times.cpu().numpy()[steps - 1].tolist()}
     for name, error in errors.items():
         flat = np.moveaxis(error, 1, 0).reshape(error.shape[1], -1, model.system.size)
         totals, counts = np.nansum(flat.clip(-LOST, LOST) ** 2, 1), (~np.isnan(flat)).sum(1)
@@ -156,4 +156,10 @@ def free_runs(stepper: Stepper, data: Trajectories) -> dict[str, Any]:
             "error": overall(error[..., forecasts.telling], shortest),
             "rmse": np.where(counts > 0, rmse, None).tolist(),
         }
-    return result
+    later = errors["model"][..., forecasts.telling].clip(-LOST, LOST)
+    later = np.moveaxis(later, 1, 0).reshape(later.shape[1], -1, later.shape[-1])
+    pairs = later[1:] * later[:-1]
+    squares = np.nansum(later[1:] ** 2 * ~np.isnan(pairs), (0, 1))
+    # Of each error with the next. Where no two in succession were measured, it is not known.
+    shares = np.divide(np.nansum(pairs, (0, 1)), squares, np.ones_like(squares), where=squares > 0)
+    return result | {"correlation": float(shares.max())}

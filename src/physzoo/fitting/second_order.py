@@ -6,7 +6,7 @@ freely on the held-out data, which choose the length of the windows and the stre
 
 import os, time
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,11 +16,10 @@ from torch.nn.utils import parameters_to_vector
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.stepper import Stepper
-from physzoo.fitting.forecasts import Forecasts, spread_origins
-from physzoo.fitting.levels import tuned_levels
+from physzoo.fitting.forecasts import pace
+from physzoo.fitting.judge import Judge, Snapshot
+from physzoo.fitting.quick import fit_quickly, try_step, whole_step
 from physzoo.fitting.relevance import Relevance, persistence
-from physzoo.fitting.scores import standard_forecasts
 from physzoo.fitting.shooting import Shooting
 from physzoo.fitting.stages import Stages
 from physzoo.kernels.kernel import trainable
@@ -31,8 +30,9 @@ ITERATIONS = 16  # in a stage, at most
 STALLED = 2e-3  # an iteration that lowers the error by less has done nothing
 STRONGER = 4.0  # each prior that is tried, than the one before
 CHANCE = 1.03  # held-out errors within this ratio are as good as equal
-HELD_SHARE = 0.632  # of the score, as in the bootstrap of that name
 EXACT = 1e-4  # of the spread: held-out free runs this close need no longer windows
+SCARCE = 60  # measurements for each parameter
+CAUTION = 0.6  # on scarce data, a bolder fit must cut the error to this share
 DEBUG = os.environ.get("DEBUG")
 
 
@@ -42,21 +42,24 @@ def fit_second_order(model: Dynamics, data: Trajectories, effort: Effort) -> Non
     with torch.no_grad():
         fitter = _Fitter(model, data if effort.quick else data.split_at_gaps(), effort)
         if effort.quick:
-            fitter.quickly()
+            fitter.record(fit_quickly(fitter.stages, fitter.prior.anchor, effort.warm))
         elif effort.final:
             fitter.finish()
         else:
             fitter.thoroughly()
 
 
-class _Kept(NamedTuple):
-    score: float
-    weights: dict[str, Tensor]
-    facts: dict[str, Any]
+def is_scarce(model: Dynamics, data: Trajectories) -> bool:
+    """Whether a model with hidden state has so little to go by that fits differ by their seeds."""
+    size = sum(parameter.numel() for parameter in trainable(model))
+    return bool(model.memory) and data.rows * data.measured.sum() < SCARCE * size
 
 
 class _Fitter:
     """`facts["schedule"]` holds the window and the prior that served best."""
+
+    judge: Judge
+    kept: Snapshot
 
     def __init__(self, model: Dynamics, data: Trajectories, effort: Effort) -> None:
         self.model, self.data, self.effort = model, data, effort
@@ -64,95 +67,130 @@ class _Fitter:
         if effort.final:
             self.anchored = model.facts.get("schedule", {}).get("anchored", True)
         self.prior = Relevance(self.weights * self.anchored)
+        self.is_regressed = callable(model.learner())  # so it starts from a sparse fit
+        if self.is_regressed and not self.anchored:
+            self.prior.resume(self.weights, 1.0)
         self.widest = self.stages.oversampling
+        self.first_window = max(8, 2 * model.memory, 4 * self.widest)
 
     @property
     def weights(self) -> Tensor:
         return parameters_to_vector(trainable(self.model)).detach()
 
-    def quickly(self) -> None:
-        steps, points = (16, 4000) if self.stages.is_latent else (1, 2000)
-        shooting = self.stages.shooting(self.prior.anchor, steps, points)
-        with self.effort.bar(25) as bar:
-            shooting.solve(25, 2e-2, bar.update)
-        self.record(shooting)
-
-    def finish(self) -> None:
-        """All the runs, on the schedule that the held-out ones chose."""
-        schedule = self.model.facts.get("schedule", {"window": 1, "strength": 1.0})
-        window, judge = schedule["window"], _Judge(self.stages.stepper, self.data, None)
-        judge.settings = self.model.facts.get("estimation")
-        before = self.snapshot(judge(self.stages.stepper, False))
-        if not self.anchored and window > 1:
-            self.prior.resume(self.weights, schedule["strength"])
-        # The new runs may be far from the model, and then long windows cannot bring it to them.
-        for steps in [window // GROWTH] * (window // GROWTH >= self.first_window) + [window]:
-            shooting = self.stage(steps, ITERATIONS if steps == window else 6, 2, window > 1)
-        if self.model.memory:
-            self.model.settle(self.data)
-            self.stages.forget()
-        score = judge(self.stages.stepper, False)
-        if DEBUG: print(" final", before.score, score, shooting.error, shooting.stride, self.done, time.process_time())
-        if score < 1.2 * before.score:
-            self.record(shooting)
-        else:
-            self.restore(before)
-
     def thoroughly(self) -> None:
-        model, stages = self.model, self.stages
-        self.judge = _Judge(stages.stepper, self.data, self.effort.held_out)
-        self.kept = self.snapshot(self.judge(stages.stepper, True) if self.effort.warm else np.inf)
-        ladder = [min(self.first_window * GROWTH**k, stages.longest) for k in range(STAGES)]
-        ladder = sorted({*ladder, *[1] * (not stages.is_latent)})
-        failures, is_tried = 0, False
+        model, warm = self.model, self.effort.warm
+        self.judge = Judge(self.stages.stepper, self.data, self.effort.held_out)
+        self.kept = start = Snapshot.of(model, self.score(retune=True) if warm or self.is_regressed else np.inf)
+        if not warm and is_scarce(model, self.data):
+            is_settled = model.facts.get("schedule", {}).get("annealed")  # by a like model's fit
+            shooting = self.anneal()
+            self.keep(shooting, {"annealed": True}, CAUTION * self.score(retune=True))
+            if DEBUG: print(" annealed", self.kept.score / CAUTION, shooting.error)
+            if is_settled:
+                return
+            start.restore(model)
+            self.stages, self.prior = Stages(model, self.data, self.effort), Relevance(self.prior.anchor)
+        self.climb()
+        self.kept.restore(model)
+
+    def climb(self) -> None:
+        stages, first = self.stages, self.first_window
+        ladder = {min(first * GROWTH**k, stages.longest) for k in range(STAGES)}
+        ladder |= set() if stages.is_latent or self.is_regressed else {1}
+        failures, is_strengthened = 0, False
         with self.effort.bar(len(ladder)) as bar:
-            for steps in ladder:
-                before, is_early = self.kept.score, steps <= self.first_window
-                shooting = self.stage(steps, 60 if steps == 1 else ITERATIONS, 1, not is_early)
-                if model.memory and steps <= GROWTH * self.first_window:
-                    model.settle(self.data)
-                    stages.forget()
-                score = self.judged(shooting, steps, retune=steps <= GROWTH * self.first_window)
+            for steps in sorted(ladder):
+                is_early = steps <= first
+                shooting = self.stage(steps, 60 if steps == 1 else ITERATIONS, self.is_regressed or not is_early)
+                if steps == 1 and not self.effort.warm:
+                    try_step(shooting, whole_step(self.model.facts), 0.3)
+                before, score = self.kept.score, self.judged(shooting, steps, steps <= GROWTH * first)
                 bar.update()
                 if self.kept.score < EXACT:
-                    break
-                if not is_early and not is_tried and persistence(shooting) > 2:
-                    score, is_tried = self.strengthen(shooting, steps, score), True
-                failures = failures + 1 if score > before / CHANCE and not is_early else 0
-                is_lost = not is_early and float(shooting.error.max()) > 0.5
-                if failures == 2 + stages.is_latent or is_lost:
-                    break
-        self.restore(self.kept)
+                    return
+                if is_early:
+                    continue
+                is_white = persistence(shooting) < 2
+                if not (is_white or is_strengthened or self.effort.held_out is None):
+                    score, is_strengthened = self.strengthen(shooting, steps, score), True
+                failures = failures + 1 if score > before / CHANCE else 0
+                if failures >= 2 + stages.is_latent - is_white or shooting.error.max() > 0.5:
+                    return
 
     def strengthen(self, shooting: Shooting, steps: int, score: float) -> float:
         """Errors that persist are the model's own, and a weak prior lets it bend to them."""
-        if self.effort.held_out is None:
-            return score
-        best, strength = self.snapshot(score), self.prior.strength
+        best, strength = Snapshot.of(self.model, score), self.prior.strength
+        each = self.prior.each
         for _ in range(4):
             self.prior.strength *= STRONGER
             self.iterate(shooting, ITERATIONS // 2, True)
-            score = self.judged(shooting, steps, retune=False)
-            if score < CHANCE * best.score:
-                best, strength = self.snapshot(min(score, best.score)), self.prior.strength
+            score = self.score(retune=False)
+            if DEBUG: print("  x", self.prior.strength, score)
+            if CHANCE * score < best.score:
+                best, strength = Snapshot.of(self.model, score), self.prior.strength
+                each = self.prior.each
                 self.stages.remember(shooting)
-            elif score > 1.2 * best.score:
+                self.consider(shooting, steps, score)
+            elif score > 1.2 * best.score or self.prior.strength > STRONGER * strength:
                 break
-        self.restore(best)
-        self.prior.resume(self.weights, strength)
+        best.restore(self.model)
+        self.prior.each, self.prior.strength = each, strength
         return best.score
 
-    def stage(self, steps: int, iterations: int, share: float, is_sparing: bool) -> Shooting:
-        stride = self.stages.stride(min(self.widest, steps // 4)) if steps > 1 else 1
-        shooting = self.stages.shooting(self.prior.anchor, steps, share * self.points(steps), stride)
+    def anneal(self) -> Shooting:
+        """Long windows from the start, under an even prior that is strong and then less so.
+
+        In short windows, hidden states with free starts can explain a few rows in too many ways.
+        """
+        longest = int(min(self.stages.longest, 120 / pace(self.model), 2000))
+        for part, strength, iterations in ((8, 100, 15), (3, 30, 15), (1, 10, 25)):
+            self.prior.strength = strength
+            shooting = self.stage(max(longest // part, 2), iterations, False)
+        return shooting
+
+    def finish(self) -> None:
+        """All the runs, on the schedule that the held-out ones chose."""
+        schedule = self.model.facts.get("schedule", {})
+        window = schedule.get("window", 1)
+        self.judge = Judge(self.stages.stepper, self.data, None)
+        self.judge.settings = self.model.facts.get("estimation")
+        before = Snapshot.of(self.model, self.score(retune=False))
+        if before.score < EXACT / 10:
+            return
+        if schedule.get("annealed"):
+            shooting = self.anneal()
+        else:
+            if not self.anchored and window > self.first_window:
+                self.prior.resume(self.weights, schedule["strength"])
+            # The new runs may be far from the model, and then long windows cannot bring it to them.
+            if window // GROWTH >= self.first_window:
+                self.stage(window // GROWTH, 6, True)
+            shooting = self.stage(window, ITERATIONS, window > self.first_window, share=2)
+        self.record(shooting)
+        score = self.score(retune=bool(self.model.memory))
+        if DEBUG: print(" final", before.score, score, shooting.error, shooting.stride, time.process_time())
+        if not score < 1.1 * before.score:
+            before.restore(self.model)
+        elif self.model.memory and "estimation" in self.model.facts:
+            self.model.facts["estimation"] = self.judge.settings
+
+    def stage(self, steps: int, iterations: int, is_sparing: bool, share: float = 1) -> Shooting:
+        """With `is_sparing`, parameters that the data do not call for are pruned."""
+        stride = self.stages.stride(min(self.widest, steps // 4))
+        points = 2000.0
+        if steps > 1:  # more for longer windows, and fewer for a model that costs more
+            cost = len(self.prior.anchor) * self.stages.stepper.size
+            more = min((steps / self.first_window) ** 0.63, 6) * np.clip(800 / cost, 0.4, 2)
+            points *= max(more, 1)
+        shooting = self.stages.shooting(self.prior.anchor, steps, share * points, stride)
         self.iterate(shooting, iterations, is_sparing)
         self.stages.remember(shooting)
-        if shooting.damping > 1:  # the slopes over long steps have misled
-            self.widest = max(stride // 2, 1) if stride > 1 else self.widest
+        if stride > 1 and shooting.damping > 1:  # the slopes over so many rows have misled
+            self.widest = stride // 2
         return shooting
 
     def iterate(self, shooting: Shooting, iterations: int, is_sparing: bool) -> None:
-        shooting.prior, shooting.damping, stalled = self.prior.precision, min(shooting.damping, 1e-3), 0
+        shooting.prior, stalled = self.prior.precision, 0
         for done, gain in enumerate(islice(shooting.iterate(), iterations)):
             self.done = done + 1
             if is_sparing and done % 2 == 1:
@@ -161,62 +199,27 @@ class _Fitter:
             if stalled >= 3:
                 break
 
+    def score(self, retune: bool) -> float:
+        if retune and self.model.memory:
+            self.model.settle(self.data)
+            self.stages.forget()
+        return self.judge(self.stages.stepper, retune)
+
     def judged(self, shooting: Shooting, steps: int, retune: bool) -> float:
-        score = self.judge(self.stages.stepper, retune)
-        if DEBUG:
-            print(f" w{steps} s{shooting.stride} it{self.done} x{self.prior.strength:g} k{self.prior.persistence:.1f} score {score:.5f} err {shooting.error.numpy().round(4)} damp {shooting.damping:.0e} t={time.process_time():.1f}", flush=True)
-        if score < CHANCE * self.kept.score:
-            self.record(shooting)
-            self.model.facts["schedule"] = {
-                "window": steps,
-                "strength": self.prior.strength,
-                "anchored": self.anchored,
-            }
-            self.kept = self.snapshot(min(score, self.kept.score))
+        score = self.score(retune)
+        if DEBUG: print(f" w{steps} s{shooting.stride} it{self.done} x{self.prior.strength:g} k{self.prior.persistence:.1f} score {score:.5f} err {shooting.error.numpy().round(4)} damp {shooting.damping:.0e} t={time.process_time():.1f}", flush=True)
+        self.consider(shooting, steps, score)
         return score
 
-    @property
-    def first_window(self) -> int:
-        return max(8, 2 * self.model.memory, 4 * self.stages.oversampling)
+    def consider(self, shooting: Shooting, steps: int, score: float) -> None:
+        """Of two fits that are as good as equal, the later has had longer windows."""
+        if score < CHANCE * self.kept.score:
+            self.keep(shooting, {"window": steps, "strength": self.prior.strength}, score)
 
-    def points(self, steps: int) -> float:
-        """More for longer windows, and fewer for a model that costs more."""
-        if steps == 1:
-            return 2000
-        cost = len(self.prior.anchor) * self.stages.stepper.size
-        points = min(2000 * (steps / self.first_window) ** 0.63, 12_000)
-        return max(points * np.clip(800 / cost, 0.4, 2), 2000)
-
-    def snapshot(self, score: float) -> _Kept:
-        weights = {name: value.clone() for name, value in self.model.state_dict().items()}
-        return _Kept(score, weights, dict(self.model.facts))
-
-    def restore(self, kept: _Kept) -> None:
-        self.model.load_state_dict(kept.weights)
-        self.model.facts.update(kept.facts)
+    def keep(self, shooting: Shooting, schedule: dict[str, Any], score: float) -> None:
+        self.record(shooting)
+        self.model.facts["schedule"] = schedule | {"anchored": self.anchored}
+        self.kept = Snapshot.of(self.model, min(score, self.kept.score))
 
     def record(self, shooting: Shooting) -> None:
         self.model.facts["error"] = (shooting.error * self.model.scales.spread).tolist()
-
-
-class _Judge:
-    """Scores the model as it stands by free runs.
-
-    A few held-out rows may miss most of what a model gets wrong, so the fitted ones count too.
-    """
-
-    def __init__(self, stepper: Stepper, fitted: Trajectories, held: Trajectories | None) -> None:
-        self.settings: dict[str, Any] | None = None
-        shares = [(held, HELD_SHARE), (fitted, 1 - HELD_SHARE)] if held else [(fitted, 1.0)]
-        self.parts = [(*standard_forecasts(stepper, data), share) for data, share in shares]
-        steps = 4 * self.parts[0][1]
-        self.short = Forecasts(stepper.model, fitted, spread_origins(fitted, 32, 40, steps), 40, steps)
-
-    def __call__(self, stepper: Stepper, retune: bool) -> float:
-        if retune or self.settings is None:
-            self.settings = tuned_levels(stepper, self.short, thorough=False)
-        score = 1.0
-        for forecasts, shortest, share in self.parts:
-            z = forecasts.pasts.ends(forecasts.pasts.estimated(stepper, self.settings))
-            score *= forecasts.score(stepper, z, shortest) ** share
-        return score

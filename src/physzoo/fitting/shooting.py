@@ -9,7 +9,7 @@ An oversampled log is simulated row by row, but its errors are averaged over `st
 slopes taken once in so many rows. Every row still counts, at a fraction of the cost.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -78,18 +78,15 @@ class Shooting:
         self.states = self.starts[:, None]
 
     @torch.no_grad()
-    def solve(
-        self, iterations: int, tolerance: float = 1e-3, tick: Callable[[], object] = lambda: None
-    ) -> Tensor:
+    def solve(self, iterations: int, tolerance: float = 1e-3, enough: float = 0.0) -> Tensor:
         """Iterate until the error falls by less than `tolerance` of itself, three times running.
 
-        Returns each channel's error, in units of its spread.
+        Returns each channel's error, in units of its spread. One below `enough` is left as it is.
         """
-        stalled = 0
-        for gain in islice(self.iterate(), iterations):
-            tick()
+        stalled, (self.states, self.misses) = 0, self._simulate(self.starts)
+        for gain in islice(self.iterate(), iterations if self.error.max() > enough else 0):
             stalled = stalled + 1 if gain < tolerance else 0
-            if stalled == 3:
+            if stalled == 3 or self.error.max() < enough:
                 break
         return self.error
 
@@ -104,6 +101,7 @@ class Shooting:
         theta = parameters_to_vector(self.parameters) if self.parameters else self.anchor
         self.states, self.misses = self._simulate(self.starts)
         self.variance = self._mean(self.misses.square())
+        self.damping = min(self.damping, 1e-3)
         while True:
             self.variance = self._mean(self._robust(self.misses))
             objective = self._objective(self.misses, theta, self.starts)

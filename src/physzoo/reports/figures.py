@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from physzoo.dynamics.bands import Band
+from physzoo.reports.fields import field_figure
 
 MEASURED, MODEL, BASELINE = "#444444", "#1f6fb2", "#c8781e"
 POINTS = 1200  # drawn along one curve
@@ -63,6 +64,9 @@ def free_run(run: FreeRun, names: dict[int, str], level: float) -> Figure:
         axes.set(ylabel=name, xlim=(t[0], t[-1]))
     grid[-1, 0].set_xlabel("time")
     return _with_legend(figure, grid)
+
+
+field = _svg(field_figure)
 
 
 @_svg

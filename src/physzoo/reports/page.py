@@ -14,9 +14,9 @@ from physzoo.dynamics.bands import Band, band
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.prediction import stepper_for
 from physzoo.dynamics.stepper import Stepper
-from physzoo.errors import DivergenceError, PhyszooError
+from physzoo.errors import DivergenceError
 from physzoo.files import refuse_existing, write_atomically
-from physzoo.fitting.forecasts import Forecasts, aligned, pace, spread_origins
+from physzoo.fitting.forecasts import Forecasts, affordable, aligned, pace, spread_origins
 from physzoo.fitting.scores import Scores, evaluate, free_runs, usual_past
 from physzoo.reports import figures
 
@@ -34,8 +34,6 @@ def report(
     overwrite: bool = False,
 ) -> None:
     """Draw `model` on `data`. With `fitted`, these are the runs that it was fitted on."""
-    if model.system.domain is not None:
-        raise PhyszooError("The report draws channels, not fields.")
     if not overwrite:
         refuse_existing(path)
     stepped, facts = aligned(model, data), model.facts
@@ -48,8 +46,11 @@ def report(
     is_held_out = fitted and "held_out" in facts
     errors = facts["held_out"] if is_held_out else free_runs(stepper, stepped)
     scores = scores or evaluate(model, data, horizon=errors["times"][-1] / 4 if fitted else None)
-    runs = list(_free_runs(model, data, scores.level))
-    moment = int(np.clip(1 / pace(model), 1, 200))
+    moment, is_field = int(np.clip(1 / pace(model), 1, 200)), model.system.domain is not None
+    runs = [] if is_field else list(_free_runs(model, data, scores.level))
+    pictures = [(run.label, figures.free_run(run, names, scores.level)) for run in runs]
+    with suppress(DivergenceError):
+        pictures += [(data.labels[-1], figures.field(model, data[-1]))] if is_field else []
     template = jinja2.Template(
         Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True
     )
@@ -61,7 +62,7 @@ def report(
         scores=scores,
         notes=[note["message"] for note in facts.get("notes", ())] + scores.notes,
         ranking=facts.get("ranking"),
-        runs=[(run.label, figures.free_run(run, names, scores.level)) for run in runs],
+        runs=pictures,
         by_horizon=figures.by_horizon(errors, names),
         moment=moment,
         residuals=figures.residuals(*_residuals(stepper, stepped, moment), names),
@@ -89,9 +90,13 @@ def _free_runs(model: Dynamics, data: Trajectories, level: float) -> Iterator[fi
 def _residuals(stepper: Stepper, data: Trajectories, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Predictions `steps` ahead from many rows, and their errors."""
     model = stepper.model
-    forecasts = Forecasts(model, data, spread_origins(data, 300, 20, steps), 20, steps)
+    count, steps = affordable(stepper, 300, steps)
+    forecasts = Forecasts(model, data, spread_origins(data, count, 20, steps), 20, steps)
     errors = forecasts.errors(stepper)[:, -1] * model.scales.spread.cpu().numpy()
-    return forecasts.x[:, -1].cpu().numpy() + errors, errors
+    parts = forecasts.x[:, -1].cpu().numpy() + errors, errors
+    predicted, errors = (part.reshape(-1, model.system.size) for part in parts)
+    kept = slice(None, None, len(errors) // figures.POINTS + 1)
+    return predicted[kept], errors[kept]
 
 
 def _energy(model: Dynamics, data: Trajectories, runs: list[figures.FreeRun]) -> str | None:
