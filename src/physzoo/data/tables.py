@@ -245,7 +245,6 @@ def _read_text(path: Path, wanted: set[str], encoding: str) -> Table:
             skip_blank_lines=False,
             skipinitialspace=True,
             decimal="." if separator == "," else decimal,
-            float_precision="round_trip",
             low_memory=False,
             encoding=encoding,
             encoding_errors="replace",

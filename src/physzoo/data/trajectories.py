@@ -111,16 +111,16 @@ class Trajectories:
 
     def split_at_gaps(self) -> "Trajectories":
         """The stretches between pauses in logging, across which the inputs are not known."""
-        runs = []
-        for run in self:
+        runs, labels = [], []
+        for label, run in zip(self.labels, self):
             dt = np.diff(run.t)
             edges = [0, *(np.flatnonzero(dt > GAP * np.quantile(dt, 0.8, method="lower")) + 1)]
-            runs += [run.rows(a, b) for a, b in pairwise([*edges, len(run.t)]) if b - a >= 2]
-        return (
-            self
-            if sum(len(run.t) - 1 for run in runs) == self.rows - len(self)
-            else Trajectories.from_runs(self.system, runs)
-        )
+            for a, b in pairwise([*edges, len(run.t)]):
+                if b - a >= 2:
+                    runs.append(run.rows(a, b))
+                    labels.append(f"{label} from row {a}" if a else label)
+        is_whole = sum(len(run.t) - 1 for run in runs) == self.rows - len(self)
+        return self if is_whole else Trajectories.from_runs(self.system, runs, labels)
 
     def led(self) -> "Trajectories":
         """Each step under the input logged at its end."""

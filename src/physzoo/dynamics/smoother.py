@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from physzoo.data.trajectories import GAP
 from physzoo.data.windows import Batch
 from physzoo.dynamics.stepper import Stepper
 
@@ -42,6 +43,11 @@ class Smoother:
         self.units = torch.cat([scales.spread, z.new_ones(n - self.channels)])
         self.measured = ~batch.x.isnan().cpu().numpy()
         self.lengths = _array(batch.dt) / stepper.model.facts.get("step", 1.0)
+        # Nothing is known of the inputs during a pause in logging, so it ties no states together.
+        usual = batch.dt.where(batch.dt > 0, torch.nan).nanquantile(0.8, 1, keepdim=True, interpolation="lower")
+        paused = batch.dt > GAP * usual
+        self.batch = batch._replace(dt=batch.dt.masked_fill(paused, 0))
+        self.lengths[paused.cpu().numpy()] = np.inf
         self.first = self.linearise(z)
 
     def solve(self, noise: np.ndarray, drift: np.ndarray) -> tuple[Tensor, np.ndarray]:
@@ -92,6 +98,7 @@ class Smoother:
         blocks[:, :-1, :n], blocks[:, :-1, n : 2 * n] = point.slopes.mT @ pulled, -pulled
         diagonal[:, 1:] = stiffness
         diagonal[:, 0] = 1
+        diagonal[:, 1:][np.isinf(self.lengths)] = 1e-6
         diagonal[..., : self.channels] += trust
         gradient[:, 0] = _array((point.z[:, 0] - self.prior)[:, :n] / self.units)
         gradient[:, 1:] = stiffness * point.defects

@@ -23,7 +23,7 @@ FAR = 10.0  # spreads; the width of a band whose free runs diverged
 
 def calibrate(model: Dynamics, data: Trajectories) -> None:
     """Tune the state estimate and measure the bands, in place, on runs that were not fitted."""
-    data = aligned(model, data)
+    data = aligned(model, data).split_at_gaps()
     with one_thread():
         stepper = Stepper(model)
         tune_estimation(stepper, data)

@@ -86,6 +86,7 @@ def ranked(
     """Unless `exhaustive`, the search ends at a model that leaves nothing to gain."""
     if not isinstance(data, Trajectories):
         raise PhyszooError(f"The data must be Trajectories, not {type(data).__name__}.")
+    data = data.split_at_gaps()
     place, rows = usable_device(device), list[dict[str, Any]]()
     entries = _buildable(candidates(data, families, options, lead), data, rows, exhaustive)
     notes = warned(diagnostics.check_data(data))

@@ -68,7 +68,7 @@ def fit(
         model.to(usable_device(device))
         if lead:
             model.facts["lead"] = True
-        data = aligned(model, data)
+        data = aligned(model, data).split_at_gaps()
         notes = warned(diagnostics.check_data(data))
         fitted, held = held_out(data, holdout)
         effort = replace(effort, warm="step" in model.facts, held_out=held)

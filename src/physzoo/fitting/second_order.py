@@ -31,16 +31,17 @@ STALLED = 2e-3  # an iteration that lowers the error by less has done nothing
 STRONGER = 4.0  # each prior that is tried, than the one before
 CHANCE = 1.03  # held-out errors within this ratio are as good as equal
 EXACT = 1e-4  # of the spread: held-out free runs this close need no longer windows
+FEW_CONSTANTS = 12  # a model with no more parameters has none to spare, and cannot overfit
 SCARCE = 60  # measurements for each parameter
 CAUTION = 0.6  # on scarce data, a bolder fit must cut the error to this share
 DEBUG = os.environ.get("DEBUG")
 
 
 def fit_second_order(model: Dynamics, data: Trajectories, effort: Effort) -> None:
-    if not trainable(model):
+    if not sum(parameter.numel() for parameter in trainable(model)):
         return
     with torch.no_grad():
-        fitter = _Fitter(model, data if effort.quick else data.split_at_gaps(), effort)
+        fitter = _Fitter(model, data, effort)
         if effort.quick:
             fitter.record(fit_quickly(fitter.stages, fitter.prior.anchor, effort.warm))
         elif effort.final:
@@ -70,6 +71,7 @@ class _Fitter:
         self.is_regressed = callable(model.learner())  # so it starts from a sparse fit
         if self.is_regressed and not self.anchored:
             self.prior.resume(self.weights, 1.0)
+        self.is_flexible = len(self.prior.anchor) > FEW_CONSTANTS
         self.widest = self.stages.oversampling
         self.first_window = max(8, 2 * model.memory, 4 * self.widest)
 
@@ -111,7 +113,7 @@ class _Fitter:
                 if is_early:
                     continue
                 is_white = persistence(shooting) < 2
-                if not (is_white or is_strengthened or self.effort.held_out is None):
+                if self.is_flexible and self.effort.held_out and not (is_white or is_strengthened):
                     score, is_strengthened = self.strengthen(shooting, steps, score), True
                 failures = failures + 1 if score > before / CHANCE else 0
                 if failures >= 2 + stages.is_latent - is_white or shooting.error.max() > 0.5:
@@ -160,7 +162,7 @@ class _Fitter:
         if schedule.get("annealed"):
             shooting = self.anneal()
         else:
-            if not self.anchored and window > self.first_window:
+            if self.is_flexible and not self.anchored and window > self.first_window:
                 self.prior.resume(self.weights, schedule["strength"])
             # The new runs may be far from the model, and then long windows cannot bring it to them.
             if window // GROWTH >= self.first_window:
@@ -191,6 +193,7 @@ class _Fitter:
 
     def iterate(self, shooting: Shooting, iterations: int, is_sparing: bool) -> None:
         shooting.prior, stalled = self.prior.precision, 0
+        is_sparing &= self.is_flexible
         for done, gain in enumerate(islice(shooting.iterate(), iterations)):
             self.done = done + 1
             if is_sparing and done % 2 == 1:

@@ -36,7 +36,7 @@ def report(
     """Draw `model` on `data`. With `fitted`, these are the runs that it was fitted on."""
     if not overwrite:
         refuse_existing(path)
-    stepped, facts = aligned(model, data), model.facts
+    stepped, facts = aligned(model, data).split_at_gaps(), model.facts
     stepper = stepper_for(model, data.rows)
     titles = [
         f"{name} ({channel.unit})" if channel.unit else name

@@ -1,0 +1,125 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rigs import PENDULUM
+from scipy.io import savemat
+
+import physzoo as pz
+
+ROWS = [[0.0, 0.5, -1.25, 2.0], [0.02, 0.75, 1.5, 2.5], [0.05, 1.125, 1e-3, -3.0]]
+FRAME = pd.DataFrame(ROWS, columns=["t", "q", "w", "u"])
+CLEAN = FRAME.to_csv(index=False)
+HEADER, *LINES = CLEAN.splitlines()
+
+
+def with_times(title, times):
+    rest = (line.split(",", 1)[1] for line in LINES)
+    return "\n".join([f"{title},q,w,u", *(f"{t},{cells}" for t, cells in zip(times, rest))])
+
+
+FORMS = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", "   "),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "windows line ends": CLEAN.replace("\n", "\r\n"),
+    "title": "Swing of q and w, rig 2\n\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
+    "letter case": CLEAN.replace(HEADER, "T, Q, W, U"),
+    "units in titles": CLEAN.replace(HEADER, "Time [s],q (rad),w [rad/s],u [N m]"),
+    "a row of units": "\n".join([HEADER, "s,rad,rad/s,Nm", *LINES]),
+    "other order, extra columns": FRAME.assign(note="a, b")[["note", *"uwqt"]].to_csv(),
+    "milliseconds": with_times("t [ms]", [0, 20, 50]),
+    "epoch seconds": with_times("t", ["1700000000.00", "1700000000.02", "1700000000.05"]),
+    "epoch nanoseconds": with_times("t", [17 * 10**17 + n * 10**7 for n in (0, 2, 5)]),
+    "ISO": with_times("timestamp", [f"2024-01-31T12:00:00.0{n}Z" for n in (0, 2, 5)]),
+}
+
+
+def read(folder, text, system=PENDULUM, **settings):
+    path = folder / "log.csv"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return pz.read_logs(path, system, **settings)
+
+
+def assert_clean(run):
+    np.testing.assert_allclose(np.c_[run.t, run.x], np.array(ROWS)[:, :3], rtol=0, atol=1e-12)
+    assert run.u[:2, 0].tolist() == [2.0, 2.5]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_ordinary_forms_give_one_result(tmp_path, form):
+    (run,) = read(tmp_path, FORMS[form])
+    assert_clean(run)
+
+
+def test_other_formats_give_the_same(tmp_path):
+    arrays = {name: FRAME[name].to_numpy() for name in FRAME}
+    FRAME.to_parquet(tmp_path / "a.parquet")
+    np.savez(tmp_path / "b.npz", **arrays)
+    np.save(tmp_path / "c.npy", FRAME.to_records(index=False))
+    savemat(tmp_path / "d.mat", {"log": arrays})
+    runs = pz.read_logs([tmp_path, FRAME, FRAME.set_index("t"), arrays], PENDULUM)
+    assert len(runs) == 7
+    for run in runs:
+        assert_clean(run)
+
+
+def test_a_run_column_gives_ragged_runs(tmp_path):
+    both = pd.concat([FRAME.assign(Run="a"), FRAME[:2].assign(Run="b")])
+    data = read(tmp_path, both.to_csv(index=False))
+    assert [len(t) for t in data.t] == [3, 2] and data.labels[1].endswith("run b")
+
+
+def test_empty_cells_are_unmeasured_and_inputs_are_held(tmp_path):
+    (run,) = read(tmp_path, "t,q,w,u\n0,1,,2\n1,NaN,3,\n2,1,1,5\n")
+    assert np.isnan(run.x).tolist() == [[False, True], [True, False], [False, False]]
+    assert run.u[:2, 0].tolist() == [2, 2]
+
+
+def test_a_velocity_need_not_be_logged(tmp_path):
+    with pytest.warns(UserWarning, match="no column w"):
+        data = read(tmp_path, FRAME.drop(columns="w").to_csv(index=False))
+    assert data.measured.tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (with_times("t", [0, 1, 1]), r"log.csv, row 4, column 't': the time 1 is repeated"),
+        (with_times("t", [0, 2, 1]), r"log.csv, row 4, column 't': time goes backward"),
+        ("Rig\n" + CLEAN.replace("0.75", "fault"), r"log.csv, row 4, column 'q': 'fault' is not a"),
+        (CLEAN.replace(HEADER, "t,q1,w,u"), r"log.csv has no column 'q'.*Did you mean 'q1'"),
+        (CLEAN.replace(HEADER, "t,q [deg],w,u"), "degrees"),
+        (CLEAN.replace(HEADER, "t,q,q,u"), "both called 'q'"),
+        (CLEAN.replace("0.75", "inf"), "row 3, column 'q': the value is infinite"),
+        (CLEAN.replace("0.75", "0,75"), "row 3: it has more cells"),
+        (HEADER, "no rows"),
+        ("", "empty"),
+    ],
+)
+def test_faults_are_named(tmp_path, text, message):
+    with pytest.raises(pz.PhyszooError, match=message):
+        read(tmp_path, text)
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(st.integers(0, len(CLEAN)), st.text('",;\t\n\r -.e:/19q\0é', max_size=8), st.integers(0, 9))
+def test_damaged_text_is_read_or_refused(tmp_path_factory, place, inserted, removed):
+    try:
+        data = read(tmp_path_factory.getbasetemp(), CLEAN[:place] + inserted + CLEAN[place + removed :])
+    except pz.PhyszooError as error:
+        assert "log.csv" in str(error)
+    else:
+        assert (data.intervals > 0).all()
+
+
+@given(st.sampled_from(["csv", "npz", "npy", "mat", "parquet"]), st.binary(max_size=300))
+def test_random_bytes_are_refused(tmp_path_factory, suffix, content):
+    path = tmp_path_factory.getbasetemp() / f"noise.{suffix}"
+    path.write_bytes(content)
+    with pytest.raises(pz.PhyszooError, match="noise"):
+        pz.read_logs(path, PENDULUM)

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+import torch
+from rigs import PENDULUM, pendulum, simulate
+
+import physzoo as pz
+from physzoo.fitting.candidates import candidates, inputs_lead
+
+DATA = simulate(PENDULUM, pendulum, 5, 120, noise=0.005)
+
+
+def test_families_are_ranked_beside_the_baselines_alike_on_any_number_of_cores():
+    found = []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            found.append(pz.compare(DATA, ["fno", "lnn"], width=0))
+    finally:
+        torch.set_num_threads(1)
+    rows = found[0].rows
+    assert [row["model"] for row in rows] == ["lnn", "linear", "persistence", "fno"]
+    assert rows[0]["note"] == "kept" and rows[-1]["error"] is None and rows[-1]["note"]
+    assert found[0].best.config() == found[1].best.config()
+
+
+def test_auto_stops_when_only_noise_is_left():
+    model = pz.fit("auto", DATA, known={"w": "-9.81*sin(q) - 0.2*w + u"}, learned=[])
+    assert [row["model"] for row in model.facts["ranking"]] == ["ude", "linear", "persistence"]
+
+
+def test_an_unknown_option_is_refused_before_any_fit():
+    with pytest.raises(pz.PhyszooError, match="Did you mean 'width'"):
+        pz.fit("auto", DATA, widht=3)
+
+
+@pytest.mark.parametrize("delay", [0, 1])
+def test_an_input_that_acts_in_its_own_row_is_noticed(delay):
+    random = np.random.default_rng(0)
+    u = random.standard_normal(1000)
+    y = np.convolve(u, np.r_[[0] * delay, 0.7 ** np.arange(30)])[:1000] + random.normal(0, 0.01, 1000)
+    data = pz.Trajectories(pz.System([pz.Scalar("y")], [pz.Input("u")]), [np.arange(1000)], [y], [u])
+    assert inputs_lead(data) == any(c.lead for c in candidates(data, None, {}, False)) == (not delay)
