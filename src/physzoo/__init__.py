@@ -54,6 +54,8 @@ _HOMES = {
     "PhyFilter": "filtering.phyfilter",
     "Compensator": "filtering.compensation",
     "train": "rl.train",
+    "sweep": "rl.sweep",
+    "Planner": "rl.planner",
     "load": "hub.loading",
     "load_agent": "hub.loading",
     "pretrained": "hub.index",

@@ -9,6 +9,7 @@ from physzoo.errors import PhyszooError
 
 COMMANDS = {
     "train": "learn a controller in an environment",
+    "sweep": "train over seeds, tasks and families, through Ray",
     "fit": "fit a model to logs",
     "predict": "run a model freely from the start of a log",
     "evaluate": "score a model on logs, or an agent in its environment",

@@ -6,16 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from physzoo.cli.options import add_system_arguments, assignment, read_system
+from physzoo.cli.options import add_system_arguments, assignment, notes_shown, read_system
 
 # setting: (type, help)
 FLAGS: dict[str, tuple[type, str]] = {
-    "model": (str, "a family; by default lnn where the system has joints, else node"),
     "steps": (int, "environment steps to learn from (default 5000)"),
-    "seed": (int, "default 0"),
     "eval_episodes": (int, "episodes that score the last policy; 0 for none (default 5)"),
     "action_repeat": (int, "steps that an action is held for (default: about 0.04 s)"),
+    "reward": (str, "equation text in the channels and inputs, in place of a learned reward"),
 }
+SWITCHES = {"safety": "guard the system's limits", "phyfilter": "cancel disturbances"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,46 +24,90 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", required=True, type=Path, help="a new folder for the run")
     parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
+    parser.add_argument(
+        "--model", help="a family (default: lnn where the system has joints), or a saved model"
+    )
+    parser.add_argument("--seed", type=int, help="default 0")
+    add_setting_arguments(parser)
+    parser.add_argument("--logs", nargs="+", help="more to learn the model from; env is optional")
+    parser.add_argument("--start", metavar="AGENT", help="an agent to adapt to env")
+    add_system_arguments(parser)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--quiet", action="store_true", help="show no progress bar")
+
+
+def add_setting_arguments(parser: argparse.ArgumentParser) -> None:
     for name, (kind, text) in FLAGS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help=text)
-    parser.add_argument("--safety", action="store_true", default=None, help="guard the limits")
-    parser.add_argument(
-        "--phyfilter", action="store_true", default=None, help="cancel disturbances"
-    )
+    for name, text in SWITCHES.items():
+        parser.add_argument(f"--{name}", action="store_true", default=None, help=text)
     parser.add_argument(
         "--set",
         type=assignment,
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="any other setting, as JSON",
+        help="any other setting, as JSON or plain text",
     )
-    add_system_arguments(parser)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--quiet", action="store_true", help="show no progress bar")
+
+
+def read_settings(options: argparse.Namespace) -> dict[str, Any]:
+    from physzoo.rl.settings import Settings
+
+    given = {name: getattr(options, name, None) for name in (*FLAGS, *SWITCHES, "model", "seed")}
+    settings = {name: value for name, value in given.items() if value is not None}
+    settings |= {name: _parsed(value) for name, value in options.set}
+    Settings.check_names(settings)
+    return settings
 
 
 def run(options: argparse.Namespace) -> None:
+    settings = read_settings(options)
+    system = read_system(options) if options.system or options.channels else None
+    prior = _prior(options, system, settings)
     from physzoo.rl.train import train
 
-    given = {name: getattr(options, name) for name in (*FLAGS, "safety", "phyfilter")}
-    settings = {name: value for name, value in given.items() if value is not None}
     try:
-        agent = train(
-            options.env,
-            read_system(options) if options.system or options.channels else None,
-            out=options.out,
-            resume=options.resume,
-            device=options.device,
-            progress=not options.quiet,
-            **settings | {name: _parsed(value) for name, value in options.set},
-        )
+        with notes_shown():
+            agent = train(
+                options.env,
+                system,
+                out=options.out,
+                resume=options.resume,
+                device=options.device,
+                progress=not options.quiet,
+                **prior | settings,
+            )
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"Go on with: physzoo train --resume --out {options.out}") from None
     last = agent.history[-1]
     score = f", return {last['return']:.1f}" if "return" in last else ""
     print(f"{last['steps']} steps{score}. The agent and its metrics are in {options.out}")
-    _draw(agent, options.out)
+    if agent.env is not None:
+        _draw(agent, options.out)
+
+
+def _prior(options: argparse.Namespace, system: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """Opens the logs and the agent to start from, and a model that is no family's name."""
+    from physzoo.hub.index import pretrained
+    from physzoo.hub.loading import load, load_agent
+    from physzoo.models.table import families
+
+    prior, name = {}, settings.get("model", "auto")
+    if name not in ("auto", *families()) and (
+        Path(str(name)).exists() or "://" in str(name) or name in pretrained()
+    ):
+        settings["model"] = load(name)
+    if options.start:
+        prior["start"] = load_agent(options.start)
+    if options.logs:
+        from physzoo.cli.options import system_file
+        from physzoo.data.logs import read_logs
+
+        known = system or getattr(settings.get("model"), "system", None) or read_system(options)
+        with notes_shown():
+            prior["logs"] = read_logs(options.logs, known, **system_file(options).get("logs", {}))
+    return prior
 
 
 def _draw(agent: Any, folder: Path) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -34,6 +34,14 @@ class Reader:
         if self.sources is None:
             return observations.reshape(-1, *self.system.sites, self.system.size)
         return np.stack([_read(observations, source) for source in self.sources], 1)
+
+
+def bounded(system: System, bounds: np.ndarray) -> System:
+    """The system with inputs of these `bounds` (2, inputs), named u0, u1, ... if it has none."""
+    unnamed = [Input(f"u{i}") for i in range(bounds.shape[1])]
+    named = system.inputs if len(system.inputs) == len(unnamed) else unnamed
+    inputs = [replace(c, limits=tuple(ends)) for c, ends in zip(named, bounds.T.tolist())]
+    return replace(system, inputs=inputs)
 
 
 def check_size(system: System, size: int) -> None:
@@ -92,9 +100,7 @@ def match(system: System, runs: list[np.ndarray]) -> tuple[Reader, float | None]
     return reader, float(np.median(steps)) if steps else None
 
 
-def infer(
-    runs: list[np.ndarray], inputs: Sequence[Input], dt: float | None
-) -> tuple[Reader, float | None]:
+def infer(runs: list[np.ndarray], dt: float | None) -> tuple[Reader, float | None]:
     """Find angles and velocities in the observations of an environment that declares nothing."""
     circles = _circles(runs)
     singles = sorted(set(range(runs[0].shape[1])).difference(*circles))
@@ -117,7 +123,7 @@ def infer(
                 channels[place] = Velocity(f"x{place}", of=name)
                 sources[i], dt = turned, dt or step
                 break
-    return Reader(System([channels[min(source)] for source in sources], inputs), sources), dt
+    return Reader(System([channels[min(source)] for source in sources]), sources), dt
 
 
 def _read(observations: np.ndarray, source: Source) -> np.ndarray:

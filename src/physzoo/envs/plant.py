@@ -12,7 +12,6 @@ from physzoo.envs.observations import Reader
 from physzoo.envs.pole_tasks import TASKS
 from physzoo.envs.suite import Suite
 from physzoo.errors import PhyszooError
-from physzoo.system.channels import Input
 from physzoo.system.system import System
 
 
@@ -91,17 +90,17 @@ class Plant:
 
     def describe(self, runs: list[np.ndarray]) -> tuple[Reader, float]:
         """The reader of observations and the length of a step, given some runs of observations."""
-        inputs = [Input(f"u{i}") for i in range(self.bounds.shape[1])]
         if self.system is None:
-            reader, dt = observations.infer(runs, inputs, self.dt)
+            reader, dt = observations.infer(runs, self.dt)
         else:
             reader, dt = observations.match(self.system, runs)
             # A wrapper that repeats actions lengthens the step, and leaves `dt` as it was.
             if self.dt and dt and abs(dt / self.dt - 1) < 0.4:
                 dt = self.dt
-        named = reader.system.inputs if len(reader.system.inputs) == len(inputs) else inputs
-        inputs = [replace(c, limits=tuple(b)) for c, b in zip(named, self.bounds.T.tolist())]
-        return replace(reader, system=replace(reader.system, inputs=inputs)), dt or self.dt or 1.0
+        return replace(reader, system=self.bounded(reader.system)), dt or self.dt or 1.0
+
+    def bounded(self, system: System) -> System:
+        return observations.bounded(system, self.bounds)
 
     def _checked(self, observation: Any) -> np.ndarray:
         values = np.array(observation, dtype=float).ravel()

@@ -13,14 +13,35 @@ PALETTE = ("#d9822b", "#2b7bba", "#3a9a5b", "#a2559c")
 
 def learning_curve(history: Sequence[dict[str, float]]) -> bytes:
     """A PNG of the evaluation return against steps; of the mean reward if nothing was evaluated."""
+    name = "return" if all("return" in row for row in history) else "mean_reward"
+    return _curves({"": {"": [[row for row in history if name in row]]}}, name)
+
+
+def sweep_curves(rows: Sequence[dict[str, Any]]) -> bytes:
+    """A PNG with a panel for each task of a sweep, a colour for each family and a line a seed."""
+    panels: dict[str, dict[str, Any]] = {}
+    for row in rows:
+        panels.setdefault(row["env"], {})[row["model"]] = row["histories"]
+    return _curves(panels, "return")
+
+
+def _curves(panels: dict[str, dict[str, Any]], name: str) -> bytes:
     from matplotlib.figure import Figure
 
-    name = "return" if all("return" in row for row in history) else "mean_reward"
-    figure = Figure(figsize=(4.8, 3.6), layout="constrained")
-    axes = figure.subplots()
-    axes.plot([row["steps"] for row in history], [row[name] for row in history], "o-")
-    axes.set(xlabel="environment steps", ylabel=name.replace("_", " "), xlim=(0, None))
-    axes.grid(alpha=0.3)
+    across = min(len(panels), 3)
+    down = -(-len(panels) // across)
+    figure = Figure(figsize=(4.8 * across, 3.6 * down), layout="constrained")
+    for place, (title, families) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(down, across, place)
+        for colour, (family, histories) in enumerate(families.items()):
+            for index, history in enumerate(histories):
+                points = [row["steps"] for row in history], [row[name] for row in history]
+                axes.plot(*points, ".-", color=f"C{colour}", label=None if index else family)
+        axes.set(xlabel="environment steps", ylabel=name.replace("_", " "), xlim=(0, None))
+        axes.set_title(title, parse_math=False)
+        axes.grid(alpha=0.3)
+        if title and axes.lines:
+            axes.legend()
     stream = io.BytesIO()
     figure.savefig(stream, format="png", dpi=100)
     return stream.getvalue()

@@ -1,6 +1,7 @@
 """A trained controller, with its world model."""
 
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,13 @@ from physzoo.constraints.safety import SafetyFilter
 from physzoo.dynamics import storage
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.state import State
-from physzoo.envs.observations import Reader
+from physzoo.envs.observations import Reader, bounded
 from physzoo.errors import PhyszooError
 from physzoo.filtering.compensation import Compensator
-from physzoo.models.restoring import restore
+from physzoo.models.restoring import Allowance, restore
 from physzoo.rl.brain import Brain
+from physzoo.rl.imagination import Imagination, most_parts
+from physzoo.rl.search import Search
 from physzoo.rl.senses import Senses
 from physzoo.rl.settings import Settings
 from physzoo.runtime import seeded, usable_device
@@ -35,7 +38,8 @@ class Agent:
         assert settings.dt and settings.action_repeat
         self.model, self.reader, self.settings, self.env = model, reader, settings, env
         self.dt, self.action_repeat = settings.dt, settings.action_repeat
-        self.senses = Senses(model, settings)
+        self.bounds = reader.system.input_bounds
+        self.senses = Senses(model, self.bounds, settings)
         self.brain = Brain(self.senses, settings).to(model.scales.center.device)
         self.history: list[dict[str, float]] = []
         self.reset()
@@ -44,10 +48,12 @@ class Agent:
         self._last: tuple[State, Tensor] | None = None
         self._corrections: list[Callable[[np.ndarray, np.ndarray], np.ndarray]] = []
         interval = self.dt * self.action_repeat
-        if self.settings.safety:
-            self._corrections.append(SafetyFilter(self.model, interval))
         if self.settings.phyfilter:
             self._corrections.append(Compensator(self.model, interval))
+        if self.settings.safety:
+            self._corrections.append(SafetyFilter(self.model, interval))
+        if "_search" in vars(self):
+            self._search.reset()
 
     @torch.no_grad()
     def act(self, observation: ArrayLike, noise: ArrayLike = 0.0) -> np.ndarray:
@@ -59,13 +65,28 @@ class Agent:
             )
         x = self.reader(values)
         state = self._take_in(self.model.tensor(x))
-        mean = self.brain.actor(self.senses(state).float())
-        u = self.senses.command((self.model.tensor(mean) + self.model.tensor(noise)).tanh())
-        action = u[0].cpu().numpy().clip(*self.model.system.input_bounds)
+        features = self.senses(state).float()
+        residual = self._search(state) if self.settings.plan else self.brain.residual(features)
+        u = self._command(features, residual + torch.as_tensor(noise).to(residual))
+        action = u[0].cpu().numpy().clip(*self.bounds)
         for correct in self._corrections:
-            action = correct(x[0], action)
+            action = correct(x[0], action).clip(*self.bounds)
         self._last = state, self.model.tensor(action[None])
         return action
+
+    def policy(self, state: State) -> Tensor:
+        """The inputs (batch, inputs) for states of the model, with no safety filter or PhyFilter."""
+        if self.settings.plan or self.settings.primitive is not None:
+            raise PhyszooError("An agent that plans or keeps a clock is no function of the state.")
+        unseen = state.x.new_zeros(len(state.x), self.senses.world.factors)
+        features = self.senses(State(state.x, torch.cat([state.hidden, unseen], 1))).float()
+        return self._command(features, self.brain.residual(features))
+
+    def imagination(self) -> Imagination:
+        """The model as it is now, compiled. From here on, a planning agent searches with it."""
+        vars(self).pop("_search", None)
+        parts = int(self.brain.parts) or most_parts(self.senses, self.dt, self.action_repeat)
+        return Imagination(self.senses, self.dt * self.action_repeat, parts)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         storage.save(Path(folder), self.config(), self.tensors(), overwrite=overwrite)
@@ -74,17 +95,28 @@ class Agent:
         settings = self.settings.described()
         if isinstance(self.settings.model, Dynamics):
             settings["model"] = self.settings.model.family
-        agent = {"env": self.env, "sources": self.reader.sources, "settings": settings}
-        return self.model.config() | {"agent": agent | {"history": self.history}}
+        agent = {"env": self.env, "sources": self.reader.sources, "bounds": self.bounds.tolist()}
+        return self.model.config() | {
+            "agent": agent | {"settings": settings, "history": self.history}
+        }
 
     def tensors(self) -> dict[str, Tensor]:
         return self.model.state_dict() | self.brain.state_dict(prefix="agent/brain/")
 
+    @cached_property
+    def _search(self) -> Search:
+        return Search(self.brain, self.imagination(), guided=bool(self.history))
+
+    def _command(self, features: Tensor, residual: Tensor) -> Tensor:
+        return self.senses.command(self.model.tensor(self.brain.action(features, residual)))
+
     def _take_in(self, x: Tensor) -> State:
-        if self._last is None or not self._last[0].hidden.shape[1]:
-            return self.model.initial(x)
-        state = self.model.observe(self.model.step(*self._last, self.dt * self.action_repeat), x)
-        return state if state.flat().isfinite().all() else self.model.initial(x)
+        world = self.senses.world
+        uses_hidden = world.memory or self.senses.is_latent or self.settings.plan
+        if self._last is None or not (uses_hidden and self._last[0].hidden.shape[1]):
+            return world.initial(x)
+        state = world.observe(world.step(*self._last, self.dt * self.action_repeat), x)
+        return state if state.flat().isfinite().all() else world.initial(x)
 
 
 def restore_agent(
@@ -94,18 +126,33 @@ def restore_agent(
     device: str,
     functions: dict[str, Any],
 ) -> Agent:
+    """Settings that were functions are among `functions`; only a planner needs its reward."""
     if "agent" not in config:
         raise PhyszooError(f"{source} holds a model and no agent. Open it with physzoo.load.")
     model = restore(config, tensors, source, functions).to(usable_device(device))
     try:
         saved = config["agent"]
-        settings = Settings.of(**saved["settings"])
-        with seeded(0):
-            agent = Agent(model, Reader(model.system, saved["sources"]), settings, saved["env"])
+        values = dict(saved["settings"])
+        for name in [name for name, value in values.items() if value == storage.FUNCTION]:
+            if name not in functions and (name != "reward" or values["plan"]):
+                raise PhyszooError(f"its {name} was a function. Pass {name}=... to load_agent.")
+            values[name] = functions.get(name)
+        reader = Reader(bounded(model.system, np.array(saved["bounds"])), saved["sources"])
+        with seeded(0), Allowance(tensors):
+            agent = Agent(model, reader, Settings.of(**values), saved["env"])
         agent.brain.load_state_dict(under("agent/brain/", tensors))
         agent.history = list(saved["history"])
-    except (LookupError, TypeError, AttributeError, RuntimeError, AssertionError) as error:
-        raise PhyszooError(f"{source} does not describe an agent: {error!r}") from error
+    except PhyszooError as error:
+        raise PhyszooError(f"{source}: {error}") from error
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RuntimeError,
+        AssertionError,
+    ) as error:
+        raise PhyszooError(f"{source} does not describe an agent: {error!r:.300}") from error
     return agent
 
 

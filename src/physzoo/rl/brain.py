@@ -3,42 +3,103 @@
 import torch
 from torch import Tensor, nn
 
-from physzoo.rl.networks import Head
+from physzoo.dynamics.state import State
+from physzoo.rl.curiosity import Curiosity
+from physzoo.rl.formulas import Formula
+from physzoo.rl.imagination import Rollout
+from physzoo.rl.networks import Head, Primitive
 from physzoo.rl.outcomes import Outcomes
-from physzoo.rl.senses import Senses
+from physzoo.rl.senses import PHASES, Senses
 from physzoo.rl.settings import Settings
+
+DOUBT = 0.02  # an ensemble's disagreement, in spreads, that earns most of the bonus
 
 
 class Brain(nn.Module):
-    """The actor gives actions before they are squashed. A value is a discounted mean reward."""
+    """A value is a discounted mean reward. Features are those of `senses`."""
+
+    parts: Tensor  # the substeps that imagination cuts a decision into
 
     def __init__(self, senses: Senses, settings: Settings) -> None:
         super().__init__()
-        self.actions, self.physical = len(senses.middle), senses.physical
-        self.actor = Head(senses.size, self.actions, settings.width)
-        self.critic = Head(senses.size, 1, settings.x.get("cw", settings.width))
-        self.outcomes = Outcomes(
-            senses.physical, self.actions, settings.x.get("rw", settings.width)
+        self.senses, self.settings, self.actions = senses, settings, len(senses.middle)
+        self.actor: nn.Module = (
+            Head(senses.seen, self.actions, settings.width)
+            if settings.primitive is None
+            else Primitive(senses.seen, self.actions, PHASES)
         )
+        self.critic = Head(senses.seen, 1, settings.x.get("cw", settings.width))
+        self.outcomes = Outcomes(senses.physical, self.actions, 64)
+        self.curiosity = Curiosity(senses.physical)
+        self.register_buffer("parts", torch.tensor(0))
+        self.known: Formula | None = None
+        if settings.reward is not None:
+            known = Formula(settings.reward, senses.world.system, "reward", reads_inputs=True)
+            self.known = known.checked(1, senses.rest.x, senses.middle[None])
+
+    def residual(self, features: Tensor) -> Tensor:
+        """The actor's output (..., inputs), before any base action and before squashing."""
+        seen = self.senses.seen
+        if features.shape[-1] == seen:
+            return self.actor(features)
+        own = self.actor(features[..., :seen])
+        if self.senses.views == 1:
+            return own
+        mirrored = self.actor(features[..., seen : 2 * seen])
+        return (own + mirrored * self.senses.action_signs.to(own)) / 2
+
+    def action(self, features: Tensor, residual: Tensor) -> Tensor:
+        """In [-1, 1]. Near its goal a regulator takes over from the residual."""
+        if self.settings.base is None:
+            return residual.tanh()
+        first = self.senses.views * self.senses.seen
+        base, share = features[..., first : first + self.actions + 1].split([self.actions, 1], -1)
+        return torch.addcmul(base, 1 - self.settings.x.get("take", 1) * share, residual).tanh()
 
     def value(self, features: Tensor) -> Tensor:
-        return self.outcomes.span[1] + self.outcomes.unit * self.critic(features)[..., 0]
+        """Adding the potential here equals shaping the reward by it (Wiewiora, 2003)."""
+        seen, value = self.senses.seen, self.critic(features[..., : self.senses.seen])[..., 0]
+        if self.senses.views > 1:
+            value = (value + self.critic(features[..., seen : 2 * seen])[..., 0]) / 2
+        if self.senses.potential is not None:
+            value = value + features[..., -1]
+        return self.outcomes.span[1] + self.outcomes.unit * value
 
-    def returns(
-        self, features: Tensor, actions: Tensor, sound: Tensor, settings: Settings
-    ) -> tuple[Tensor, Tensor]:
+    def reward(self, x: Tensor, features: Tensor, actions: Tensor) -> Tensor:
+        """(batch,), for the states after a step. `features` may be the physical ones alone."""
+        if self.known is None:
+            return self.outcomes.reward(features[:, : self.senses.physical], actions)
+        tensor = self.senses.world.tensor
+        return self.known(tensor(x), self.senses.command(tensor(actions)))[:, 0].to(features)
+
+    def returns(self, rollout: Rollout, trace: float, discount: float) -> tuple[Tensor, Tensor]:
         """The lambda-return from before each decision, and the chance of being alive after it.
 
-        The arguments are (H, batch, ...), with `features` taken after each decision. A diverged
-        sample earns the worst reward ever seen, for good.
+        Both are (H, batch). A diverged sample earns the worst reward ever seen, for good.
         """
-        rewards, goes_on = self.outcomes(features[..., : self.physical], actions)
-        worst = self.outcomes.span[0]
+        sound, features = rollout.sound, rollout.features[1:].flatten(0, 1)
+        state = State.from_flat(rollout.z[1:].flatten(0, 1), self.senses.world.system)
+        actions, physical = rollout.actions.flatten(0, 1), features[:, : self.senses.physical]
+        rewards = self.reward(state.x, physical, actions)
+        if weight := float(self.curiosity.weight) * self.outcomes.unit:
+            rewards = rewards + weight * self._doubt(state, physical, actions)
         rewards, values = (
-            torch.where(sound > 0, x, worst) for x in (rewards, self.value(features))
+            torch.where(sound > 0, part.view_as(sound), self.outcomes.span[0])
+            for part in (rewards, self.value(features))
         )
-        returns = lambda_returns(rewards, values, goes_on, settings.discount, settings.trace)
+        goes_on = self.outcomes.goes_on(physical).view_as(sound)
+        returns = lambda_returns(rewards, values, goes_on, discount, trace)
         return returns, sound * goes_on.detach().cumprod(0)
+
+    def _doubt(self, state: State, physical: Tensor, actions: Tensor) -> Tensor:
+        """Of the reward, and of the dynamics where the model is an ensemble; from 0 to 1."""
+        doubt, world = self.curiosity(physical), self.senses.world
+        if (ensemble := world.ensemble) is None:
+            return doubt
+        inner = State(world.tensor(state.x), world.tensor(state.hidden[:, : sum(ensemble.sizes)]))
+        u = self.senses.command(world.tensor(actions))
+        spread = ensemble.disagreement(inner, u, world.facts["step"]).to(doubt)
+        return (doubt + (spread / DOUBT).tanh()) / 2
 
 
 def lambda_returns(

@@ -1,15 +1,17 @@
 """Running a controller in the environment."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from physzoo.constraints.safety import SafetyFilter
-from physzoo.data.trajectories import Trajectories
 from physzoo.envs.observations import Reader
 from physzoo.envs.plant import Plant
 from physzoo.rl.agent import Agent
+from physzoo.system.channels import Position
 
+STRAY = 3.0  # times the usual range
 EVALUATION_SEED = 10_000
 LONGEST_EVALUATION = 10_000  # steps, for an environment that never ends an episode
 
@@ -89,6 +91,7 @@ def run_episode(
     controller: Controller,
     seed: int,
     limit: int = LONGEST_EVALUATION,
+    strayed: Callable[[np.ndarray], bool] = lambda observation: False,
 ) -> Episode:
     controller.reset()
     observations, actions, rewards = [plant.reset(seed)], [], []
@@ -100,9 +103,22 @@ def run_episode(
         observations.append(observation)
         actions.append(action)
         rewards.append(reward)
-        if terminated or truncated:
+        if terminated or truncated or (len(actions) % 16 == 0 and strayed(observation)):
             break
     return Episode(np.array(observations), np.array(actions, float), np.array(rewards), terminated)
+
+
+def straying(episodes: list[Episode], reader: Reader) -> Callable[[np.ndarray], bool]:
+    """Tells when a position has run far beyond all that the `episodes` have shown.
+
+    The policy was not trained there, so the rest of such an episode would be wasted.
+    """
+    columns = reader.system.indices(Position)
+    seen = np.concatenate([reader(episode.observations)[..., columns] for episode in episodes])
+    low, high = np.quantile(seen, [0.05, 0.95], axis=0)
+    middle, reach = (low + high) / 2, STRAY * (high - low) / 2
+    reach[reach == 0] = np.inf
+    return lambda values: bool((abs(reader(values[None])[0][..., columns] - middle) > reach).any())
 
 
 def evaluate(
@@ -110,12 +126,3 @@ def evaluate(
 ) -> list[Episode]:
     """Whole episodes from the starts that `seed`, `seed + 1`, ... give."""
     return [run_episode(plant, controller, seed + index) for index in range(episodes)]
-
-
-def as_trajectories(episodes: list[Episode], reader: Reader, dt: float) -> Trajectories:
-    return Trajectories(
-        reader.system,
-        [dt * np.arange(len(episode.observations)) for episode in episodes],
-        [reader(episode.observations) for episode in episodes],
-        [episode.actions for episode in episodes],
-    )

@@ -11,8 +11,9 @@ from physzoo.dynamics.state import State
 from physzoo.kernels.kernel import compiled
 from physzoo.rl.senses import Senses
 
-STEP_TOLERANCE = 2e-3  # of a channel's spread: what fewer, longer substeps may cost in one decision
-FAR = 100.0  # a feature beyond this marks a diverged state
+STEP_TOLERANCE = 3e-3  # of a channel's spread: what fewer, longer substeps may cost in one decision
+FAR = 100.0  # spreads from the centre, beyond which a state has diverged
+OPERATIONS = 150_000  # in one decision; up to here the interpreter beats torch
 
 
 class Rollout(NamedTuple):
@@ -25,21 +26,22 @@ class Rollout(NamedTuple):
 
 
 class Imagination:
-    """Decisions of `repeat` steps of `dt`, compiled. `visited` (n, state size) sets the substeps."""
+    """Decisions that last `length` seconds, in `parts` substeps. It is a snapshot of the model."""
 
-    def __init__(self, senses: Senses, dt: float, repeat: int, visited: Tensor) -> None:
-        self.senses, self.model, self.length = senses, senses.model, dt * repeat
-        self.size = visited.shape[1]
-        fewest = int(self.model.substeps(visited.new_tensor(dt))) * repeat
-        self.parts = self._enough_parts(visited, fewest)
-        example = torch.cat([visited[:1], senses.middle[None] * 0], 1)
-        self._decision = compiled(self._decide, example)
-        self._sense = compiled(senses.of_flat, visited[:1])
+    def __init__(self, senses: Senses, length: float, parts: int) -> None:
+        self.senses, self.world, self.length, self.parts = senses, senses.world, length, parts
+        rest = senses.rest.flat()
+        self.size = rest.shape[1]
+        spread = self.world.scales.spread.expand_as(senses.rest.x).flatten()
+        self.units = pad(spread, (0, self.size - len(spread))).float()
+        example = torch.cat([rest, torch.zeros_like(senses.middle)[None]], 1)
+        self._decision = compiled(self._decide, example, limit=OPERATIONS)
+        self.sense = compiled(senses.of_flat, rest)
 
     @torch.no_grad()
     def rollout(self, z: Tensor, policy: Callable[[int, Tensor], Tensor], horizon: int) -> Rollout:
         """Follow `policy(decision, features)` from the states `z` (batch, state size)."""
-        results = [torch.cat([z, self._sense(z), torch.ones_like(z[:, :1])], 1)]
+        results = [torch.cat([z, self.sense(z), torch.ones_like(z[:, :1])], 1)]
         actions = []
         for decision in range(horizon):
             actions.append(policy(decision, results[-1][:, self.size : -1]))
@@ -49,51 +51,64 @@ class Imagination:
 
     @torch.no_grad()
     def backpropagate(
-        self, rollout: Rollout, by_features: Tensor, by_actions: Tensor, feedback: Tensor
-    ) -> Tensor:
-        """The whole gradient of an objective by each action, through the model and the policy.
+        self, rollout: Rollout, by_z: Tensor, by_features: Tensor, by_actions: Tensor, gains: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The whole gradient of an objective by each action, through the model and the policy;
+        and that of all its later terms by each state and its features, side by side.
 
-        The objective's direct gradients are `by_features` (H, batch, features), after each
-        decision, and `by_actions` (H, batch, inputs). `feedback` (H, batch, inputs, features) is
-        the policy's Jacobian. Autograd would give the same, at twice the cost of this short loop.
+        The objective's direct gradients are shaped like the rollout's fields. `gains` (H, batch,
+        inputs, features) is the policy's Jacobian. Autograd would give the same, at twice the cost
+        of this short loop.
         """
         points = torch.cat([rollout.z[:-1], rollout.actions], 2).unbind(0)
-        direct = pad(by_features, (self.size, 1))[:, :, None].unbind(0)
-        gains = pad(feedback, (self.size, 1)).unbind(0)
+        direct = pad(torch.cat([by_z, by_features], 2), (0, 1))[1:, :, None].unbind(0)
+        feedback = pad(gains, (self.size, 1)).unbind(0)
         totals, carried = by_actions.clone(), torch.zeros_like(direct[0])
+        costates = []
         for decision in reversed(range(len(points))):
             weights = (carried + direct[decision])[:, 0]
             pulled = self._decision.pull(points[decision], weights).nan_to_num_(0, 0, 0)
             total = totals[decision].add_(pulled[:, self.size :])
-            carried = torch.bmm(total[:, None], gains[decision])
+            carried = torch.bmm(total[:, None], feedback[decision])
             carried[:, 0, : self.size] = pulled[:, : self.size]
-        return totals
+            costates.append(carried[:, 0, :-1])
+        return totals, torch.stack(costates[::-1])
 
     def _decide(self, row: Tensor) -> Tensor:
-        exact = self.model.tensor(row)
-        before = State.from_flat(exact[:, : self.size], self.model.system)
-        after = self._advance(before, exact[:, self.size :], self.parts)
-        sound = (self.senses(after).abs() < FAR).all(1)
+        exact = self.world.tensor(row)
+        before = State.from_flat(exact[:, : self.size], self.world.system)
+        after = _advance(self.senses, before, exact[:, self.size :], self.length, self.parts)
+        sizes = torch.cat([self.world.scales.state(after.x).flatten(1), after.hidden / FAR], 1)
+        sound = (sizes.abs() < FAR).all(1)
         after = after.where(sound, before)
         return torch.cat([after.flat(), self.senses(after), sound[:, None].to(exact)], 1).to(row)
 
-    def _advance(self, state: State, action: Tensor, parts: int) -> State:
-        u, length = (
-            self.senses.command(action),
-            action.new_full((len(action),), self.length / parts),
-        )
-        for _ in range(parts):
-            state = self.model.advance(state, u, length)
-        return state
 
-    @torch.no_grad()
-    def _enough_parts(self, visited: Tensor, most: int) -> int:
-        """The fewest substeps that agree with stepping at the data's own rate."""
-        state = State.from_flat(visited[torch.randint(len(visited), (128,))], self.model.system)
-        action = 2 * torch.rand(128, len(self.senses.middle)).to(visited) - 1
-        reference = self._advance(state, action, most).x
-        for parts in (n for n in (1, 2, 4) if n < most):
-            errors = self.model.scales.error(self._advance(state, action, parts).x, reference)
-            if errors.abs().flatten(1).amax(1).quantile(0.9) < STEP_TOLERANCE:
-                return parts
-        return most
+def most_parts(senses: Senses, dt: float, repeat: int) -> int:
+    """The substeps of a decision at the data's own rate."""
+    return int(senses.world.substeps(senses.world.tensor(dt))) * repeat
+
+
+@torch.no_grad()
+def enough_parts(senses: Senses, dt: float, repeat: int, visited: Tensor) -> int:
+    """The fewest substeps that agree with the data's own rate, at the flat states `visited`."""
+    most, world = most_parts(senses, dt, repeat), senses.world
+    state = State.from_flat(visited[torch.randint(len(visited), (128,))], world.system)
+    action = 2 * torch.rand(128, len(senses.middle)).to(visited) - 1
+    reference = _advance(senses, state, action, dt * repeat, most).x
+    for parts in (n for n in (1, 2, 4) if n < most):
+        errors = world.scales.error(
+            _advance(senses, state, action, dt * repeat, parts).x, reference
+        )
+        if errors.abs().flatten(1).amax(1).nan_to_num(1).median() < senses.settings.x.get(
+            "tol", STEP_TOLERANCE
+        ):
+            return parts
+    return most
+
+
+def _advance(senses: Senses, state: State, action: Tensor, length: float, parts: int) -> State:
+    u, dt = senses.command(action), action.new_full((len(action),), length / parts)
+    for _ in range(parts):
+        state = senses.world.advance(state, u, dt)
+    return state

@@ -1,6 +1,4 @@
-"""The small networks of an agent, and their optimiser."""
-
-from collections.abc import Iterable
+"""The small networks of an agent."""
 
 import torch
 from torch import Tensor, nn
@@ -26,36 +24,19 @@ class Head(nn.Module):
         return linear(x, self.last.weight, self.last.bias)
 
 
-class Adam(nn.Module):
-    """Adam on one flat vector, with clipping. A gradient that is not finite is passed over.
+class Primitive(nn.Module):
+    """A movement primitive: each phase has an action and feedback gains, and they blend in time.
 
-    torch's own imports its compiler, which takes over a second, and keeps its moments outside
-    `state_dict`, where a checkpoint would miss them.
+    The last `phases` inputs are the phases' weights.
     """
 
-    moments: Tensor
-    count: Tensor
-
-    def __init__(self, parameters: Iterable[nn.Parameter], betas: tuple[float, float]) -> None:
+    def __init__(self, inputs: int, outputs: int, phases: int) -> None:
         super().__init__()
-        self.tuned, self.betas = list(parameters), betas
-        self.sizes = [parameter.numel() for parameter in self.tuned]
-        self.register_buffer("moments", self.tuned[0].new_zeros(2, sum(self.sizes)))
-        self.register_buffer("count", torch.tensor(0))
+        self.phases = phases
+        self.gains = nn.Linear((inputs - phases + 1) * phases, outputs)
+        nn.init.zeros_(self.gains.weight)
 
-    def descend(self, loss: Tensor, rate: float) -> None:
-        parts = torch.autograd.grad(loss, self.tuned, materialize_grads=True)
-        gradient = torch.cat([part.flatten() for part in parts])
-        norm = float(gradient.norm())
-        if not norm < torch.inf:
-            return
-        gradient /= max(norm, 1.0)
-        self.count += 1
-        (first, second), count = self.betas, int(self.count)
-        mean, square = self.moments
-        mean.lerp_(gradient, 1 - first)
-        square.lerp_(gradient * gradient, 1 - second)
-        step = mean / (square / (1 - second**count)).sqrt_().add_(1e-10)
-        step *= rate / (1 - first**count)
-        for parameter, change in zip(self.tuned, step.split(self.sizes)):
-            parameter.data.view(-1).sub_(change)
+    def forward(self, x: Tensor) -> Tensor:
+        seen, weights = x[..., : -self.phases], x[..., -self.phases :]
+        terms = (seen[..., None] * weights[..., None, :]).flatten(-2)
+        return self.gains(torch.cat([terms, weights], -1))

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,15 +25,16 @@ class RunFolder:
         self.path = Path(path)
 
     def saved_settings(self) -> dict[str, Any]:
-        """What the run was started with: `env`, `system` and `settings`."""
+        """What the run was started with: `env`, `system`, `prior` and `settings`."""
         path = self.path / SETTINGS
         if not path.is_file():
             raise PhyszooError(f"There is no run to resume in {self.path}: {SETTINGS} is missing.")
-        try:
-            saved = json.loads(path.read_bytes())
-            return {key: saved[key] for key in ("env", "system", "settings")}
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise PhyszooError(f"{path} is damaged: {error!r}") from error
+        saved = storage.parse(storage.read_bytes(path, 2**26), path)
+        kinds = {"env": str | None, "system": dict | None, "prior": list, "settings": dict}
+        for key, kind in kinds.items():
+            if not isinstance(saved.get(key, ...), kind):  # type: ignore[arg-type]
+                raise PhyszooError(f"{path} is damaged: its {key!r} is missing or malformed.")
+        return saved
 
     @contextmanager
     def claimed(self, description: dict[str, Any], resume: bool) -> Iterator[None]:
@@ -89,9 +89,14 @@ class RunFolder:
         write_atomically(path, stream.getvalue(), overwrite=True)
 
     def _refuse_if_used(self, resume: bool) -> None:
-        if resume or not self.path.exists():
-            return
-        if self.path.is_file() or any(not f.name.startswith(".") for f in self.path.iterdir()):
+        if not resume:
             is_run = (self.path / SETTINGS).exists()
-            remedy = "Choose another folder" + (", or pass --resume." if is_run else ".")
-            raise PhyszooError(f"The output folder {self.path} is in use. {remedy}")
+            refuse_used(
+                self.path, "Choose another folder" + (", or pass --resume." if is_run else ".")
+            )
+
+
+def refuse_used(folder: Path, remedy: str) -> None:
+    """Hidden files alone, such as a killed run's lock, do not count."""
+    if folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*")):
+        raise PhyszooError(f"The output folder {folder} is in use. {remedy}")

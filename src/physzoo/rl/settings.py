@@ -6,6 +6,10 @@ from typing import Any
 
 from physzoo.errors import PhyszooError, unknown
 
+GRADIENTS = ("model", "score")
+# What an agent's networks are built for. A run that starts from an agent keeps these.
+STRUCTURE = ("width", "features", "shaping", "base", "mirror", "equivariant", "primitive")
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -21,36 +25,71 @@ class Settings:
     action_repeat: int | None = None
     episode_steps: int | None = None  # where a training episode is cut off
 
+    # Physics. A formula is equation text, a list of such, or a function of torch tensors.
+    reward: Any = None  # a formula of state and inputs, in place of the learned reward
+    shaping: Any = None  # a potential, in spans of reward
+    features: Any = ()  # more for the actor and critic to see
+    base: Any = None  # a controller that the actor adds to: a formula, or "lqr"
+    mirror: Any = ()  # the channels and inputs that a symmetry flips, or "all"
+    equivariant: bool = False  # build the mirror into the policy as well as the data
+    primitive: float | None = None  # seconds of a movement primitive, in place of a network
+    curriculum: bool = True  # also imagine from around the best state of rest
+    randomize: float = 0.0  # the largest relative error that imagination gives the model
+
+    ensemble: int = 1  # members of the model
+    explore: float | None = None  # the bonus for disagreement; by default 1 while reward is sparse
+    gradient: str = "model"  # or "score", which needs no slope of model or reward
+    plan: int = 0  # plans sampled for each action
+
     safety: bool = False  # keep to the system's limits, by `SafetyFilter`
     phyfilter: bool = False  # cancel what the model misses, by `Compensator`
 
-    updates: int = 200  # of actor and critic, after each round of episodes
+    updates: int = 120  # of actor and critic, after each round of episodes
     batch: int = 64
     horizon: int = 16  # imagined decisions
     discount: float = 0.98  # for each decision
     trace: float = 0.95  # lambda
     width: int = 64
-    rate: float = 4e-3
+    rate: float = 1e-2
     noise: float = 0.3  # on the action before it is squashed
     x: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in ("seed", "eval_episodes", "updates"):
+        for name in ("steps", "seed", "eval_episodes", "updates"):
             self._check(name, int, 0)
-        for name in ("steps", "action_repeat", "episode_steps", "batch", "horizon", "width"):
+        for name in ("action_repeat", "episode_steps"):
             self._check(name, int, 1)
-        for name in ("dt", "rate"):
-            self._check(name, float, 1e-12)
-        self._check("noise", float, 0)
+        for name, most in {"batch": 10**5, "horizon": 1000, "width": 4096, "ensemble": 100}.items():
+            self._check(name, int, 1, most)
+        for name in ("dt", "rate", "primitive", "noise"):
+            self._check(name, float, 1e-12, 1e12)
+        self._check("plan", int, 0, 10**5)
+        self._check("explore", float, 0, 1000)
         self._check("trace", float, 0, 1)
+        self._check("randomize", float, 0, 0.9)
         self._check("discount", float, 0, 0.9999)
+        for name in ("equivariant", "curriculum", "safety", "phyfilter"):
+            if getattr(self, name) not in (True, False):
+                raise PhyszooError(f"{name} must be true or false, not {getattr(self, name)!r}.")
+        if self.gradient not in GRADIENTS:
+            raise unknown("gradient", self.gradient, GRADIENTS)
+        if not isinstance(self.options, dict):
+            raise PhyszooError(f"options must map names to values, not {self.options!r}.")
+        if self.mirror != "all" and not isinstance(self.mirror, list | tuple):
+            raise PhyszooError(f'mirror must be "all" or a list of names, not {self.mirror!r}.')
+        if self.equivariant and not self.mirror:
+            raise PhyszooError("equivariant needs mirror: the channels and inputs that flip.")
 
     @classmethod
     def of(cls, **values: Any) -> "Settings":
+        cls.check_names(values)
+        return cls(**values)
+
+    @classmethod
+    def check_names(cls, values: dict[str, Any]) -> None:
         names = [setting.name for setting in fields(cls)]
         for name in values.keys() - names:
             raise unknown("setting", name, names)
-        return cls(**values)
 
     def described(self) -> dict[str, Any]:
         return {setting.name: getattr(self, setting.name) for setting in fields(self)}

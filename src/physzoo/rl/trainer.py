@@ -3,10 +3,9 @@
 import copy
 import time
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from physzoo.constraints.projected import Projected
@@ -15,10 +14,10 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics import storage
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import follow, stepper_for
-from physzoo.envs.observations import Reader
+from physzoo.envs.observations import Reader, bounded
 from physzoo.envs.plant import Plant
 from physzoo.errors import PhyszooError
+from physzoo.fitting.ensemble import Ensemble
 from physzoo.fitting.fit import learn
 from physzoo.models.table import build
 from physzoo.rl.agent import Agent, restore_agent, under
@@ -29,11 +28,12 @@ from physzoo.rl.episodes import (
     Episode,
     Shaken,
     Wander,
-    as_trajectories,
     evaluate,
     run_episode,
+    straying,
 )
-from physzoo.rl.imagination import Imagination
+from physzoo.rl.experience import Experience
+from physzoo.rl.lessons import practise, prepare
 from physzoo.rl.run_folder import RunFolder
 from physzoo.rl.settings import Settings
 from physzoo.runtime import seeded
@@ -41,9 +41,17 @@ from physzoo.system.system import System
 
 DECISION_SECONDS = 0.04
 HOLD = 3  # decisions for which a random action lasts, on average
+RANDOM_DECISIONS, RANDOM_EPISODES = 40, 8  # the longest random episode; the most that are played
 FIRST_DECISIONS = 32  # taken unguarded, when safety is asked for
 DEFAULT_FAMILIES = ("lnn", "node", "fno", "gnn")  # "auto" takes the first that serves the system
-CARRIED_OVER = 0.75  # the share of imagined states that the next rollout goes on from
+LAST_ROUND, OFFLINE_ROUND = 1.5, 4  # times the usual number of updates
+
+
+class Prior(NamedTuple):
+    """What there is before the first episode."""
+
+    logs: Trajectories | None
+    agent: Agent | None
 
 
 class Trainer:
@@ -53,10 +61,16 @@ class Trainer:
     behaviour: Behaviour
 
     def __init__(
-        self, plant: Plant, settings: Settings, folder: RunFolder | None, device: str, bar: tqdm
+        self,
+        plant: Plant | None,
+        settings: Settings,
+        prior: Prior,
+        folder: RunFolder | None,
+        device: str,
+        bar: tqdm,
     ) -> None:
-        self.plant, self.settings, self.folder = plant, settings, folder
-        self.device, self.bar = device, bar
+        self.plant, self.settings, self.prior = plant, settings, prior
+        self.folder, self.device, self.bar = folder, device, bar
         self.episodes: list[Episode] = [] if folder is None else folder.episodes()
         self.history: list[dict[str, float]] = []
         if folder is not None and (folder.path / storage.WEIGHTS).exists():
@@ -71,136 +85,127 @@ class Trainer:
         return int(self.history[-1]["steps"]) if self.history else 0
 
     def run(self) -> Agent:
-        self.bar.update(self.learned_steps)
+        self.bar.update(self.learned_steps / (self.settings.steps or 1))
+        if not self.history and self.prior.logs is not None and self.settings.reward is not None:
+            self._learn()
         while self.learned_steps < self.settings.steps:
             self._collect()
-            with seeded(self._seed(1, len(self.history))):
-                self._learn()
+            self._learn()
         self.agent.reset()
         return self.agent
 
     def _collect(self) -> None:
         """Whole episodes, until there is enough that is new to learn from."""
+        assert self.plant is not None
         budget = self.settings.steps
         longest = self.settings.episode_steps or max(200, budget // 5)
-        enough = self.learned_steps + min(max(200, budget // 50), longest, budget // 2 or 1)
-        while self.steps < min(enough, budget):
+        enough = self.learned_steps + min(max(200, budget // 25), budget // 2 or 1)
+        if not self.history and self.prior.agent is None:
+            # Long random episodes drift far from where a policy will be.
+            longest = min(longest, RANDOM_DECISIONS * self._repeat())
+            enough = min(max(enough, budget // 10), RANDOM_EPISODES * longest)
+        while self.steps < budget and (self.steps < enough or budget - self.steps < budget // 20):
             seed = self._seed(0, len(self.episodes))
             limit = min(longest, budget - self.steps)
             if self.settings.safety and not self.history:  # short at first, to guard it soon
                 limit = min(limit, max(self.steps, FIRST_DECISIONS * self._repeat()))
             with seeded(seed):
-                episode = run_episode(self.plant, self._explorer(seed), seed, limit)
+                explorer = self._explorer(self.plant, seed)
+                cut = [straying(self.episodes, self.agent.reader)] if self.learned_steps else []
+                episode = run_episode(self.plant, explorer, seed, limit, *cut)
             if self.folder is not None:
                 self.folder.add_episode(len(self.episodes), episode)
             self.episodes.append(episode)
 
-    def _explorer(self, seed: int) -> Controller:
+    def _explorer(self, plant: Plant, seed: int) -> Controller:
         random = np.random.default_rng(seed)
-        if self.history:
-            return Shaken(self.agent, self.settings.x.get("en", self.settings.noise), random)
+        if (agent := self.agent if self.history else self.prior.agent) is not None:
+            return Shaken(agent, self.settings.x.get("en", self.settings.noise), random)
         if not self.settings.safety:
-            return Wander(
-                self.plant.bounds, self.settings.x.get("hold", HOLD) * self._repeat(), random
-            )
+            return Wander(plant.bounds, self.settings.x.get("hold", HOLD) * self._repeat(), random)
         guard = None
-        if self.episodes:
+        if self.episodes or self.prior.logs is not None:
             model, reader, dt = self._first_model(seed)
             guard = SafetyFilter(model, dt * self._repeat()), reader
-        return Cautious(Wander(self.plant.bounds, HOLD, random), self._repeat(), guard)
+        return Cautious(Wander(plant.bounds, HOLD, random), self._repeat(), guard)
 
     def _learn(self) -> None:
         started, seed = time.process_time(), self._seed(1, len(self.history))
-        if not self.history:
-            self._begin(seed)
-        agent = self.agent
-        data = as_trajectories(self.episodes, agent.reader, agent.dt)
-        if self.history:
-            learn(agent.model, data, Effort(seed, warm=True, quick=True))
-        states = self._fit_outcomes(data)
-        self._practise(Imagination(agent.senses, agent.dt, agent.action_repeat, states), states)
-        self._record(time.process_time() - started)
+        budget, bar = self.settings.steps, self.bar
+        progress, before = self.steps / budget if budget else 1.0, bar.n
+        effort = OFFLINE_ROUND if not self.steps else LAST_ROUND if progress >= 1 else 1
+        with seeded(seed):
+            if not self.history:
+                self._begin(seed)
+            experience = self._experience(self.agent.reader, self.agent.dt)
+            if self.history:
+                learn(self.agent.model, experience.data, Effort(seed, warm=True, quick=True))
+            practise(
+                self.agent,
+                self.behaviour,
+                prepare(self.agent, experience, progress),
+                progress,
+                int(self.settings.updates * effort),
+                lambda done: bar.update(before + done * (min(progress, 1) - before) - bar.n),
+            )
+            self._record(time.process_time() - started)
+
+    def _experience(self, reader: Reader, dt: float) -> Experience:
+        return Experience(self.episodes, self.prior.logs, reader, dt, self.settings)
 
     def _begin(self, seed: int) -> None:
         model, reader, dt = self._first_model(seed)
         settings = replace(self.settings, dt=dt, action_repeat=self._repeat(dt))
-        self.agent = Agent(model, reader, settings, self.plant.name)
+        self.agent = Agent(model, reader, settings, self.plant and self.plant.name)
         self.agent.history = self.history
-        self.behaviour = Behaviour(self.agent.brain, settings)
+        if self.prior.agent is not None:
+            self.agent.brain.load_state_dict(self.prior.agent.brain.state_dict())
+        self.behaviour = Behaviour(self.agent.brain)
 
     def _first_model(self, seed: int) -> tuple[Dynamics, Reader, float]:
-        """The first episodes show what the system is, and how large its quantities are."""
-        self.plant.reset(seed)
-        reader, dt = self.plant.describe([episode.observations for episode in self.episodes])
+        """The first data show what the system is, and how large its quantities are."""
+        logs = self.prior.logs
+        if self.plant is None:
+            assert logs is not None
+            reader, dt = Reader(_bounded_as_logged(logs)), float(np.median(logs.intervals))
+        else:
+            runs = [episode.observations for episode in self.episodes]
+            reader, dt = self.plant.describe(runs or [self.plant.reset(seed)[None]])
         dt = self.settings.dt or dt
-        model = self._new_model(reader.system).to(self.device)
-        effort = Effort(seed, warm="step" in model.facts, quick=True)
-        learn(model, as_trajectories(self.episodes, reader, dt), effort)
+        model = self._new_model(reader.system, seed).to(self.device)
+        effort = Effort(seed, warm="step" in model.facts, quick=logs is None)
+        learn(model, self._experience(reader, dt).data, effort)
         return model, reader, dt
 
-    def _new_model(self, system: System) -> Dynamics:
-        choice, refusals = self.settings.model, []
-        if isinstance(choice, Dynamics):
-            return _limited(copy.deepcopy(choice))
-        for name in DEFAULT_FAMILIES if choice == "auto" else [choice]:
+    def _new_model(self, system: System, seed: int) -> Dynamics:
+        settings, refusals = self.settings, []
+        if self.prior.agent is not None:
+            return copy.deepcopy(self.prior.agent.model)
+        if isinstance(settings.model, Dynamics):
+            return _limited(copy.deepcopy(settings.model))
+        for name in DEFAULT_FAMILIES if settings.model == "auto" else [settings.model]:
             try:
-                return _limited(build(name, system, **self.settings.options))
+                members = [
+                    build(name, system, **settings.options) for _ in range(settings.ensemble)
+                ]
             except PhyszooError as refusal:
                 refusals.append(refusal)
+            else:
+                return _limited(Ensemble(members) if len(members) > 1 else members[0])
         raise refusals[0]
-
-    def _fit_outcomes(self, data: Trajectories) -> Tensor:
-        """Fit reward and termination. Returns the flat states that imagination may start from."""
-        agent, model = self.agent, self.agent.model
-        after = model.tensor(np.concatenate([x[1:] for x in data.x]))
-        actions = model.tensor(np.concatenate([episode.actions for episode in self.episodes]))
-        rewards = model.tensor(np.concatenate([episode.rewards for episode in self.episodes]))
-        terminal = torch.zeros_like(rewards, dtype=torch.bool)
-        ends = np.cumsum([len(episode.rewards) for episode in self.episodes]) - 1
-        terminal[ends[[episode.terminated for episode in self.episodes]]] = True
-        features, actions = agent.senses.of_x(after).float(), agent.senses.action(actions).float()
-        agent.brain.outcomes.fit(
-            features, actions, rewards.float(), terminal, self.settings.x.get("ru", 300)
-        )
-
-        with torch.no_grad():
-            if not agent.senses.rest.hidden.shape[1]:
-                return model.initial(model.tensor(np.concatenate([x[:-1] for x in data.x]))).flat()
-            stepper = stepper_for(model, data.rows)
-            states = torch.cat([follow(stepper, run)[:-1] for run in data])
-        return states[states.isfinite().all(1)]
-
-    def _practise(self, dream: Imagination, states: Tensor) -> None:
-        settings, pool, X = self.settings, states.float(), self.settings.x
-        progress, is_last = self.steps / settings.steps, self.steps >= settings.steps
-        updates = int(settings.updates * (X.get("last", 1.5) if is_last else 1))
-        z, alive = pool[:1], pool.new_zeros(settings.batch)
-        shown = np.linspace(self.learned_steps, self.steps, updates + 1).astype(int)
-        for index in range(updates):
-            kept = torch.rand(settings.batch).to(alive) < X.get("keep", CARRIED_OVER) * alive
-            z = torch.where(kept[:, None], z, pool[torch.randint(len(pool), (settings.batch,))])
-            ending = index / updates if is_last else 0.0
-            rate = settings.rate * (1 - X.get("dec", 0.5) * progress) * (1 - 0.95 * ending)
-            noise = settings.noise * (1 - 0.5 * progress) * (1 - 0.7 * ending)
-            z, alive = self.behaviour.update(dream, z, rate, noise)
-            self.bar.update(shown[index + 1] - shown[index])
 
     def _record(self, seconds: float) -> None:
         agent, settings = self.agent, self.settings
-        new = self.episodes[int(self.history[-1]["episodes"]) if self.history else 0 :]
-        row = {
-            "steps": self.steps,
-            "episodes": len(self.episodes),
-            "mean_reward": float(np.concatenate([episode.rewards for episode in new]).mean()),
-            "learning_seconds": round(seconds, 2),
-            "time": round(time.time(), 1),
-        }
+        row: dict[str, float] = {"steps": self.steps, "episodes": len(self.episodes)}
+        if new := self.episodes[int(self.history[-1]["episodes"]) if self.history else 0 :]:
+            row["mean_reward"] = float(np.concatenate([episode.rewards for episode in new]).mean())
+        row |= {"learning_seconds": round(seconds, 2), "time": round(time.time(), 1)}
+        self.history.append(row)
         count = min(settings.eval_episodes, 1 if self.steps < settings.steps else np.inf)
-        if count:
+        if count and self.plant is not None:
             scores = [episode.rewards.sum() for episode in evaluate(self.plant, agent, int(count))]
             row["return"] = float(np.mean(scores))
-            self.bar.set_postfix_str(f"return {row['return']:.1f}")
-        self.history.append(row)
+            self.bar.set_postfix_str(f"{self.steps} steps, return {row['return']:.1f}")
         if self.folder is not None:
             tensors = agent.tensors() | self.behaviour.state_dict(prefix="agent/training/")
             storage.save(self.folder.path, agent.config(), tensors, overwrite=True)
@@ -214,12 +219,13 @@ class Trainer:
         budget = {"steps": self.settings.steps, "eval_episodes": self.settings.eval_episodes}
         self.agent.settings = replace(self.agent.settings, **budget)
         self.history = self.agent.history
-        self.behaviour = Behaviour(self.agent.brain, self.agent.settings)
-        self.behaviour.load_state_dict(under("agent/training/", tensors))
+        self.behaviour = Behaviour(self.agent.brain)
+        if optimizers := under("agent/training/", tensors):
+            self.behaviour.load_state_dict(optimizers)
         folder.write_metrics(self.history)
 
     def _repeat(self, dt: float | None = None) -> int:
-        dt = dt or self.settings.dt or self.plant.dt
+        dt = dt or self.settings.dt or (self.plant and self.plant.dt)
         usual = int(np.clip(round(DECISION_SECONDS / dt), 1, 20)) if dt else 1
         return self.settings.action_repeat or usual
 
@@ -230,3 +236,12 @@ class Trainer:
 def _limited(model: Dynamics) -> Dynamics:
     has_limits = np.isfinite(model.system.bounds).any()
     return Projected(model) if has_limits and not isinstance(model, Projected) else model
+
+
+def _bounded_as_logged(logs: Trajectories) -> System:
+    """An input with no limits keeps to the range of the logs."""
+    declared, u = logs.system.input_bounds, np.concatenate([u[:-1] for u in logs.u])
+    bounds = np.where(np.isfinite(declared), declared, [u.min(0), u.max(0)])
+    if not (bounds.size and (bounds[0] < bounds[1]).all()):
+        raise PhyszooError("To learn a controller, the logs need inputs, and each must vary.")
+    return bounded(logs.system, bounds)

@@ -1,0 +1,80 @@
+"""From episodes and logs to what each learner is given."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from physzoo.data.trajectories import Run, Trajectories
+from physzoo.dynamics.prediction import follow, stepper_for
+from physzoo.envs.observations import Reader
+from physzoo.rl.brain import Brain
+from physzoo.rl.episodes import Episode
+from physzoo.rl.senses import mirror_signs
+from physzoo.rl.settings import Settings
+from physzoo.rl.worlds import World
+
+
+class Experience:
+    """Logs come first, and have no rewards. Under a mirror, each run is followed by its image."""
+
+    def __init__(
+        self,
+        episodes: list[Episode],
+        logs: Trajectories | None,
+        reader: Reader,
+        dt: float,
+        settings: Settings,
+    ) -> None:
+        logged = [] if logs is None else list(logs)
+        played = [
+            Run(
+                dt * np.arange(len(episode.observations)),
+                reader(episode.observations),
+                episode.actions,
+            )
+            for episode in episodes
+        ]
+        if settings.mirror:
+            signs = mirror_signs(reader.system, settings, torch.tensor(1.0))
+            logged, played = (
+                _mirrored(runs, *(s.numpy() for s in signs)) for runs in (logged, played)
+            )
+            episodes = [episode for episode in episodes for _ in range(2)]
+        self.episodes, self.logged = episodes, len(logged)
+        self.data = Trajectories.from_runs(reader.system, logged + played)
+
+    @torch.no_grad()
+    def states(self, world: World) -> list[Tensor]:
+        """The flat states of each run, with whatever was not measured estimated."""
+        if not world.memory:
+            return [world.initial(world.tensor(x)).flat() for x in self._complete()]
+        stepper = stepper_for(world, self.data.rows)
+        return [follow(stepper, run) for run in self.data]
+
+    def teach(self, brain: Brain, X: dict) -> tuple[Tensor, Tensor]:
+        """Fit reward, termination and curiosity. Returns the states after steps, and their rewards."""
+        senses, outcomes, tensor = brain.senses, brain.outcomes, brain.senses.world.tensor
+        x = tensor(np.concatenate([x[1:] for x in self._complete()]))
+        actions = senses.action(tensor(np.concatenate([u[:-1] for u in self.data.u]))).float()
+        features = senses.of_x(x).float()
+        played = slice(sum(len(t) - 1 for t in self.data.t[: self.logged]), None)
+        if brain.known is None:
+            rewards = tensor(np.concatenate([episode.rewards for episode in self.episodes])).float()
+            x, features, actions, played = x[played], features[played], actions[played], slice(None)
+            outcomes.measure(rewards)
+            outcomes.fit_reward(features, actions, rewards, X)
+        else:
+            rewards = brain.reward(x, features, actions)
+            outcomes.measure(rewards)
+        if self.episodes:
+            ends = [(np.arange(len(e.rewards), 0, -1) == 1) & e.terminated for e in self.episodes]
+            outcomes.fit_ending(features[played], tensor(np.concatenate(ends)).bool())
+        brain.curiosity.fit(features)
+        return x, rewards
+
+    def _complete(self) -> list[np.ndarray]:
+        return (self.data.filled() if self.logged else self.data).x
+
+
+def _mirrored(runs: list[Run], signs: np.ndarray, input_signs: np.ndarray) -> list[Run]:
+    return [new for run in runs for new in (run, Run(run.t, run.x * signs, run.u * input_signs))]

@@ -1,0 +1,60 @@
+"""A user's reward, potential, feature or controller, given as equation text or as a function."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from physzoo.errors import PhyszooError
+from physzoo.system.equations import Expression
+from physzoo.system.system import System
+
+Given = str | Sequence[str] | Callable[..., Tensor]
+
+
+class Formula:
+    """Maps states (batch, *sites, channels), and inputs if it `reads_inputs`, to (batch, n).
+
+    Text is averaged over the sites, and may also name the quantities in `derived`.
+    """
+
+    def __init__(
+        self,
+        given: Given,
+        system: System,
+        setting: str,
+        *,
+        reads_inputs: bool = False,
+        derived: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
+    ) -> None:
+        self.given, self.system, self.setting = given, system, setting
+        names = system.names + system.input_names * reads_inputs
+        derived = {name: value for name, value in (derived or {}).items() if name not in names}
+        texts = [] if callable(given) else given if isinstance(given, list | tuple) else [given]
+        self.expressions = [Expression(text, [*names, *derived]) for text in texts]  # type: ignore[arg-type]
+        read = {name for expression in self.expressions for name in expression.names}
+        self.derived = {name: value for name, value in derived.items() if name in read}
+
+    def __call__(self, x: Tensor, *u: Tensor) -> Tensor:
+        if callable(self.given):
+            return self._called(self.given, x, *u)
+        values = dict(zip(self.system.names, x.reshape(len(x), -1, x.shape[-1]).unbind(2)))
+        values |= {name: function(x)[:, None] for name, function in self.derived.items()}
+        for inputs in u:
+            values |= dict(zip(self.system.input_names, inputs[:, None].unbind(2)))
+        zero = x.new_zeros(len(x), 1)
+        return torch.stack([(zero + term(values)).mean(1) for term in self.expressions], 1)
+
+    def checked(self, count: int, x: Tensor, *u: Tensor) -> "Formula":
+        if (found := self(x, *u).shape[1]) != count:
+            raise PhyszooError(f"{self.setting} must give {count} number(s) a state, not {found}.")
+        return self
+
+    def _called(self, function: Callable[..., Tensor], x: Tensor, *u: Tensor) -> Tensor:
+        result = function(x, *u)
+        if not isinstance(result, Tensor) or result.shape[:1] != x.shape[:1]:
+            raise PhyszooError(
+                f"The function given as {self.setting} takes a batch of states as a torch tensor, "
+                "and must return a tensor with one row for each."
+            )
+        return result.reshape(len(x), -1).to(x)

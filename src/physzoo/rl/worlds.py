@@ -1,0 +1,70 @@
+"""What imagination adds to the model: a clock, and errors drawn for each imagined run."""
+
+import torch
+from torch import Tensor
+
+from physzoo.dynamics.interface import Dynamics, Wrapper
+from physzoo.dynamics.state import State
+from physzoo.fitting.ensemble import Ensemble
+from physzoo.rl.settings import Settings
+from physzoo.system.channels import Velocity
+
+
+class World(Wrapper):
+    """`hidden` is the model's, then the factors of `randomize`, then the clock of `primitive`.
+
+    The factors scale each input, and the change in each velocity. The agent never sees them.
+    """
+
+    def __init__(self, model: Dynamics, settings: Settings) -> None:
+        super().__init__(model)
+        self.spread, self.clocks = settings.randomize, int(settings.primitive is not None)
+        velocities = torch.eye(self.system.size)[self.system.indices(Velocity)]
+        self.velocities = self.tensor(velocities)
+        self.factors = (len(self.system.inputs) + len(velocities)) * bool(self.spread)
+
+    def initial(self, x: Tensor) -> State:
+        return self._joined(self.model.initial(x), x.new_zeros(len(x), self.factors + self.clocks))
+
+    def observe(self, state: State, x: Tensor) -> State:
+        inner, own = self.split(state)
+        return self._joined(self.model.observe(inner, x), own)
+
+    def advance(
+        self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
+    ) -> State:
+        inner, own = self.split(state)
+        errors, clock = own.split([self.factors, self.clocks], 1)
+        if self.factors:
+            u = u * (1 + errors[:, : u.shape[1]])
+        x, hidden = self.model.advance(inner, u, dt, generator)
+        if self.factors:
+            shares = errors[:, u.shape[1] :] @ self.velocities
+            x = x + (x - inner.x) * shares.reshape(len(x), *[1] * (x.ndim - 2), -1)
+        return State(x, torch.cat([hidden, errors, clock + dt[:, None]], 1))
+
+    @property
+    def memory(self) -> int:
+        return max(self.model.memory, self.clocks)
+
+    @property
+    def ensemble(self) -> Ensemble | None:
+        return next((part for part in self.modules() if isinstance(part, Ensemble)), None)
+
+    def drawn(self, z: Tensor) -> Tensor:
+        """Flat states, each with its own member of an ensemble and its own factors."""
+        if self.ensemble is not None:
+            z = self.ensemble.draw(State.from_flat(z, self.system)).flat()
+        if self.factors:
+            end = z.shape[1] - self.clocks
+            errors = self.spread * (2 * torch.rand_like(z[:, end - self.factors : end]) - 1)
+            z = torch.cat([z[:, : end - self.factors], errors, z[:, end:]], 1)
+        return z
+
+    def split(self, state: State) -> tuple[State, Tensor]:
+        """The model's state, and what is added to it."""
+        size = state.hidden.shape[1] - self.factors - self.clocks
+        return State(state.x, state.hidden[:, :size]), state.hidden[:, size:]
+
+    def _joined(self, inner: State, own: Tensor) -> State:
+        return State(inner.x, torch.cat([inner.hidden, own], 1))

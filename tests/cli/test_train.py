@@ -1,0 +1,51 @@
+import json
+
+import pytest
+from PIL import Image
+
+from physzoo.cli import main
+
+SMALL = "--steps 200 --eval-episodes 1 --set updates=2 --quiet"
+
+
+def run(command):
+    return main(command.split())
+
+
+def test_a_run_leaves_a_curve_and_an_animation_and_can_be_evaluated_and_extended(tmp_path, capsys):
+    assert run(f"train pendulum --out {tmp_path} {SMALL}") == 0
+    reported = capsys.readouterr().out
+    assert Image.open(tmp_path / "curve.png").size == (480, 360)
+    assert Image.open(tmp_path / "policy.gif").n_frames > 10
+    assert run(f"evaluate {tmp_path} --episodes 1 --json") == 0
+    assert f"return {json.loads(capsys.readouterr().out)['mean_return']:.1f}" in reported
+    assert run(f"train --resume --out {tmp_path} --steps 240 --eval-episodes 0 --quiet") == 0
+    assert capsys.readouterr().out.startswith("240 steps")
+
+
+def test_a_controller_comes_from_logs_alone(tmp_path, capsys):
+    rows, level = ["t,level,pump"], 0.0
+    for row in range(200):
+        pump = (row * 7 // 5) % 3 - 1
+        rows.append(f"{row / 10},{level},{pump}")
+        level += (pump - level) / 10
+    (tmp_path / "tank.csv").write_text("\n".join(rows))
+    system = "--scalar level --input pump --reward=-(level-0.1)**2 --set updates=2 --quiet"
+    assert run(f"train --logs {tmp_path / 'tank.csv'} --out {tmp_path / 'run'} {system}") == 0
+    assert capsys.readouterr().out.startswith("0 steps")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("pendulum --model lnm", "Unknown family 'lnm'"),
+        ("CartPole-v1", "discrete"),
+        ("pendulum --scalar a", "an observation holds 2"),
+        ("pendulum --set out=x", "Unknown setting 'out'"),
+        ("--resume", "no run to resume"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_no_folder(arguments, cause, tmp_path, capsys):
+    assert run(f"train {arguments} --out {tmp_path / 'run'}") == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert cause in line and not (tmp_path / "run").exists()
