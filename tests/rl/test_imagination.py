@@ -58,8 +58,10 @@ def test_lambda_returns_bootstrap_at_the_horizon_and_stop_at_a_termination():
 @pytest.mark.parametrize("far", [1e30, torch.inf, torch.nan])
 def test_a_diverging_sample_does_not_poison_the_policy(far):
     agent = copy.deepcopy(trained())
+    derivative = agent.model.derivative
+    agent.model.derivative = lambda x, u: derivative(x, u) * torch.where(x[:, :1] > 20, far, 1)
     behaviour, dream, start = Behaviour(agent.brain), agent.imagination(), torch.randn(32, 2)
-    start[:3, 1] = far
+    start[:3] = torch.tensor([19.5, 10])
     before = agent.brain.actor.last.weight.clone()
     alive = behaviour.update(dream, start, 1e-3, 0.3)[1]
     assert alive.tolist() == [0] * 3 + [1] * 29

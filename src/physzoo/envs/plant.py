@@ -6,10 +6,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from physzoo.envs import observations
+from physzoo.envs import BUILT_IN, observations
 from physzoo.envs.joints import system_from_mujoco
 from physzoo.envs.observations import Reader
-from physzoo.envs.pole_tasks import TASKS
 from physzoo.envs.suite import Suite
 from physzoo.errors import PhyszooError
 from physzoo.system.system import System
@@ -20,11 +19,11 @@ def make(name: str) -> gymnasium.Env:
     if name.startswith("dmc:"):
         return Suite(name.removeprefix("dmc:"))
     try:
-        return gymnasium.make(f"physzoo/{name}-v0" if name in TASKS else name)
+        return gymnasium.make(f"physzoo/{name}-v0" if name in BUILT_IN else name)
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
         raise PhyszooError(
             f"Cannot open the environment {name!r}: {error} Give a Gymnasium id, "
-            f"dmc:<domain>-<task>, or one of: {', '.join(TASKS)}."
+            f"dmc:<domain>-<task>, or one of: {', '.join(BUILT_IN)}."
         ) from error
 
 
@@ -41,7 +40,8 @@ class Plant:
         step = getattr(self._core, "dt", None)
         self.dt = float(step) if isinstance(step, int | float | np.floating) else None
         self._poses: list[np.ndarray] | None = None
-        self.system = system
+        own = getattr(self._core, "system", None)
+        self.system = system = system or (own if isinstance(own, System) else None)
         if system is not None:
             observations.check_size(system, self.size)
             if len(system.inputs) not in (0, self.bounds.shape[1]):

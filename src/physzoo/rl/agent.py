@@ -1,6 +1,5 @@
 """A trained controller, with its world model."""
 
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -42,16 +41,20 @@ class Agent:
         self.senses = Senses(model, self.bounds, settings)
         self.brain = Brain(self.senses, settings).to(model.scales.center.device)
         self.history: list[dict[str, float]] = []
+        self._version: object = None
         self.reset()
 
     def reset(self) -> None:
         self._last: tuple[State, Tensor] | None = None
-        self._corrections: list[Callable[[np.ndarray, np.ndarray], np.ndarray]] = []
-        interval = self.dt * self.action_repeat
-        if self.settings.phyfilter:
-            self._corrections.append(Compensator(self.model, interval))
-        if self.settings.safety:
-            self._corrections.append(SafetyFilter(self.model, interval))
+        settings, interval = self.settings, self.dt * self.action_repeat
+        # Each is a compiled snapshot of the model, so it is kept until the model changes.
+        weights = [tensor.cpu().numpy().tobytes() for tensor in self.model.state_dict().values()]
+        if (version := (settings.safety, settings.phyfilter, interval, weights)) != self._version:
+            self.guard = SafetyFilter(self.model, interval) if settings.safety else None
+            self.compensator = Compensator(self.model, interval) if settings.phyfilter else None
+            self._version = version
+        for correction in filter(None, (self.guard, self.compensator)):
+            correction.reset()
         if "_search" in vars(self):
             self._search.reset()
 
@@ -69,8 +72,12 @@ class Agent:
         residual = self._search(state) if self.settings.plan else self.brain.residual(features)
         u = self._command(features, residual + torch.as_tensor(noise).to(residual))
         action = u[0].cpu().numpy().clip(*self.bounds)
-        for correct in self._corrections:
-            action = correct(x[0], action).clip(*self.bounds)
+        if self.compensator:
+            action = self.compensator(x[0], action).clip(*self.bounds)
+        if self.guard:
+            action = self.guard(x[0], action).clip(*self.bounds)
+        if self.compensator:
+            self.compensator.applied(action)
         self._last = state, self.model.tensor(action[None])
         return action
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from physzoo.constraints.safety import trespass
 from physzoo.dynamics.state import State
 from physzoo.rl.curiosity import Curiosity
 from physzoo.rl.formulas import Formula
@@ -29,7 +30,8 @@ class Brain(nn.Module):
             else Primitive(senses.seen, self.actions, PHASES)
         )
         self.critic = Head(senses.seen, 1, settings.x.get("cw", settings.width))
-        self.outcomes = Outcomes(senses.physical, self.actions, 64)
+        nn.init.zeros_(self.critic.last.weight)  # or its random slopes would drown the reward's
+        self.outcomes = Outcomes(senses.physical, self.actions)
         self.curiosity = Curiosity(senses.physical)
         self.register_buffer("parts", torch.tensor(0))
         self.known: Formula | None = None
@@ -83,6 +85,8 @@ class Brain(nn.Module):
         rewards = self.reward(state.x, physical, actions)
         if weight := float(self.curiosity.weight) * self.outcomes.unit:
             rewards = rewards + weight * self._doubt(state, physical, actions)
+        if self.settings.safety:
+            rewards = rewards - self.outcomes.unit * trespass(self.senses.world, state.x)
         rewards, values = (
             torch.where(sound > 0, part.view_as(sound), self.outcomes.span[0])
             for part in (rewards, self.value(features))

@@ -51,7 +51,7 @@ class Experience:
         stepper = stepper_for(world, self.data.rows)
         return [follow(stepper, run) for run in self.data]
 
-    def teach(self, brain: Brain, X: dict) -> tuple[Tensor, Tensor]:
+    def teach(self, brain: Brain) -> tuple[Tensor, Tensor]:
         """Fit reward, termination and curiosity. Returns the states after steps, and their rewards."""
         senses, outcomes, tensor = brain.senses, brain.outcomes, brain.senses.world.tensor
         x = tensor(np.concatenate([x[1:] for x in self._complete()]))
@@ -62,7 +62,7 @@ class Experience:
             rewards = tensor(np.concatenate([episode.rewards for episode in self.episodes])).float()
             x, features, actions, played = x[played], features[played], actions[played], slice(None)
             outcomes.measure(rewards)
-            outcomes.fit_reward(features, actions, rewards, X)
+            outcomes.fit_reward(features, actions, rewards)
         else:
             rewards = brain.reward(x, features, actions)
             outcomes.measure(rewards)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from physzoo.dynamics.state import State
-from physzoo.kernels.kernel import compiled
+from physzoo.kernels.kernel import Kernel, compiled
 from physzoo.rl.senses import Senses
 
 STEP_TOLERANCE = 3e-3  # of a channel's spread: what fewer, longer substeps may cost in one decision
@@ -36,6 +36,7 @@ class Imagination:
         self.units = pad(spread, (0, self.size - len(spread))).float()
         example = torch.cat([rest, torch.zeros_like(senses.middle)[None]], 1)
         self._decision = compiled(self._decide, example, limit=OPERATIONS)
+        self.is_compiled = isinstance(self._decision, Kernel)
         self.sense = compiled(senses.of_flat, rest)
 
     @torch.no_grad()

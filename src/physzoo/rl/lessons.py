@@ -16,6 +16,7 @@ from physzoo.rl.imagination import Imagination, enough_parts
 from physzoo.rl.starts import Starts
 
 SPARSE = 0.05  # reward is sparse while a smaller share of the latest steps earn any
+UPDATES, SLOW_UPDATES = 120, 40  # in a round; the second for a model that runs in torch
 TRIALS, TRIAL_DECISIONS = 8, 150
 SETTLING = 50  # decisions in which a regulator must bring a state nearer
 
@@ -23,11 +24,11 @@ SETTLING = 50  # decisions in which a regulator must bring a state nearer
 def prepare(agent: Agent, experience: Experience, progress: float) -> Starts:
     """Learn all that practice needs beside the model: rewards, the goal and the substeps."""
     brain, settings, world = agent.brain, agent.settings, agent.senses.world
-    x, rewards = experience.teach(brain, settings.x)
+    x, rewards = experience.teach(brain)
     if not rewards.isfinite().all():
         raise PhyszooError("The given reward is not finite at some of the states that were seen.")
-    low, unit = brain.outcomes.span[0], brain.outcomes.unit
-    is_sparse = (rewards[-len(rewards) // 4 :] > low + 0.1 * unit).float().mean() < SPARSE
+    low, _, high, _ = brain.outcomes.span
+    is_sparse = (rewards[-len(rewards) // 4 :] > low.lerp(high, 0.1)).float().mean() < SPARSE
     is_new = is_sparse or brain.known is None
     usual = float(is_new and not brain.outcomes.ends and bool(experience.episodes))
     weight = usual if settings.explore is None else settings.explore
@@ -48,7 +49,7 @@ def prepare(agent: Agent, experience: Experience, progress: float) -> Starts:
     goals = x[:0]
     has_curriculum = settings.curriculum and not world.memory and world.system.domain is None
     if agent.senses.needs_goal or has_curriculum:
-        goals = _locate_goal(agent, x, (rewards - low) / unit)
+        goals = _locate_goal(agent, x, (rewards - low) / brain.outcomes.unit)
     return Starts(world, visited, firsts, goals if has_curriculum else x[:0], settings.x)
 
 
@@ -57,7 +58,7 @@ def practise(
     behaviour: Behaviour,
     starts: Starts,
     progress: float,
-    updates: int,
+    effort: float,
     tick: Callable[[float], object],
 ) -> None:
     """Rates and noise fall with `progress`, and nearly to nothing in the last round.
@@ -65,6 +66,8 @@ def practise(
     That round ends with the one of its actors that does best in imagination.
     """
     settings, dream, X = agent.settings, agent.imagination(), agent.settings.x
+    usual = UPDATES if dream.is_compiled else SLOW_UPDATES
+    updates = int(effort * (usual if settings.updates is None else settings.updates))
     z, alive = starts.firsts[:1], starts.firsts.new_zeros(settings.batch)
     actor, firsts, trials = agent.brain.actor, starts.beginnings(settings.batch), []
     for index in range(updates):

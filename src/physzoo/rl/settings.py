@@ -44,7 +44,7 @@ class Settings:
     safety: bool = False  # keep to the system's limits, by `SafetyFilter`
     phyfilter: bool = False  # cancel what the model misses, by `Compensator`
 
-    updates: int = 120  # of actor and critic, after each round of episodes
+    updates: int | None = None  # of actor and critic, after each round of episodes
     batch: int = 64
     horizon: int = 16  # imagined decisions
     discount: float = 0.98  # for each decision

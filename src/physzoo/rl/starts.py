@@ -8,39 +8,34 @@ from physzoo.rl.worlds import World
 
 CARRIED_OVER = 0.75  # the share of imagined runs that go on from where the last rollout ended
 FROM_FIRST = 0.25  # of the others: the share that begin where an episode did
-FROM_GOAL = 0.25  # and, under a curriculum, around the goal
+FROM_GOAL = 0.25  # and, under a curriculum, around a goal
+BEYOND = 0.5  # of the visited range: how far outside it a run may go on
 
 
 class Starts:
-    """All are flat states. `visited` is in the order of time, and the latest are drawn most."""
+    """`visited` and `firsts` are flat states. The latest visited are drawn most."""
 
-    def __init__(
-        self, world: World, visited: Tensor, firsts: Tensor, goals: Tensor, X: dict
-    ) -> None:
+    def __init__(self, world: World, visited: Tensor, firsts: Tensor, goals: Tensor, X: dict) -> None:
         self.world, self.goals, self.X = world, goals, X
         self.visited, self.firsts = visited.float(), firsts.float()
+        x = State.from_flat(self.visited, world.system).x.flatten(0, -2)
+        self.middle, reach = (x.amin(0) + x.amax(0)) / 2, (x.amax(0) - x.amin(0)) * (0.5 + BEYOND)
+        self.reach = torch.where(world.geometry.is_angle, torch.inf, reach + world.scales.spread).float()
 
     def __call__(self, z: Tensor, alive: Tensor) -> Tensor:
         """The next starts, given where the last rollout ended and the chance that it is alive."""
-        count, X = len(alive), self.X
-        age, kind, carry = torch.rand(3, count).to(alive)
-        fresh = self.visited[
-            -1 - (age.square() * len(self.visited)).long().clamp(max=len(self.visited) - 1)
-        ]
-        fresh = torch.where(
-            kind[:, None] < X.get("init", FROM_FIRST), _any(self.firsts, count), fresh
-        )
+        count, world, X = len(alive), self.world, self.X
+        age, kind, carry = torch.rand(3, count, 1).to(alive)
+        fresh = self.visited[-1 - (age[:, 0].square() * (len(self.visited) - 1)).long()]
+        fresh = torch.where(kind < X.get("init", FROM_FIRST), _any(self.firsts, count), fresh)
         if len(self.goals):
             # From all but at the goal to a whole spread away: the near ones are mastered first.
             x = _any(self.goals, count)
-            x = x + 10 ** (
-                -X.get("dec10", 2) * age[:, None]
-            ) * self.world.scales.spread * torch.randn_like(x)
-            near = self.world.initial(x).flat().float()
-            fresh = torch.where(kind[:, None] > 1 - X.get("goal", FROM_GOAL), near, fresh)
-        return torch.where(
-            (carry < X.get("keep", CARRIED_OVER) * alive)[:, None], z, self.world.drawn(fresh)
-        )
+            x = x + 100**-age * world.scales.spread * torch.randn_like(x)
+            fresh = torch.where(kind > 1 - X.get("goal", FROM_GOAL), world.initial(x).flat().float(), fresh)
+        near = ((State.from_flat(z, world.system).x - self.middle).abs() <= self.reach).flatten(1)
+        goes_on = (carry[:, 0] < X.get("keep", CARRIED_OVER) * alive) & near.all(1)
+        return torch.where(goes_on[:, None], z, world.drawn(fresh))
 
     def beginnings(self, count: int) -> Tensor:
         """Starts of episodes, each a little off."""

@@ -145,7 +145,7 @@ class Trainer:
                 self.behaviour,
                 prepare(self.agent, experience, progress),
                 progress,
-                int(self.settings.updates * effort),
+                effort,
                 lambda done: bar.update(before + done * (min(progress, 1) - before) - bar.n),
             )
             self._record(time.process_time() - started)

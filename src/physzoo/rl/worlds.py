@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from physzoo.constraints.projected import unprojected
 from physzoo.dynamics.interface import Dynamics, Wrapper
 from physzoo.dynamics.state import State
 from physzoo.fitting.ensemble import Ensemble
@@ -16,8 +17,11 @@ class World(Wrapper):
     The factors scale each input, and the change in each velocity. The agent never sees them.
     """
 
+    family = "world"
+
     def __init__(self, model: Dynamics, settings: Settings) -> None:
-        super().__init__(model)
+        # A policy that is to keep clear of the limits must not learn to lean on them.
+        super().__init__(unprojected(model) if settings.safety else model)
         self.spread, self.clocks = settings.randomize, int(settings.primitive is not None)
         velocities = torch.eye(self.system.size)[self.system.indices(Velocity)]
         self.velocities = self.tensor(velocities)
