@@ -3,10 +3,10 @@
     python benchmarks/discovery.py odebench            # needs $PHYSZOO_DATA/odebench/odebench.json
     python benchmarks/discovery.py held-out --peer
 
-One run of 512 points on [0, 10] is given, each value times 1 + noise · N(0, 1). A system counts when
-a free run has a variance-weighted R² over 0.9: from the same start (reconstructs) or from an unseen
-one (generalises). A structure is exact if some constants make it the true field and none is idle.
-PySINDy is swept over degree, sines, threshold and smoothing, and chosen by simulating the run.
+One run of 512 points on [0, 10] is given, each value times 1 + noise · N(0, 1). A system counts
+when a free run has a variance-weighted R² over 0.9: from the same start (reconstructs) or from an
+unseen one (generalises). A structure is exact if some constants make it the true field and none is
+idle. PySINDy is swept over degree, sines, threshold and smoothing, and chosen by simulation.
 """
 
 import argparse

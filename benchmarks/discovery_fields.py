@@ -68,6 +68,5 @@ if __name__ == "__main__":
             t, other = t[: len(t) // 4], other[: len(t) // 4]
             error = np.sqrt(np.mean((found.predict(t, other[:1]) - other) ** 2)) / other.std()
             structure = "exact" if values.keys() == terms.keys() else found.text["u"]
-            print(
-                f"{name}: {seconds:.1f} s, {found.verdict}, {structure}, within {worst:.1%}; {error:.4f}"
-            )
+            print(f"{name}: {seconds:.1f} s, {found.verdict}, {structure}", end=", ")
+            print(f"constants within {worst:.1%}, free run {error:.4f}")

@@ -1,5 +1,6 @@
 """`discover`: from runs to short equations."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -88,7 +89,9 @@ def discover(
         if method == "euler":
             found["notes"].append("The rows are Euler steps of these equations.")
         elif found["verdict"] != "unexplained" and search.best.noise.drift.any():
-            simulated = prepared(data, rate, FINAL_VALUES // system.size, method == "rk4")
+            simulated = prepared(
+                data, rate, FINAL_VALUES // system.size, method == "rk4", most_parts=1
+            )
         return announced(finished(search, found, data, simulated, rate))
 
 
@@ -175,6 +178,9 @@ def check(data: Trajectories, max_terms: int, tolerance: float) -> None:
     system = data.system
     if system.size + len(system.inputs) > MOST_CHANNELS:
         raise PhyszooError(f"discover takes at most {MOST_CHANNELS} channels, inputs included.")
+    for name in system.names + system.input_names:
+        if re.search(r"§c?\d", name):
+            raise PhyszooError(f"Rename {name!r}: in equations, § and a number is a constant.")
     velocities = system.pairs(Velocity)[1]
     counts = sum((~np.isnan(x)).reshape(len(x), -1, system.size).any(1).sum(0) for x in data.x)
     for column, count in enumerate(np.atleast_1d(counts)):

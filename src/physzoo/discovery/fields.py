@@ -95,7 +95,13 @@ def discover_field(
     verdict = "ambiguous" if rivals or any(t["inclusion"] < SURE for t in terms) else "found"
     if missed > max(APPROXIMATE, tolerance):
         verdict = "approximate"
-    if missed > UNEXPLAINED or all(each.miss(each.best) > 0.8 for each in equations):
+    moved = np.mean([run.x.std(0).mean(0) for run in runs], 0) > 1.2 * weak.noise
+    notes += [f"{n} did not move beyond its noise." for n, m in zip(system.names, moved) if not m]
+    if (
+        missed > UNEXPLAINED
+        or not moved.any()
+        or all(each.miss(each.best) > 0.8 for each in equations)
+    ):
         verdict = "unexplained"
     model.facts["findings"] = {
         "verdict": verdict,

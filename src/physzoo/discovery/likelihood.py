@@ -18,6 +18,7 @@ UNMEASURED = 1e4  # the variance of a missing value, in units of what its neighb
 # An error of the model repeats along the path, so it is worth only so many independent rows.
 FEWEST_ROWS, MOST_ROWS = 15, 50
 ITERATIONS = 10
+STRETCHES = 12
 DOUBT = 1000  # steps in which a trial drift grows as large as the noise
 
 
@@ -64,11 +65,18 @@ class Likelihood:
     def covariance(self, fit: Fit) -> np.ndarray:
         """Of the constants before the terms, and of the steps of those inside the shapes."""
         linear = Linearisation(self.form, self.track, fit.candidate, fit.path)
-        design = self.whitener(linear, fit.noise)(linear.design(fit.candidate))
+        whitener = self.whitener(linear, fit.noise)
+        design = whitener(linear.design(fit.candidate))
         lengths = np.linalg.norm(design, axis=0) + 1e-300
         _, strengths, directions = np.linalg.svd(design / lengths, full_matrices=False)
         root = directions / lengths / np.maximum(strengths, 1e-14)[:, None]
-        return fit.redundancy * root.T @ root
+        if not fit.noise.drift.any():
+            return root.T @ root
+        # An error of the model repeats, so see also how far stretches of the data disagree.
+        pulls = (design @ root.T) * whitener(linear.defect[None])
+        pulls = np.array([block.sum(0) for block in np.array_split(pulls, STRETCHES)])
+        pulls = (pulls - pulls.mean(0)) @ root
+        return root.T @ root + 1.5 * pulls.T @ pulls
 
     def loose_noise(self) -> Noise:
         drift = (0.3 * self.rate) ** 2 * self.step

@@ -11,6 +11,7 @@ from physzoo.discovery.candidates import Candidate, Explicit, with_numbers
 from physzoo.discovery.result import DIGITS, Discovery
 from physzoo.discovery.search import Search
 from physzoo.discovery.whitening import Linearisation
+from physzoo.dynamics.estimation import default_settings
 from physzoo.dynamics.prediction import ranges
 from physzoo.dynamics.stepper import Stepper
 from physzoo.fitting.shooting import Shooting
@@ -70,6 +71,8 @@ def finished(
         term["term"] = with_numbers(term["term"], constants, DIGITS)
     result = model(constants)
     result.facts["findings"] = found
+    if not fit.noise.drift.any():  # so good a model can take the noise out of a prediction's past
+        result.facts["estimation"] = default_settings(result) | {"tuned": True}
     if found["verdict"] != "found":
         result.facts["range"] = ranges(result, data)
     return result

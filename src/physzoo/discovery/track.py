@@ -71,7 +71,12 @@ def frequency(data: Trajectories) -> float:
 
 
 def prepared(
-    data: Trajectories, frequency: float, most: int, divide: bool = True, blur: float = 1.0
+    data: Trajectories,
+    frequency: float,
+    most: int,
+    divide: bool = True,
+    blur: float = 1.0,
+    most_parts: int = 4,
 ) -> Trajectories:
     """At most about `most` rows, without spikes or long gaps, in steps that follow the motion.
 
@@ -84,7 +89,7 @@ def prepared(
     u = np.concatenate(data.u)
     if (np.mean(np.diff(u, axis=0) ** 2, 0) * stride / 12 > blur * u.var(0)).any():
         stride = 1
-    parts = int(np.clip(np.ceil(phase / LONGEST_PHASE), 1, 4)) if divide else 1
+    parts = int(np.clip(np.ceil(phase / LONGEST_PHASE), 1, most_parts)) if divide else 1
     runs = []
     for run, filled in zip(data, data.filled()):
         x = np.where(np.isnan(run.x), np.nan, filled.x)
@@ -163,10 +168,12 @@ def _variance(t: np.ndarray, run: np.ndarray, values: np.ndarray, guess: np.ndar
     differences, weights = _differences(t, values, stencils)
     squares = differences**2
     size, best, lowest = guess**2 / np.mean(guess**2), np.zeros(len(t)), np.inf
-    for handicap, profile in [
-        (0, np.ones(len(t))),
-        *((30, size + share) for share in STEADY_SHARES),
-    ]:
+    # Noise is the same in differences of any order. What falls with the order is signal.
+    is_noise = np.median(squares) > 0.7 * np.median(
+        _differences(t, values, stencils[:, 1:])[0] ** 2
+    )
+    growing = [(30, size + share) for share in STEADY_SHARES if is_noise]
+    for handicap, profile in [(0, np.ones(len(t))), *growing]:
         expected = (weights**2 * profile[stencils]).sum(1)
         ratios = squares / expected
         level = ratios[ratios <= np.quantile(ratios, 0.95)].mean() / 0.759  # as if not trimmed

@@ -41,6 +41,8 @@ class Wishes:
         self._points = Points(system, x, u)
         for channel in channels:
             for text in self.add[channel] + self.keep[channel]:
+                if self._is_function(text):
+                    raise PhyszooError(f"{text} is a function. Give a term, such as {text}(x).")
                 if self._is_forbidden(Term(channel, text, 0)):
                     raise PhyszooError(f"The term {text} is both asked for and forbidden.")
 

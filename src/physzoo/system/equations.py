@@ -1,6 +1,8 @@
 """Equation text: arithmetic on named quantities, parsed against a whitelist and never executed.
 
 A name that is not an identifier goes in backticks: "-9.81*sin(`pole angle`)".
+Text longer than `MAX_LENGTH` characters, or with more than `MAX_DEPTH` nested or chained
+operations, is refused.
 """
 
 import ast
@@ -83,7 +85,7 @@ class Expression:
         self._words: dict[str, str] = {}
         source = " ".join(_NAME.sub(self._placeholder, text).replace("^", "**").split())
         try:
-            if "#" in source:
+            if not re.fullmatch(r"[0-9neE.,()+\-*/ ]*", source):
                 raise SyntaxError
             root = ast.parse(source, mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -110,16 +112,34 @@ class Expression:
         def number(value: float) -> Any:
             return sympy.Integer(value) if value in range(-16, 17) else sympy.Float(value)
 
+        def bounded(result: Any) -> Any:
+            """SymPy is exact, and would never finish a tower such as ((x + x)**16)**16..."""
+            factor, rest = result.as_coeff_Mul()
+            if result.is_number and not (result.is_real and abs(result.evalf()) < 1e300):
+                raise self._refusal("a part of it is not a finite real number")
+            is_long = factor.is_Rational and max(abs(factor.p), factor.q) > 1000
+            return factor.evalf() * rest if is_long else result
+
+        def function(name: str) -> Callable[..., Any]:
+            return getattr(sympy, FUNCTIONS[name][2])
+
         symbols = {name: sympy.Symbol(name) for name in self.names}
-        return self.fold(symbols, number, lambda name: getattr(sympy, FUNCTIONS[name][2]))
+        try:
+            return self.fold(symbols, number, function, bounded)
+        except PhyszooError:
+            raise
+        except (RecursionError, ArithmeticError, TypeError, ValueError) as error:
+            raise self._refusal(f"SymPy cannot hold it ({type(error).__name__})") from error
 
     def fold(
         self,
         values: Mapping[str, Any],
         number: Callable[[float], Any],
         function: Callable[[str], Callable[..., Any]],
+        check: Callable[[Any], Any] | None = None,
     ) -> Any:
-        """Evaluate with any kind of value that has arithmetic operators."""
+        """Evaluate with any kind of value that has arithmetic operators. Each operation's result
+        passes through `check`."""
 
         def visit(tree: Tree) -> Any:
             if isinstance(tree, str):
@@ -127,7 +147,8 @@ class Expression:
             if not isinstance(tree, tuple):
                 return number(tree)
             head, *operands = tree
-            return (function(head) if isinstance(head, str) else head)(*map(visit, operands))
+            result = (function(head) if isinstance(head, str) else head)(*map(visit, operands))
+            return result if check is None else check(result)
 
         return visit(self.tree)
 
@@ -151,7 +172,7 @@ class Expression:
             case ast.Call(func=ast.Name(id=key), args=operands, keywords=[]) if key in self._words:
                 name = self._words[key]
                 if name not in FUNCTIONS:
-                    raise unknown("function", name, FUNCTIONS)
+                    raise unknown("function", name[:80], FUNCTIONS)
                 if len(operands) != FUNCTIONS[name][0]:
                     raise self._refusal(f"{name} takes {FUNCTIONS[name][0]} argument(s)")
                 return (name, *(self._convert(operand, depth + 1) for operand in operands))
@@ -175,7 +196,7 @@ class Expression:
             return name
         if name == "pi":
             return math.pi
-        raise unknown("name in an equation:", name, self._allowed)
+        raise unknown("name in an equation:", name[:80], self._allowed)
 
     def _refusal(self, reason: str) -> PhyszooError:
         return PhyszooError(f"Cannot read the equation {self.text[:80]!r}: {reason}.")

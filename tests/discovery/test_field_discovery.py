@@ -1,0 +1,64 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import physzoo as pz
+
+BENCHMARK = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "discovery_fields.py")
+
+
+def constants(found):
+    return {term["term"]: term["value"] for term in found.terms}
+
+
+def noisy(x):
+    return x + 0.02 * x.std() * np.random.default_rng(1).standard_normal(x.shape)
+
+
+def line(points, length, periodic=True, names="u"):
+    return pz.System(list(map(pz.Scalar, names)), domain=pz.Grid((points,), (length,), periodic))
+
+
+@pytest.mark.parametrize("name", ["Burgers", "Kuramoto-Sivashinsky"])
+def test_finds_the_equation_in_noise_and_predicts_with_it(name, tmp_path):
+    terms, length, points, *clock = BENCHMARK["EQUATIONS"][name]
+    t, x = BENCHMARK["simulated"](terms, length, points, *clock, np.random.default_rng(0))
+    found = pz.discover(pz.Trajectories(line(points, length), [t], [noisy(x)]))
+    assert found.verdict == "found" and constants(found) == pytest.approx(terms, rel=0.01)
+    assert {symbol.name for symbol in found.equations["u"].free_symbols} >= {"u", "u_x", "u_xx"}
+    found.save(tmp_path)
+    assert np.abs(pz.load(tmp_path).predict(t[:25], x[:1]) - x[:25]).max() < 0.03 * x.std()
+
+
+@pytest.mark.parametrize("wave", [np.sin, np.cos], ids=["held", "insulated"])
+def test_a_rod_with_ends(wave):
+    t, place = np.linspace(0, 1, 100)[:, None], np.linspace(0, np.pi, 65)
+    x = 1 + sum(np.exp(-0.3 * k**2 * t) * wave(k * place) for k in (1, 2, 5))[..., None]
+    found = pz.discover(pz.Trajectories(line(65, np.pi, False), [t[:, 0]], [noisy(x)]))
+    assert constants(found) == pytest.approx({"u_xx": 0.3}, rel=0.03)
+    assert np.abs(found.predict(t[:, 0], x[:1]) - x).max() < 0.03
+
+
+def test_no_equation_explains_a_field_of_noise():
+    x = np.random.default_rng(0).standard_normal((100, 32, 1))
+    with pytest.warns(UserWarning, match="No short equation"):
+        assert (
+            pz.discover(pz.Trajectories(line(32, 1), [np.arange(100)], [x])).verdict
+            == "unexplained"
+        )
+
+
+@pytest.mark.parametrize(
+    ("system", "message"),
+    [
+        (line(8, 1), "16 or more points"),
+        (line(16, 1, names=["u", "u_x"]), "Rename"),
+        (pz.System([pz.Scalar("u")], domain=pz.Grid((4, 4), (1, 1))), "one axis"),
+    ],
+)
+def test_other_domains_are_refused(system, message):
+    x = np.ones((30, *system.sites, system.size))
+    with pytest.raises(pz.PhyszooError, match=message):
+        pz.discover(pz.Trajectories(system, [np.arange(30)], [x]))
