@@ -22,6 +22,7 @@ from physzoo.fitting.quick import fit_quickly, try_step, whole_step
 from physzoo.fitting.relevance import Relevance, persistence
 from physzoo.fitting.shooting import Shooting
 from physzoo.fitting.stages import Stages
+from physzoo.fitting.transfer import can_transfer, transfer
 from physzoo.kernels.kernel import trainable
 
 GROWTH = 3  # of the windows, from stage to stage
@@ -92,6 +93,14 @@ class _Fitter:
                 return
             start.restore(model)
             self.stages, self.prior = Stages(model, self.data, self.effort), Relevance(self.prior.anchor)
+        if warm and can_transfer(model):
+            shooting = transfer(self.stages, self.first_window, resume=False)
+            if (score := CAUTION * self.score(retune=True)) < start.score:
+                self.keep(shooting, {"transferred": True}, score)
+                if persistence(shooting) < 2:  # only noise is left
+                    return
+            start.restore(model)
+            self.stages = Stages(model, self.data, self.effort)
         self.climb()
         self.kept.restore(model)
 
@@ -161,6 +170,8 @@ class _Fitter:
             return
         if schedule.get("annealed"):
             shooting = self.anneal()
+        elif schedule.get("transferred"):
+            shooting = transfer(self.stages, self.first_window, resume=True)
         else:
             if self.is_flexible and not self.anchored and window > self.first_window:
                 self.prior.resume(self.weights, schedule["strength"])
