@@ -31,7 +31,7 @@ def timed(function, *arguments):
 
 @torch.no_grad()
 def with_torchdiffeq(model, run):
-    """RK4 on the same grid. Time is counted in steps; `perturb` keeps the next input out of each."""
+    """RK4 on the same grid, with time in steps. `perturb` keeps the next input out of each."""
     u, dt, grid = model.tensor(run.u), run.t[1], model.tensor(np.arange(len(run.t)))
 
     def slope(t, x):

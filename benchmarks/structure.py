@@ -1,7 +1,7 @@
 """What physical structure buys: energy over a long run, and accuracy from little data.
 
     python benchmarks/structure.py energy
-    python benchmarks/structure.py data --seeds 1 2
+    python benchmarks/structure.py data
 
 Every model is fitted with its default settings to runs with 1% noise, and knows no equation.
 """
@@ -59,7 +59,7 @@ def data(seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("topic", choices=["energy", "data"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")

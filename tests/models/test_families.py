@@ -225,7 +225,13 @@ def test_no_step_takes_extra_arguments():
     built_in = [resolve(path) for path in FAMILIES.values() if isinstance(path, str)]
     for family in (*built_in, pz.Ensemble, pz.Filtered, pz.Projected):
         for method in (family.step, family.advance):
-            assert [*inspect.signature(method).parameters] == ["self", "state", "u", "dt", "generator"]
+            assert [*inspect.signature(method).parameters] == [
+                "self",
+                "state",
+                "u",
+                "dt",
+                "generator",
+            ]
 
 
 def test_a_family_from_outside_fits_saves_and_loads(tmp_path, monkeypatch):

@@ -46,7 +46,7 @@ class Penalty(ABC):
 
     @abstractmethod
     def violation(self, model: Dynamics, x: Tensor) -> Violation:
-        """How far one step breaks the rule, in units that the typical states `x` make of order 1."""
+        """How far one step breaks the rule, in units that typical states `x` make of order 1."""
 
     def points(self, model: Dynamics, x: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
         """Of these states and inputs, those at which the rule applies."""
@@ -79,7 +79,7 @@ class EnergyPenalty(Penalty):
     def violation(self, model: Dynamics, x: Tensor) -> Violation:
         if self.energy is None and model.energy(x) is None:
             raise PhyszooError(
-                f'{model.family} has no energy of its own. Give one: EnergyPenalty("w^2/2 - cos(q)").'
+                f'{model.family} has no energy. Give one: EnergyPenalty("w^2/2 - cos(q)").'
             )
         energy: Any = model.energy
         if self.energy is not None:

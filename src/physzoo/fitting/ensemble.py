@@ -1,8 +1,8 @@
 """`Ensemble`: several models as one. Where they disagree, the data have not decided.
 
 Each step is the members' mean step, unless `draw` has pinned a sample to one member. Compiled, all
-members run in one kernel; in torch, members of one shape run as one vectorised call. They are fitted
-on several cores. A mean of steps keeps no member's guarantee; a pinned sample keeps its member's.
+members run in one kernel; in torch, like members run as one vectorised call. They are fitted on
+several cores. A mean of steps keeps no member's guarantee; a pinned sample keeps its member's.
 Chua et al., "Deep Reinforcement Learning in a Handful of Trials" (2018).
 """
 

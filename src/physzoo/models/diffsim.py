@@ -1,4 +1,6 @@
-"""`diffsim`: a differentiable rigid-body simulator.  M(q) v' + b(q, v) = motors - springs - friction
+"""`diffsim`: a differentiable rigid-body simulator.
+
+    M(q) v' + b(q, v) = motors - springs - friction
 
 The tree of hinges and slides comes from MJCF, in SI units. Whatever is learned stays physical:
 masses are positive, inertias are those of a real body, and friction only dissipates. Unfitted, it
@@ -177,7 +179,7 @@ class RigidBodies(Flow):
 
 
 def _matched(system: System, tree: Tree, q: list[int], v: list[int]) -> tuple[list[int], list[int]]:
-    """The columns in the order of the tree's joints: by name if all names agree, else as they are."""
+    """The columns in the order of the joints: by name if all names agree, else as they are."""
     joints, names = tree["joints"], [system.names[column] for column in q]
     motors, inputs = len(tree["motors"]), len(system.inputs)
     if len(joints) != len(q) or motors not in (0, inputs):
@@ -191,7 +193,7 @@ def _matched(system: System, tree: Tree, q: list[int], v: list[int]) -> tuple[li
     for joint, column in zip(joints, q):
         if not joint["hinge"] and isinstance(system.columns[column], Angle):
             raise PhyszooError(
-                f"{system.names[column]!r} is an Angle, and the MJCF joint in its place is a slide. "
+                f"{system.names[column]!r} is an Angle, and its MJCF joint is a slide. "
                 "Name the channels after the joints, or list them in the same order."
             )
     return q, v

@@ -143,8 +143,8 @@ class GivenEnergy(Energy):
                 or torch.linalg.cholesky_ex(mass)[1].any()
             ):
                 raise PhyszooError(
-                    "The given energy must be a potential plus a positive quadratic form in all the "
-                    "velocities. For any other, declare Momentum channels."
+                    "The given energy must be a potential plus a positive quadratic form in all "
+                    "the velocities. For any other, declare Momentum channels."
                 )
             size = mass.diagonal(dim1=1, dim2=2).mean()
         if size > 0 and (self.has_velocities or not self.q):

@@ -102,7 +102,7 @@ class LatentHamiltonian(Dynamics):
         return MEMORY
 
     def encode(self, x: Tensor) -> Tensor:
-        """The latents (batch, latents) that one whole row tells; velocities it does not tell are 0."""
+        """The latents (batch, latents) that one row tells; velocities it does not tell are 0."""
         values = self._scaled(x)
         parts = (self.still, self.encoder), (self.sensed, self.velocity_encoder)
         return torch.cat([values[:, read] @ weight[:-1] + weight[-1] for read, weight in parts], 1)
@@ -118,7 +118,7 @@ class LatentHamiltonian(Dynamics):
         return State(torch.where(x.isnan(), self.decode(z), x), torch.cat([z, clock], 1))
 
     def observe(self, state: State, x: Tensor) -> State:
-        """A line is fitted to the last rows' surprises, by an alpha-beta filter whose gains fall."""
+        """Fits a line to the last rows' surprises, by an alpha-beta filter whose gains fall."""
         measured = super().observe(state, x).x
         q, v, rows, steps = state.hidden.split([self.joints, self.joints, 1, 1], 1)
         seen_q, seen_v = self.encode(measured).chunk(2, 1)

@@ -77,7 +77,7 @@ class Mechanism(nn.Module):
         return self.position + self.length * self.position_offset
 
     def forward(self, q: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """M (batch, joints, joints) and b (batch, joints) of M v' + b = force; and the potential."""
+        """M (batch, joints, joints) and b (batch, joints) of M v' + b = force; the potential."""
         bias, potential = torch.zeros_like(q), q.new_zeros(len(q))
         matrix = torch.diag_embed(bias)
         for frame, mass, offset, own in zip(self._frames(q, v), *self.inertias()):
