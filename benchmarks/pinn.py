@@ -114,12 +114,17 @@ def deepxde(name, seed, seconds):
         network = dde.nn.FNN([2, 20, 20, 20, 1], "tanh", "Glorot normal")
     model, start = dde.Model(data, network), time.process_time()
     model.compile("adam", lr=2e-3, verbose=0)
-    model.train(iterations=1000, verbose=0)
-    dde.optimizers.set_LBFGS_options(maxiter=100, maxfun=200, gtol=0)
+    model.train(iterations=options.adam, verbose=0)
+    dde.optimizers.LBFGS_options.update(iter_per_step=50, fun_per_step=100, gtol=0)
     model.compile("L-BFGS", verbose=0)
-    best = np.inf
+    best, rounds = np.inf, 0
     while best > TARGET and time.process_time() - start < seconds:
-        model.train_step(data.train_x, None, None)  # 100 iterations; the history carries over
+        rounds += 1
+        if name == "burgers" and rounds % 6 == 0:  # its residual-based adaptive refinement
+            pool = box.random_points(10_000)
+            data.add_anchors(pool[np.abs(model.predict(pool, equation))[:, 0].argsort()[-60:]])
+            model.compile("L-BFGS", verbose=0)
+        model.train_step(data.train_x, None, None)  # the history of L-BFGS carries over
         paused = time.process_time()
         best = min(best, relative(model.predict(points)[:, 0], exact))
         start += time.process_time() - paused
@@ -132,6 +137,7 @@ if __name__ == "__main__":
     parser.add_argument("--problems", nargs="+", default=list(PROBLEMS), choices=list(PROBLEMS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[1])
     parser.add_argument("--seconds", type=float, default=240, help="at most, for DeepXDE")
+    parser.add_argument("--adam", type=int, default=300, help="DeepXDE's updates before L-BFGS")
     options = parser.parse_args()
     for problem in options.problems:
         for each in options.seeds:

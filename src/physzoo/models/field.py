@@ -78,6 +78,7 @@ class FieldModel(Dynamics):
         self.register_buffer("responses", torch.zeros(0, *shape))
         self.register_buffer("gain", torch.ones(system.size))
         self.register_module("network", None)
+        self.register_load_state_dict_post_hook(_lay_out_again)
         self.lay_out()
         self.weights = nn.Parameter(torch.zeros(len(self.space.names), system.size))
         self.loads = nn.Parameter(torch.zeros(len(system.inputs) + 1, *shape))
@@ -187,4 +188,8 @@ class FieldModel(Dynamics):
         elif self.network is None:
             self.add_network()
         super()._load_from_state_dict(weights, prefix, *rest)
-        self.lay_out()
+
+
+def _lay_out_again(model: FieldModel, _: Any) -> None:
+    """The terms depend on the scales, which are loaded after the model's own weights."""
+    model.lay_out()
