@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 from pictures import picture
-from sources import HOLD, Source, source
+from sources import HOLD, Source, as_trajectories, source
 
 import physzoo as pz
 from physzoo.dynamics import storage
@@ -122,7 +122,7 @@ def performance(agent: Any, env: str, runs: Source, replay: dict[str, Any]) -> d
     seen = played["agent"][0].observations[:: agent.action_repeat][:REPLAY_STEPS]
     agent.reset()
     replay |= {"observations": seen, "actions": np.array([agent.act(row) for row in seen])}
-    visited = [*episodes.as_trajectories(played["agent"], agent.reader, agent.dt), *runs.test]
+    visited = [*as_trajectories(played["agent"], agent.reader, agent.dt), *runs.test]
     return {
         "returns": {label: [e.rewards.sum() for e in each] for label, each in played.items()},
         "range": ranges(agent.model, pz.Trajectories.from_runs(agent.model.system, visited)),

@@ -8,7 +8,7 @@ import numpy as np
 import physzoo as pz
 from physzoo.envs.plant import Plant, make
 from physzoo.envs.pole_tasks import TASKS
-from physzoo.rl.episodes import Wander, as_trajectories, run_episode
+from physzoo.rl.episodes import Episode, Wander, run_episode
 
 HOLD = 15  # steps, on average, for which a random action is held
 
@@ -70,6 +70,12 @@ def wandering(env: str, runs: int = 24, rows: int = 211, agent: Any = None) -> p
     if agent:
         return as_trajectories(episodes, agent.reader, agent.dt)
     return as_trajectories(episodes, *plant.describe([e.observations for e in episodes]))
+
+
+def as_trajectories(episodes: list[Episode], reader: Any, dt: float) -> pz.Trajectories:
+    x = [reader(episode.observations) for episode in episodes]
+    t = [dt * np.arange(len(rows)) for rows in x]
+    return pz.Trajectories(reader.system, t, x, [episode.actions for episode in episodes])
 
 
 def simulator(name: str) -> Any:

@@ -107,6 +107,10 @@ def routines_of(subject: Any, dt: float | None = None) -> Routines:
                 "An agent with safety=True cannot be exported: its SafetyFilter searches for each "
                 "action. Turn it off, and guard the limits in the controller."
             )
+        if agent.settings.plan or agent.settings.primitive is not None:
+            raise PhyszooError(
+                "An agent with plan or primitive cannot be exported: it has no fixed policy."
+            )
         dt = agent.dt * agent.action_repeat
         compensator = Compensator(model, dt) if agent.settings.phyfilter else None
     elif compensator:
@@ -165,7 +169,7 @@ def _controlled(
     reach = np.ptp(input_range(routines.model), axis=0)
     for name, routine in routines.control.items():
         # A copy, so that an episode in progress is not disturbed.
-        original: Any = copy.copy(routines.agent) or copy.deepcopy(routines.compensator)
+        original: Any = copy.deepcopy(routines.agent or routines.compensator)
         original.reset()
         memory = np.zeros(len(routine.inputs["memory"]))
         for x, u in rows:

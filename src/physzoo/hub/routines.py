@@ -93,20 +93,23 @@ class Routines:
 
     @cached_property
     def control(self) -> dict[str, Routine]:
-        followed = [self.model] if self.agent and self.has_hidden else []
+        remembers = self.agent is not None and (self.model.memory or self.agent.senses.is_latent)
+        followed = [self.model] if remembers else []
         followed += [self.compensator.model] if self.compensator else []
         parts = [self.x.new_zeros(1, 1), *(model.initial(self.x).flat() for model in followed)]
         memory, sizes = torch.cat(parts, 1), [part.shape[1] for part in parts]
+        bounds = self.agent.bounds if self.agent else self.model.system.input_bounds
+        low, high = self.model.tensor(bounds)
 
         def tick(memory: Tensor, x: Tensor, u: Tensor | None = None) -> dict[str, Tensor]:
             started, *expected = memory.split(sizes, 1)
             states = [self._taken_in(m, started, z, x) for m, z in zip(followed, expected)]
             if u is None:
                 assert self.agent
-                u = self.agent.policy(states[0] if self.has_hidden else self.model.initial(x))
-                u = u.clamp(*self.model.tensor(self.model.system.input_bounds))
+                u = self.agent.policy(states[0] if remembers else self.model.initial(x))
+                u = u.clamp(low, high)
             if self.compensator:
-                u = self.compensator.corrected(states[-1], u)
+                u = self.compensator.corrected(states[-1], u).clamp(low, high)
             kept = [self._ahead(m, state, u).flat() for m, state in zip(followed, states)]
             return {"action": u, "memory_next": torch.cat([torch.ones_like(started), *kept], 1)}
 
