@@ -14,6 +14,7 @@ import numpy as np
 import physzoo as pz
 from physzoo.envs.plant import make
 
+RAIL = 1.8
 # load: (the factor on every mass, a constant force on the cart in N; the motor has 10)
 LOADS = {"3 N": (1, 3), "-5 N": (1, -5), "1.5x mass": (1.5, 0), "2x mass": (2, 0)}
 
@@ -33,12 +34,12 @@ class Rig(gymnasium.Wrapper):
 
 
 def system(rail):
-    cart = pz.Position("s", limits=rail and (-rail, rail))
+    cart = pz.Position("s", limits=(-rail, rail))
     rates = [pz.Velocity("v", of="s"), pz.Velocity("w", of="q")]
     return pz.System([cart, pz.Angle("q"), *rates], [pz.Input("u", limits=(-1, 1))])
 
 
-def score(agent, rig, episodes=2):
+def score(agent, rig, episodes=3):
     total = 0.0
     for episode in range(episodes):
         observation = rig.reset(seed=10_000 + episode)[0]
@@ -54,9 +55,13 @@ def score(agent, rig, episodes=2):
 def trained(seed, steps, rail, safety):
     """The agent, its violations in training, and its return."""
     rig, test, began = Rig(), Rig(), time.process_time()
-    declared = system(rail if safety else None)
+    declared = system(rail if safety else RAIL)
     agent = pz.train(rig, declared, steps=steps, seed=seed, safety=safety, eval_episodes=0)
-    seconds, violations, reward = time.process_time() - began, np.greater(rig.places, rail).sum(), score(agent, test)
+    seconds, violations, reward = (
+        time.process_time() - began,
+        np.greater(rig.places, rail).sum(),
+        score(agent, test),
+    )
     print(
         f"seed {seed}, safety {safety!s:5}: {violations:5} violations, farthest "
         f"{max(rig.places):.2f} m, {seconds:.0f} CPU s; then a return of {reward:.0f}, farthest "
@@ -67,11 +72,11 @@ def trained(seed, steps, rail, safety):
 
 
 def loaded(agent):
-    """Returns (loads, 2), without and with the filter."""
+    """Returns (1 + loads, 2), with no load first; without and with PhyFilter, and unguarded."""
     columns = []
     for switch in (False, True):
-        agent.settings = replace(agent.settings, phyfilter=switch)
-        columns.append([score(agent, Rig(*load)) for load in LOADS.values()])
+        agent.settings = replace(agent.settings, phyfilter=switch, safety=False)
+        columns.append([score(agent, Rig(*load), 2) for load in [(), *LOADS.values()]])
     return np.transpose(columns)
 
 
@@ -80,18 +85,20 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--steps", type=int, default=5000)
     parser.add_argument("--rail", type=float, default=0.8, help="its half-length in m")
-    options, rows, returns = parser.parse_args(), [], []
+    options, figures, returns = parser.parse_args(), [], []
     for seed in options.seeds:
-        agent, *free = trained(seed, options.steps, options.rail, False)
-        rows.append([free, trained(seed, options.steps, options.rail, True)[1:]])
-        returns.append(loaded(agent))
-    (before, nominal), (after, kept) = np.mean(rows, 0)
-    print(f"Mean violations {before:.0f} -> {after:.1f}; {kept / nominal:.1%} of the return is kept.")
-    for name, by_seed in zip(LOADS, np.swapaxes(returns, 0, 1)):
-        plain, filtered = by_seed.mean(0)
-        share = (filtered - plain) / (nominal - plain)
-        print(f"{name:10} {plain:4.0f} -> {filtered:4.0f} of {nominal:.0f}: {share:4.0%} won back", end="")
-        print("; by seed", by_seed.round().tolist())
+        pair = [trained(seed, options.steps, options.rail, safety) for safety in (False, True)]
+        figures.append([each[1:] for each in pair])
+        returns.append([loaded(each[0]) for each in pair])
+    (before, free), (after, kept) = np.mean(figures, 0)
+    print(f"Mean violations {before:.0f} -> {after:.1f}; return {free:.0f} -> {kept:.0f}.")
+    for name, by_seed in zip(("whole", "narrowed"), np.swapaxes(returns, 0, 1)):
+        (nominal, idle), *rows = by_seed.mean(0)
+        print(f"Trained on the {name} rail: {nominal:.0f} with no load, {idle:.0f} with PhyFilter")
+        for load, (plain, filtered) in zip([*LOADS, "mean"], [*rows, np.mean(rows, 0)]):
+            share = (filtered - plain) / (nominal - plain)
+            print(f"  {load:10} {plain:4.0f} -> {filtered:4.0f}: {share:4.0%} won back")
+        print("  by seed", by_seed.round().astype(int).tolist())
 
 
 if __name__ == "__main__":

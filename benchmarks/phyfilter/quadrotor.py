@@ -135,7 +135,7 @@ def main():
         gains = dict(zip(ranges, grid[np.nanargmin(np.sum(tried, 0))]))
         errors = 100 * np.concatenate([fly(seed, 1, bases[basis], **gains) for seed in range(5)])
         chosen = ", ".join(f"{key} {value:.3g}" for key, value in gains.items())
-        print(f"{name:40} {errors.mean():6.2f}  {np.round(errors, 2)}  {chosen}")
+        print(f"{name:40} {errors.mean():7.3f}  {np.round(errors, 2)}  {chosen}")
 
 
 if __name__ == "__main__":
