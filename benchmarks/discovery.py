@@ -20,7 +20,7 @@ from pathlib import Path
 
 import numpy as np
 import sympy
-from discovery_systems import DEVELOPMENT, HELD_OUT
+from discovery_systems import DEVELOPMENT, HELD_OUT, OUTSIDE
 from scipy.integrate import odeint
 from scipy.optimize import least_squares
 
@@ -124,6 +124,7 @@ def main():
         "odebench": odebench,
         "held-out": lambda: HELD_OUT,
         "development": lambda: DEVELOPMENT,
+        "outside": lambda: OUTSIDE,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)

@@ -140,6 +140,24 @@ DEVELOPMENT = {
     ),
 }
 
+# Each has a term that the library lacks, so no answer should be called found.
+OUTSIDE = {
+    "bump": (["1.2 - 0.2*x_0 - 0.7*exp(-2*(x_0 - 2)**2)"], [0.1], [9]),
+    "arctangent": (["1.5 - 1.3*atan(x_0)"], [-5], [8]),
+    "bowl": (["-0.5*sqrt(x_0)/(1 + x_0*(6 - x_0)/4)"], [5.5], [4]),
+    "slack spring": (["x_1", "-3*x_0 + 2.5*x_0/sqrt(0.5 + x_0**2) - 0.2*x_1"], [2, 0], [-1, 1]),
+    "one-sided stop": (
+        ["x_1", "-2*x_0 - 1.5*(x_0 - 0.5 + abs(x_0 - 0.5)) - 0.1*x_1"],
+        [-2, 0],
+        [1, 1],
+    ),
+    "interference": (
+        ["x_0 - 0.1*x_0**2 - x_0*x_1**0.6", "0.5*x_0*x_1**0.6 - x_1 - 0.2*sin(x_0*x_1)"],
+        [6, 0.3],
+        [1, 2],
+    ),
+}
+
 HELD_OUT = {
     "radiating body": (["0.25 - 0.02*x_0**4"], [4.0], [0.5]),
     "draining cone": (["0.2 - 0.55*sqrt(x_0)"], [7.0], [3.0]),

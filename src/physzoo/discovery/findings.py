@@ -1,6 +1,7 @@
 """What a finished search says about its own answer: rivals, lookalikes, the front and a verdict."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,9 @@ DIGITS = 4
 SAME_FIT = 6.0  # a rise in deviance that the data do not rule out: 95% with two degrees of freedom
 IN_THE_RUNNING = 8.0  # of score behind the best
 SURE = 0.9
+PATCHWORK = 3  # kinds of shape in one equation
+# An answer is in doubt if a term of at most this price could be this share of a derivative.
+COMMON, ROOM = 4.5, 0.2
 HORIZON = 2.0  # radians of typical motion in each free run that scores the equations
 # Shares of the motion that free runs miss.
 EXACT, UNEXPLAINED = 1e-4, 0.25
@@ -29,7 +33,7 @@ def findings(search: Search, still: list[str]) -> dict[str, Any]:
     rivals = _distinct(search)
     weights = np.exp((rivals[0][0] - np.array([score for score, _ in rivals])) / 2)
     weights /= weights.sum()
-    lookalikes = _lookalikes(search, best)
+    lookalikes, hidden = _lookalikes(search, best)
 
     terms = []
     for place, (term, text) in enumerate(zip(candidate.terms, candidate.texts())):
@@ -71,10 +75,18 @@ def findings(search: Search, still: list[str]) -> dict[str, Any]:
         ]
     elif best.noise.drift.any() and missed.max() > EXACT:
         verdict = "approximate"
-    elif close or any(term["lookalikes"] or term["inclusion"] < SURE for term in terms):
+    elif close or hidden or any(term["lookalikes"] or term["inclusion"] < SURE for term in terms):
         verdict = "ambiguous"
+        notes += [f"The data leave room for more terms: {', '.join(hidden)}."] * bool(hidden)
     else:
         verdict = "found"
+    kinds = Counter(
+        channel
+        for channel, _ in {(t.channel, t.shape.kind) for t in candidate.terms if t.shape.kind}
+    )
+    if verdict != "found" and max(kinds.values(), default=0) >= PATCHWORK:
+        verdict = "unexplained"
+        notes.append("Only a patchwork of unrelated terms fits. The true one may need adding.")
     return {
         "verdict": verdict,
         "notes": notes,
@@ -150,21 +162,24 @@ def _front(search: Search, best: Fit) -> list[dict[str, Any]]:
     return front
 
 
-def _lookalikes(search: Search, best: Fit) -> dict[Term, list[str]]:
-    result = {}
+def _lookalikes(search: Search, best: Fit) -> tuple[dict[Term, list[str]], list[str]]:
+    """Terms that could replace each present one, and common ones that could hide beside them."""
+    result, hidden, label = {}, [], search.likelihood.form.label
     for channel in search.channels:
         screen = Screen(search.likelihood, best, channel, search.kept, search.phase, sharpen=1)
         library = search.offer(channel, True)
         for term, others in screen.lookalikes(library, SAME_FIT * search.redundancy).items():
             limit = term.price + term.shape.price + 0.75 * IN_THE_RUNNING
             usual = [t for t in others if t.price + t.shape.price <= limit]
-            label = search.likelihood.form.label
             result[term] = [
                 t.text(())
                 + f" in {label(t.channel)}" * (channel == EVERY and t.channel != term.channel)
                 for t in usual[:3]
             ]
-    return result
+        common = [term for term in search.offer(channel, False) if term.price <= COMMON]
+        room = screen.room(common, search.redundancy) if screen.own.terms else {}
+        hidden += [f"{t.base} in {label(t.channel)}" for t in room if room[t] > ROOM][:3]
+    return result, hidden
 
 
 def _distinct(search: Search) -> list[tuple[float, Fit]]:

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import combinations, combinations_with_replacement
 
 import numpy as np
-from scipy.signal import oaconvolve
+from scipy.ndimage import convolve1d
 
 from physzoo.discovery.candidates import (
     EVERY,
@@ -177,7 +177,7 @@ def first_fits(likelihood: Likelihood, terms: list[Term], near: Fit, phase: floa
     terms = [form.anchor, *form.inertias, *terms]
     pushes = form.pushes(terms, points, (after - before)[:, form.v].T / track.dt)
     bump = np.hanning(int(np.clip(1 / max(phase, 1e-9), 5, len(track.dt) // 8 + 5)))
-    pushes = oaconvolve(pushes * near.path[:, form.v].std(0)[:, None], bump[None, None], "valid", 2)
+    pushes = convolve1d(pushes * near.path[:, form.v].std(0)[:, None], bump, 2, mode="constant")
     # The first joint's mean inertia is held at 1, so that no term can cancel the anchor.
     means = np.array(
         [np.mean(points(_parts(form.system, t.channel, t.base)[0].get((0, 0), "0"))) for t in terms]

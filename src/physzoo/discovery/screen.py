@@ -150,6 +150,18 @@ class Screen:
             ]
         return result
 
+    def room(self, library: Sequence[Term], redundancy: float) -> dict[Term, float]:
+        """How much each absent term could add to a step and go unseen (95%), as the others would
+        make up for it. The result is over the size of a step."""
+        library = [term for term in library if term.key not in self.own.key | self.others.key]
+        columns, design = self.linear.columns(library), self.reduced(self.linear.design(self.own))
+        both = np.column_stack([self.target, np.nan_to_num(self.reduced(columns))])
+        left = both - design @ regress(design, both)
+        lengths = np.linalg.norm(left[:, 1:], axis=0) + 1e-300
+        largest = (np.abs(left[:, 0] @ left[:, 1:]) / lengths + 2 * math.sqrt(redundancy)) / lengths
+        steps = np.linalg.norm(self.linear.rates * self.linear.track.dt[:, None], axis=0) + 1e-300
+        return dict(zip(library, largest * (np.linalg.norm(columns, axis=1) / steps).max(1)))
+
     def solved(self, terms: Sequence[Term]) -> tuple[float, Candidate]:
         """The score of these terms with their best constants, by variable projection."""
         part, tied = Candidate(tuple(terms), np.ones(len(terms))), self.others.shapes
