@@ -31,12 +31,13 @@ def restore(
     """The model that `config` describes, with its weights. `source` is named in errors."""
     weights = {name: value for name, value in tensors.items() if not name.startswith("agent/")}
     try:
-        centers = [value for name, value in weights.items() if name.endswith("scales.center")]
+        # The outermost: a latent model holds another, with channels of its own.
+        center = weights[min((name for name in weights if name.endswith("scales.center")), key=len)]
         # Building draws weights, which must not move the caller's generator.
         with seeded(0), Allowance(weights):
-            model = _rebuild(config, functions, len(centers[0]))
-        if centers[0].dtype != model.scales.center.dtype:
-            model.to(centers[0].dtype)
+            model = _rebuild(config, functions, len(center))
+        if center.dtype != model.scales.center.dtype:
+            model.to(center.dtype)
         model.load_state_dict(weights)
     except PhyszooError as error:
         raise PhyszooError(f"{source}: {error}") from error
