@@ -15,17 +15,20 @@ import numpy as np
 import physzoo as pz
 from physzoo.data.named import manifest
 
-# Two tanks that drain by Torricelli's law. The upper level h is not measured, so its unit is free:
-# the tank is full at 10. Some of what spills from it lands in the lower one, which is full at 10 V.
-SPILL = "5*max(h - 10, 0)"
+# Two tanks that drain by Torricelli's law, with linear corrections. The upper level h is not
+# measured, so its unit is free: the tank is full at 10. Some of what spills from it lands in the
+# lower one, which is full at 10 V.
 TANKS = {
     "known": {
-        "h": f"pump*u - upper*sqrt(max(h, 0.01)) - {SPILL}/50",
-        "y": f"inflow*sqrt(max(h, 0.01)) - lower*sqrt(max(y, 0.01)) + caught*{SPILL}/50"
-        " - 0.5*max(y - 10, 0)",
+        "h": "pump*u - upper*sqrt(max(h, 0.01)) + a*(h - 5)/100 - spill*max(h - 10, 0)",
+        "y": "inflow*sqrt(max(h, 0.01)) - lower*sqrt(max(y, 0.01)) + caught*max(h - 10, 0)"
+        " + (b*(h - 5) + c*(y - 5) + d)/100 - 0.5*max(y - 10, 0)",
     },
-    "constants": {"pump": 0.05, "upper": 0.05, "inflow": 0.05, "lower": 0.05, "caught": 0.5},
+    "constants": dict.fromkeys(["pump", "upper", "inflow", "lower"], 0.05)
+    | dict.fromkeys("abcd", 0.0)
+    | {"spill": 0.2, "caught": 0.1},
     "typical": {"h": 5.0},
+    "learned": [],
 }
 # name: (data set, family, options, {split: target})
 CASES = {

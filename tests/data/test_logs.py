@@ -28,6 +28,7 @@ FORMS = {
     "windows line ends": CLEAN.replace("\n", "\r\n"),
     "title": "Swing of q and w, rig 2\n\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
+    "comments": CLEAN.replace("\n0.05", "\n# paused\n0.05") + "# end of log\n",
     "letter case": CLEAN.replace(HEADER, "T, Q, W, U"),
     "units in titles": CLEAN.replace(HEADER, "Time [s],q (rad),w [rad/s],u [N m]"),
     "a row of units": "\n".join([HEADER, "s,rad,rad/s,Nm", *LINES]),

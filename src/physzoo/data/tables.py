@@ -252,6 +252,8 @@ def _read_text(path: Path, wanted: set[str], encoding: str) -> Table:
     except pd.errors.EmptyDataError:
         frame = pd.DataFrame(columns=range(len(titles)))
     frame.index = frame.index + first + 1
+    if not pd.api.types.is_numeric_dtype(frame[0]):  # such as a logger's closing remarks
+        frame = frame[~frame[0].astype(str).str.match(r"(#|%|//)+(\s|$)")]
     table = Table(str(path), titles, frame, units, decimal)
     for place in frame.columns[len(titles) :]:
         if used and not table.blank(place).all():

@@ -178,7 +178,7 @@ class _Fitter:
             # The new runs may be far from the model, and then long windows cannot bring it to them.
             if window // GROWTH >= self.first_window:
                 self.stage(window // GROWTH, 6, True)
-            shooting = self.stage(window, ITERATIONS, window > self.first_window, share=2)
+            shooting = self.stage(window, ITERATIONS, window > self.first_window, share=3)
         self.record(shooting)
         score = self.score(retune=bool(self.model.memory))
         if DEBUG: print(" final", before.score, score, shooting.error, shooting.stride, time.process_time())

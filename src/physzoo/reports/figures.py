@@ -94,6 +94,7 @@ def residuals(predicted: np.ndarray, errors: np.ndarray, names: dict[int, str]) 
         scatter.set(xlabel=f"predicted {name}", ylabel="error")
         histogram.hist(error[np.isfinite(error)], 25, color=MODEL)
         histogram.set(xlabel=f"error in {name}", ylabel="count")
+        histogram.locator_params(nbins=5)
     return figure
 
 
