@@ -2,7 +2,7 @@
 
 python benchmarks/fitting.py rigs [--seed N] [--model FAMILY]   time, error, coverage
 python benchmarks/fitting.py scale                              100,000 and 1,000,000 rows
-python benchmarks/fitting.py cores                              wall time of compare, on an idle machine
+python benchmarks/fitting.py cores                              wall time; needs two idle cores
 """
 
 import argparse
@@ -14,7 +14,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 import physzoo as pz
@@ -78,7 +77,8 @@ def cores(_):
         command = [sys.executable, "-m", "physzoo", "compare", "dataset:cartpole"]
         subprocess.run(command, env=os.environ | threads, check=True, stdout=subprocess.DEVNULL)
         seconds.append(time.perf_counter() - began)
-    print(f"compare: {seconds[0]:.0f} s on one core, {seconds[1]:.0f} s on two, {np.divide(*seconds):.2f}x")
+    one, two = seconds
+    print(f"compare: {one:.0f} s on one core, {two:.0f} s on two: {one / two:.2f}x")
 
 
 if __name__ == "__main__":

@@ -121,5 +121,7 @@ def test_a_browser_shows_the_report(rig, tmp_path):
     flags += f" disable-component-update disable-sync dump-dom user-data-dir={tmp_path}"
     flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     words = ["chromium", *(f"--{flag}" for flag in flags.split())]
-    shown = subprocess.run([*words, (rig / "model/report.html").as_uri()], capture_output=True, timeout=120)
+    shown = subprocess.run(
+        [*words, (rig / "model/report.html").as_uri()], capture_output=True, timeout=120
+    )
     assert_whole(Page(shown.stdout.decode()))

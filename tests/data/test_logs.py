@@ -111,7 +111,9 @@ def test_faults_are_named(tmp_path, text, message):
 @given(st.integers(0, len(CLEAN)), st.text('",;\t\n\r -.e:/19q\0é', max_size=8), st.integers(0, 9))
 def test_damaged_text_is_read_or_refused(tmp_path_factory, place, inserted, removed):
     try:
-        data = read(tmp_path_factory.getbasetemp(), CLEAN[:place] + inserted + CLEAN[place + removed :])
+        data = read(
+            tmp_path_factory.getbasetemp(), CLEAN[:place] + inserted + CLEAN[place + removed :]
+        )
     except pz.PhyszooError as error:
         assert "log.csv" in str(error)
     else:

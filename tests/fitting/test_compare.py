@@ -37,6 +37,12 @@ def test_an_unknown_option_is_refused_before_any_fit():
 def test_an_input_that_acts_in_its_own_row_is_noticed(delay):
     random = np.random.default_rng(0)
     u = random.standard_normal(1000)
-    y = np.convolve(u, np.r_[[0] * delay, 0.7 ** np.arange(30)])[:1000] + random.normal(0, 0.01, 1000)
-    data = pz.Trajectories(pz.System([pz.Scalar("y")], [pz.Input("u")]), [np.arange(1000)], [y], [u])
-    assert inputs_lead(data) == any(c.lead for c in candidates(data, None, {}, False)) == (not delay)
+    y = np.convolve(u, np.r_[[0] * delay, 0.7 ** np.arange(30)])[:1000] + random.normal(
+        0, 0.01, 1000
+    )
+    data = pz.Trajectories(
+        pz.System([pz.Scalar("y")], [pz.Input("u")]), [np.arange(1000)], [y], [u]
+    )
+    assert (
+        inputs_lead(data) == any(c.lead for c in candidates(data, None, {}, False)) == (not delay)
+    )

@@ -9,7 +9,9 @@ DATA = simulate(PENDULUM, pendulum, 4, 300, noise=0.002)
 
 
 def notes(family, data, **options):
-    return {note["kind"]: note["message"] for note in pz.fit(family, data, **options).facts["notes"]}
+    return {
+        note["kind"]: note["message"] for note in pz.fit(family, data, **options).facts["notes"]
+    }
 
 
 def test_a_constant_input_trains_and_is_named():

@@ -2,11 +2,11 @@ import pytest
 import torch
 from rigs import PENDULUM, pendulum, simulate
 from torch.nn.utils import parameters_to_vector
-from zoo import scrambled
 
 from physzoo.dynamics.effort import Effort
 from physzoo.fitting.stages import Stages
 from physzoo.kernels.kernel import trainable
+from zoo import scrambled
 
 
 @pytest.mark.parametrize(("stride", "tolerance"), [(1, 1e-3), (4, 0.15)])

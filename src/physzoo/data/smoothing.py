@@ -39,7 +39,7 @@ def slope(values: np.ndarray, t: np.ndarray, reach: int) -> np.ndarray:
     """The derivative by time. Time is fitted like the values, which allows for jitter."""
     if len(t) < 2:
         return np.zeros_like(values)
-    plain = np.gradient(values, t, edge_order=min(2, len(t) - 1))
+    plain = np.gradient(values, t, edge_order=2 if len(t) > 2 else 1)
     if not 2 <= reach < len(values) / 2:
         return plain
     pace, even = _apply(t, reach, 1), np.gradient(t)

@@ -28,7 +28,7 @@ def held_out(data: Trajectories, share: float) -> tuple[Trajectories, Trajectori
     tails = np.ceil(share * lengths).astype(int)
     ends = [
         i
-        for i in np.flatnonzero(tails >= FEWEST_ROWS)
+        for i in np.flatnonzero(tails >= FEWEST_ROWS).tolist()
         if not np.isnan(data.x[i][-tails[i] :]).all()
     ]
     if not ends:

@@ -54,7 +54,7 @@ def half_widths(model: "Dynamics", ahead: np.ndarray, past: int, level: float) -
     return np.exp(np.minimum(widths, np.maximum(ceiling, logs[-1])))
 
 
-def _between(point: float, grid: np.ndarray, table: np.ndarray) -> np.ndarray:
+def _between(point: float | np.ndarray, grid: np.ndarray, table: np.ndarray) -> np.ndarray:
     """Linear interpolation along the first axis."""
     weights = [np.interp(point, grid, unit) for unit in np.eye(len(grid))]
     return np.tensordot(weights, table, 1)

@@ -1,7 +1,7 @@
 """Free runs from measured rows, in NumPy and in the user's units."""
 
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
@@ -119,7 +119,7 @@ def stepper_for(model: "Dynamics", steps: int) -> Stepper:
     weights = (tensor.cpu().numpy().tobytes() for tensor in model.state_dict().values())
     version = hash((repr(model.config()), model.scales.center.device, *weights))
     if _steppers.get(model, (None,))[0] != version:
-        _steppers[model] = version, Stepper(proxy(model))
+        _steppers[model] = version, Stepper(cast("Dynamics", proxy(model)))
     return _steppers[model][1]
 
 

@@ -44,7 +44,9 @@ class Smoother:
         self.measured = ~batch.x.isnan().cpu().numpy()
         self.lengths = _array(batch.dt) / stepper.model.facts.get("step", 1.0)
         # Nothing is known of the inputs during a pause in logging, so it ties no states together.
-        usual = batch.dt.where(batch.dt > 0, torch.nan).nanquantile(0.8, 1, keepdim=True, interpolation="lower")
+        usual = batch.dt.where(batch.dt > 0, torch.nan).nanquantile(
+            0.8, 1, keepdim=True, interpolation="lower"
+        )
         paused = batch.dt > GAP * usual
         self.batch = batch._replace(dt=batch.dt.masked_fill(paused, 0))
         self.lengths[paused.cpu().numpy()] = np.inf

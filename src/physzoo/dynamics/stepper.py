@@ -42,7 +42,7 @@ class Stepper:
         return z
 
     def rollout(self, z: Tensor, u: Tensor, dt: Tensor, measured: Tensor | None = None) -> Tensor:
-        """The states after each step, (batch, T, size), for `u` (batch, T, inputs), `dt` (batch, T).
+        """The state after each step, (batch, T, size), for `u` (batch, T, inputs), `dt` (batch, T).
 
         `measured` (batch, T, *sites, channels) is observed after each step; NaN is skipped.
         """
@@ -114,7 +114,7 @@ class Stepper:
         return compiled(function, torch.cat([self._rest.flat(), *given], 1), self.tuned)
 
     def _subdivide(self, u: Tensor, dt: Tensor) -> tuple[Tensor, Tensor]:
-        """Inputs and lengths of all substeps, padded with steps of zero; and where each step ends."""
+        """Inputs and lengths of all substeps, padded with zeros; and where each step ends."""
         counts = self.model.substeps(dt).clamp(min=1)
         ends = counts.cumsum(1) - 1
         sequence, total = torch.cat([u, (dt / counts)[..., None]], 2), int(ends.max()) + 1

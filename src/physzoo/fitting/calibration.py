@@ -57,7 +57,7 @@ def measured_bands(
     pasts = PASTS if can_smooth(model) else PASTS[:1]
     table = np.full((len(pasts), len(LEVELS), len(edges) - 1, len(spread)), np.nan)
     for widths, past in zip(table, pasts):
-        samples = []
+        samples: list[tuple[np.ndarray, np.ndarray]] = []
         for part in parts:
             origins = spread_origins(part, count // (1 + len(samples)), past, steps // 4)
             forecasts = Forecasts(model, part, origins, past, steps)

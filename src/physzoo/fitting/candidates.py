@@ -47,7 +47,9 @@ class Candidate:
     def label(self) -> str:
         options = {**self.settings, **self.given}
         settings = ", ".join(f"{name}={options[name]}" for name in self.settings)
-        return (f"{self.family}({settings})" if settings else self.family) + " with lead" * self.lead
+        return (
+            f"{self.family}({settings})" if settings else self.family
+        ) + " with lead" * self.lead
 
     def build(self, system: System) -> Dynamics:
         if self.family == BASELINE:
@@ -72,7 +74,9 @@ def candidates(
         asked, usual = [families] if isinstance(families, str) else list(families), ()
         if not asked:
             raise PhyszooError("Name at least one family.")
-    may_lead = families is None and not (lead or is_mechanical or system.domain) and inputs_lead(data)
+    may_lead = (
+        families is None and not (lead or is_mechanical or system.domain) and inputs_lead(data)
+    )
     entries = [] if system.domain else [Candidate(BASELINE, lead=lead)]
     accepted = set()
     for family, settings in [*((family, {}) for family in asked), *usual]:

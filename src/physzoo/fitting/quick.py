@@ -27,7 +27,11 @@ def fit_quickly(stages: Stages, anchor: Tensor, is_warm: bool) -> Shooting:
 
 def whole_step(facts: dict) -> float:
     """The longest step that leaves the usual step of the data undivided."""
-    return facts["longest_step"] if "step_range" in facts else max(facts["longest_step"], facts["step"])
+    return (
+        facts["longest_step"]
+        if "step_range" in facts
+        else max(facts["longest_step"], facts["step"])
+    )
 
 
 def try_step(shooting: Shooting, length: float, share: float) -> None:

@@ -70,7 +70,7 @@ def evaluate(
     data, system = aligned(model, data), model.system
     stepper, spread = stepper_for(model, data.rows), model.scales.spread.cpu().numpy()
     windows = list(_windows(data, horizon, past, start))
-    sums, notes = np.zeros((4, system.size)), []
+    sums, notes = np.zeros((4, system.size)), list[str]()
     count = max(
         VALUES // ((max(steps for _, steps in windows) + LONGEST_HISTORY) * stepper.size), 1
     )
@@ -146,7 +146,10 @@ def free_runs(stepper: Stepper, data: Trajectories) -> dict[str, Any]:
     alive = (forecasts.dt > 0).double().mean(0).cpu().numpy()
     steps = np.unique(np.geomspace(1, (alive >= 0.25).sum(), 24).astype(int))
     times = forecasts.dt.cumsum(1).masked_fill(forecasts.dt == 0, torch.nan).nanmedian(0)[0]
-    result: dict[str, Any] = {"runs": data.labels[:20], "times": times.cpu().numpy()[steps - 1].tolist()}
+    result: dict[str, Any] = {
+        "runs": data.labels[:20],
+        "times": times.cpu().numpy()[steps - 1].tolist(),
+    }
     for name, error in errors.items():
         flat = np.moveaxis(error, 1, 0).reshape(error.shape[1], -1, model.system.size)
         totals, counts = np.nansum(flat.clip(-LOST, LOST) ** 2, 1), (~np.isnan(flat)).sum(1)

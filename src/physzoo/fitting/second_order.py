@@ -4,7 +4,6 @@ Short windows have one minimum, and long ones make free runs right. After each s
 freely on the held-out data, which choose the length of the windows and the strength of the prior.
 """
 
-import os, time
 from itertools import islice
 from typing import Any
 
@@ -35,7 +34,6 @@ EXACT = 1e-4  # of the spread: held-out free runs this close need no longer wind
 FEW_CONSTANTS = 12  # a model with no more parameters has none to spare, and cannot overfit
 SCARCE = 60  # measurements for each parameter
 CAUTION = 0.6  # on scarce data, a bolder fit must cut the error to this share
-DEBUG = os.environ.get("DEBUG")
 
 
 def fit_second_order(model: Dynamics, data: Trajectories, effort: Effort) -> None:
@@ -83,16 +81,20 @@ class _Fitter:
     def thoroughly(self) -> None:
         model, warm = self.model, self.effort.warm
         self.judge = Judge(self.stages.stepper, self.data, self.effort.held_out)
-        self.kept = start = Snapshot.of(model, self.score(retune=True) if warm or self.is_regressed else np.inf)
+        self.kept = start = Snapshot.of(
+            model, self.score(retune=True) if warm or self.is_regressed else np.inf
+        )
         if not warm and is_scarce(model, self.data):
             is_settled = model.facts.get("schedule", {}).get("annealed")  # by a like model's fit
             shooting = self.anneal()
             self.keep(shooting, {"annealed": True}, CAUTION * self.score(retune=True))
-            if DEBUG: print(" annealed", self.kept.score / CAUTION, shooting.error)
             if is_settled:
                 return
             start.restore(model)
-            self.stages, self.prior = Stages(model, self.data, self.effort), Relevance(self.prior.anchor)
+            self.stages, self.prior = (
+                Stages(model, self.data, self.effort),
+                Relevance(self.prior.anchor),
+            )
         if warm and can_transfer(model):
             shooting = transfer(self.stages, self.first_window, resume=False)
             if (score := CAUTION * self.score(retune=True)) < start.score:
@@ -112,10 +114,15 @@ class _Fitter:
         with self.effort.bar(len(ladder)) as bar:
             for steps in sorted(ladder):
                 is_early = steps <= first
-                shooting = self.stage(steps, 60 if steps == 1 else ITERATIONS, self.is_regressed or not is_early)
+                shooting = self.stage(
+                    steps, 60 if steps == 1 else ITERATIONS, self.is_regressed or not is_early
+                )
                 if steps == 1 and not self.effort.warm:
                     try_step(shooting, whole_step(self.model.facts), 0.3)
-                before, score = self.kept.score, self.judged(shooting, steps, steps <= GROWTH * first)
+                before, score = (
+                    self.kept.score,
+                    self.judged(shooting, steps, steps <= GROWTH * first),
+                )
                 bar.update()
                 if self.kept.score < EXACT:
                     return
@@ -136,7 +143,6 @@ class _Fitter:
             self.prior.strength *= STRONGER
             self.iterate(shooting, ITERATIONS // 2, True)
             score = self.score(retune=False)
-            if DEBUG: print("  x", self.prior.strength, score)
             if CHANCE * score < best.score:
                 best, strength = Snapshot.of(self.model, score), self.prior.strength
                 each = self.prior.each
@@ -181,7 +187,6 @@ class _Fitter:
             shooting = self.stage(window, ITERATIONS, window > self.first_window, share=3)
         self.record(shooting)
         score = self.score(retune=bool(self.model.memory))
-        if DEBUG: print(" final", before.score, score, shooting.error, shooting.stride, time.process_time())
         if not score < 1.1 * before.score:
             before.restore(self.model)
         elif self.model.memory and "estimation" in self.model.facts:
@@ -206,7 +211,6 @@ class _Fitter:
         shooting.prior, stalled = self.prior.precision, 0
         is_sparing &= self.is_flexible
         for done, gain in enumerate(islice(shooting.iterate(), iterations)):
-            self.done = done + 1
             if is_sparing and done % 2 == 1:
                 self.prior.update(shooting, self.weights)
             stalled = stalled + 1 if gain < STALLED else 0
@@ -221,7 +225,6 @@ class _Fitter:
 
     def judged(self, shooting: Shooting, steps: int, retune: bool) -> float:
         score = self.score(retune)
-        if DEBUG: print(f" w{steps} s{shooting.stride} it{self.done} x{self.prior.strength:g} k{self.prior.persistence:.1f} score {score:.5f} err {shooting.error.numpy().round(4)} damp {shooting.damping:.0e} t={time.process_time():.1f}", flush=True)
         self.consider(shooting, steps, score)
         return score
 

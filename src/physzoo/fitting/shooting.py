@@ -166,14 +166,20 @@ class Shooting:
         block = torch.cat(blocks) if blocks else theta.new_zeros(0, size, size + len(theta) + 1)
         own = block[..., :size] * self.start_scale + torch.diag(torch.ones_like(self.start_scale))
         drift = ((self.starts - self.guess) / self.start_scale)[: len(block)]
-        return NormalEquations(curvature, own, block[..., size:-1], (gradient, block[..., -1] + drift))
+        return NormalEquations(
+            curvature, own, block[..., size:-1], (gradient, block[..., -1] + drift)
+        )
 
     def _unforeseen(self, step: Step, misses: Tensor) -> Step:
         """The gradient owed to what `step` did to the errors beyond their slopes."""
         size, by_parameter, by_start = self.stepper.size, torch.zeros_like(step[0]), []
         for windows, seen, weights, rows in self._rows:
             rest = ((misses - self.misses)[windows][:, 1:, seen].flatten(1) * weights).float()
-            starts = step[1][windows] * self.start_scale if self.free_starts else 0 * self.starts[windows]
+            starts = (
+                step[1][windows] * self.start_scale
+                if self.free_starts
+                else 0 * self.starts[windows]
+            )
             along = torch.cat([starts, step[0].expand(len(starts), -1)], 1).float()
             pull = ((rest[:, None] - (rows @ along[..., None]).mT) @ rows)[:, 0]
             by_parameter += pull[:, size:].sum(0)

@@ -40,7 +40,9 @@ class Stages:
         """Windows of `steps`, with about so many `points`: rows, or means of `stride` rows."""
         starts = self.windows.starts(steps)
         rows = np.minimum(self.windows.steps_left[starts], steps).mean()
-        count = max(int(min(points * max(stride, (steps > 1) * self.oversampling / 3), MAX_ROWS) / rows), 1)
+        count = max(
+            int(min(points * max(stride, (steps > 1) * self.oversampling / 3), MAX_ROWS) / rows), 1
+        )
         starts = self._starts = np.sort(self.random.permutation(starts)[:count])
         batch = self.windows.cut(starts, steps).to(anchor)
         if steps == 1:
