@@ -9,6 +9,9 @@ from physzoo.rl.optimizer import Soap
 
 BETAS = (0.7, 0.95)
 SATURATION = 1e-2  # the penalty on the actor's output, which keeps tanh from going flat
+GUST, GUST_DECISIONS = 3.0, 4  # half the runs get a larger noise that lasts, to leave local optima
+NUDGE, SLOPE_WEIGHT = 0.03, 100.0  # of a spread; of the critic's error over that distance
+OUTSIZED = 3.0  # times the third quartile of the runs' gradients
 
 
 class Behaviour(nn.Module):
@@ -19,96 +22,103 @@ class Behaviour(nn.Module):
     def __init__(self, brain: Brain) -> None:
         super().__init__()
         self.__dict__["brain"], self.settings = brain, brain.settings
-        X = self.settings.x
-        self.actor_optimizer = Soap(brain.actor, X.get("ab", BETAS))
-        self.critic_optimizer = Soap(brain.critic, X.get("cb", BETAS))
+        self.actor_optimizer = Soap(brain.actor, BETAS)
+        self.critic_optimizer = Soap(brain.critic, BETAS)
+        for n, o in (("a", self.actor_optimizer), ("c", self.critic_optimizer)):
+            for l in o.layers if n in self.settings.x.get("adam", "") else ():
+                l.rows.is_turned = l.columns.is_turned = False
 
     def update(
         self, dream: Imagination, start: Tensor, rate: float, noise: float
     ) -> tuple[Tensor, Tensor]:
         """Learn from one rollout. Returns its last states, and the chance that each is alive."""
         brain, settings, X = self.brain, self.settings, self.settings.x
-        shakes = noise * torch.randn(settings.horizon, len(start), brain.actions).to(start)
-        if X.get("held", 3):
-            shakes = shakes + X.get("held", 3) * noise * torch.randn(
-                settings.horizon // 4, len(start), brain.actions
-            ).repeat_interleave(4, 0) * (torch.rand(len(start), 1) < X.get("hp", 0.5))
-        if X.get("nvar", 0):
-            shakes = shakes * (X["nvar"] * torch.rand(len(start), 1))
+        by_model = settings.gradient == "model"
+        shakes = noise * self._noise(start, gusts=by_model)
         rollout = dream.rollout(
             start,
             lambda k, features: brain.action(features, brain.residual(features) + shakes[k]),
             settings.horizon,
         )
-        before = rollout.features[:-1].detach().requires_grad_()
-        means = brain.residual(before)
-        if settings.gradient == "model":
-            for part in rollout[:3]:
-                part.requires_grad_()
+        before = rollout.features[:-1].detach().requires_grad_(by_model)
+        for part in rollout[:3]:
+            part.requires_grad_(by_model)
+        with torch.set_grad_enabled(by_model):
             returns, alive = brain.returns(rollout, settings.trace, settings.discount)
+        # A cost with no bound would draw all the learning to the worst states.
+        shortfall = (brain.outcomes.span[2] - returns.detach()) / brain.outcomes.unit
+        care = 1 / (X.get("care", 100) + shortfall.clamp(min=0))
+        care /= care.mean()
+
+        means, slopes = brain.residual(before), None
+        if by_model:
             actions = brain.action(before, means + shakes)
-            gain, costates = self._gain(dream, rollout, returns[0].mean(), before, actions)
+            totals, slopes = self._backpropagate(dream, rollout, returns[0], before, actions)
+            gain = (_clipped(totals * care[0, :, None]) * actions).sum()
         else:
-            costates = None
             with torch.no_grad():
-                returns, alive = brain.returns(rollout, settings.trace, settings.discount)
-                advantages = returns - brain.value(before)
+                advantages = (returns - brain.value(before)) * care
                 advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-12)
             gain = (advantages[..., None] * shakes * means).sum(2).mean() / noise**2
-        self.actor_optimizer.descend(
-            X.get("sat", SATURATION) * means.square().mean() - gain, rate * X.get("ar", 1)
-        )
+        self.actor_optimizer.descend(X.get("sat", SATURATION) * means.square().mean() - gain, rate * X.get("ar", 1))
 
-        inputs, targets = before.detach().flatten(0, 1), returns.detach().flatten()
-        weights = torch.cat([torch.ones_like(alive[:1]), alive[:-1]]).flatten()
-        if X.get("sob", 100) and costates is not None:
-            fading = (settings.discount * settings.trace) ** torch.arange(settings.horizon).to(
-                start
-            )
-            slopes = (costates * (len(start) / fading)[:, None, None]).flatten(0, 1)
-            z = rollout.z[:-1].detach().flatten(0, 1)
-            nudge = X.get("nudge", 0.03) * dream.units * torch.randn_like(z)
-            moved = dream.sense(z + nudge)
-            rises = (slopes * torch.cat([nudge, moved - inputs], 1)).sum(1).nan_to_num(
-                0, 0, 0
-            ) / brain.outcomes.unit
-            for rows in torch.randperm(len(inputs)).chunk(X.get("chunks", 2))[: X.get("use", 1)]:
-                here, there = (
-                    brain.value(torch.stack([inputs[rows], moved[rows]])) / brain.outcomes.unit
-                ).unbind(0)
-                miss = there - here - rises[rows]
-                knee = miss.detach().abs().median() * X.get("knee", 2) + 1e-9
-                slope_loss = 2 * knee * (miss.square() + knee**2).sqrt()
-                loss = (here - targets[rows] / brain.outcomes.unit).square() + X.get(
-                    "sob", 100
-                ) * slope_loss
-                self.critic_optimizer.descend((weights[rows] * loss).mean(), rate * X.get("cr", 1))
-            return rollout.z[-1].detach(), alive[-1]
-        for rows in torch.randperm(len(inputs)).chunk(X.get("chunks", 1)):
-            errors = (brain.value(inputs[rows]) - targets[rows]) / brain.outcomes.unit
-            self.critic_optimizer.descend(
-                (weights[rows] * errors.square()).mean(), rate * X.get("cr", 1)
-            )
+        weights = care * torch.cat([torch.ones_like(alive[:1]), alive[:-1]])
+        self._criticise(dream, rollout, returns.detach(), slopes, weights, rate * X.get("cr", 1))
         return rollout.z[-1].detach(), alive[-1]
 
-    def _gain(
-        self, dream: Imagination, rollout: Rollout, worth: Tensor, features: Tensor, actions: Tensor
-    ) -> Tensor:
-        """A stand-in for `worth` that has the same gradient by the actor's weights."""
-        scale = self.brain.outcomes.unit * (1 - self.settings.discount)
-        by_z, by_features, by_actions = torch.autograd.grad(
-            worth / scale, rollout[:3], materialize_grads=True
-        )
+    def _noise(self, start: Tensor, gusts: bool) -> Tensor:
+        horizon, shape = self.settings.horizon, (len(start), self.brain.actions)
+        noise = torch.randn(horizon, *shape)
+        if gusts:
+            lasting = torch.randn(horizon // GUST_DECISIONS + 1, *shape)[:, ::2]
+            noise[:, ::2] += self.settings.x.get("held", GUST) * lasting.repeat_interleave(GUST_DECISIONS, 0)[:horizon]
+        return noise.to(start)
+
+    def _backpropagate(
+        self, dream: Imagination, rollout: Rollout, worths: Tensor, features: Tensor, actions: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The gradient of `worths` by each action, and of each return by its own state."""
+        settings, unit = self.settings, self.brain.outcomes.unit
+        direct = torch.autograd.grad(worths.sum() / unit, rollout[:3], materialize_grads=True)
         gains = [
             torch.autograd.grad(action.sum(), features, retain_graph=True)[0]
             for action in actions.unbind(2)
         ]
-        totals, costates = dream.backpropagate(
-            rollout, by_z, by_features, by_actions, torch.stack(gains, 2)
+        totals, slopes = dream.backpropagate(rollout, *direct, gains=torch.stack(gains, 2))
+        fading = (settings.discount * settings.trace) ** torch.arange(settings.horizon).to(slopes)
+        return totals / len(worths) / (1 - settings.discount), slopes / fading[:, None, None]
+
+    def _criticise(
+        self,
+        dream: Imagination,
+        rollout: Rollout,
+        returns: Tensor,
+        slopes: Tensor | None,
+        weights: Tensor,
+        rate: float,
+    ) -> None:
+        """The actor follows the critic's slopes, so those are taught too, each along a nudge."""
+        brain, unit, X = self.brain, self.brain.outcomes.unit, self.settings.x
+        # Neighbouring decisions teach much the same, so every other one is enough.
+        rows = slice(int(torch.randint(min(2, len(returns)), ())), len(returns), 2)
+        z, features, returns, weights = (
+            part[rows].detach().flatten(0, 1) for part in (*rollout[:2], returns, weights)
         )
-        # In chaotic motion a few samples have gradients far larger than all the rest together.
-        sizes = totals.square().sum((0, 2), keepdim=True).sqrt().nan_to_num()
-        limit = self.settings.x.get("clip", 3) * sizes.quantile(0.75)
-        return (
-            totals.nan_to_num(0, 0, 0) * (limit / (sizes + 1e-30)).clamp(max=1) * actions
-        ).sum(), costates * scale
+        if slopes is None:
+            losses = ((brain.value(features) - returns) / unit).square()
+        else:
+            nudge = NUDGE * dream.units * torch.randn_like(z)
+            nudged = dream.sense(z + nudge)
+            rises = (slopes[rows].flatten(0, 1) * torch.cat([nudge, nudged - features], 1)).sum(1)
+            here, there = brain.value(torch.stack([features, nudged])) / unit
+            misses = there - here - rises.nan_to_num(0, 0, 0).clamp(-1, 1)
+            knee = 2 * misses.detach().abs().median() + 1e-9
+            losses = (here - returns / unit).square() + X.get("sob", SLOPE_WEIGHT) * 2 * knee * misses.hypot(knee)
+        self.critic_optimizer.descend((weights * losses).mean(), rate)
+
+
+def _clipped(gradients: Tensor) -> Tensor:
+    """In chaotic motion a few runs have gradients far larger than all the rest together."""
+    gradients = gradients.nan_to_num(0, 0, 0)
+    sizes = gradients.square().sum((0, 2), keepdim=True).sqrt().nan_to_num()
+    return gradients * (OUTSIZED * sizes.quantile(0.75) / (sizes + 1e-30)).clamp(max=1)

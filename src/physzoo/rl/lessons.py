@@ -27,6 +27,7 @@ def prepare(agent: Agent, experience: Experience, progress: float) -> Starts:
     x, rewards = experience.teach(brain)
     if not rewards.isfinite().all():
         raise PhyszooError("The given reward is not finite at some of the states that were seen.")
+    brain.outcomes.hope.fill_(0.15 + settings.x.get("hope", 1) * max(0.0, 1 - progress))
     low, _, high, _ = brain.outcomes.span
     is_sparse = (rewards[-len(rewards) // 4 :] > low.lerp(high, 0.1)).float().mean() < SPARSE
     is_new = is_sparse or brain.known is None

@@ -10,7 +10,6 @@ from physzoo.rl.networks import Head
 from physzoo.rl.optimizer import Soap
 
 BATCH, UPDATES, RATE, WIDTH = 256, 150, 5e-3, 64
-HOPE = 0.5  # of the span: how far beyond all that was seen the learned reward may go
 
 
 class Outcomes(nn.Module):
@@ -22,6 +21,7 @@ class Outcomes(nn.Module):
     """
 
     span: Tensor  # the least, the mean and the greatest reward seen, and the first quartile
+    hope: Tensor  # of the span: how far above all that was seen the learned reward may go
     ends: Tensor  # whether any episode has terminated
 
     def __init__(self, features: int, actions: int) -> None:
@@ -29,6 +29,7 @@ class Outcomes(nn.Module):
         self.network = Head(features + actions, 1, WIDTH)
         self.ending = Head(features, 1, WIDTH)
         self.register_buffer("span", torch.zeros(4))
+        self.register_buffer("hope", torch.tensor(0.0))
         self.register_buffer("ends", torch.tensor(False))
 
     @property
@@ -43,8 +44,8 @@ class Outcomes(nn.Module):
         low, high, power = self._roots()
         share = self._share(torch.cat([features, actions], -1))
         # A network can promise anything where it has no data. A little hope leads the policy there.
-        hope = HOPE / power * (self.unit / (high - low) if low < min(high, 0) else 1)
-        return (low + (high - low) * share.clamp(None if power == 1 else -HOPE / power, 1 + hope)) ** power
+        hope = float(self.hope) * (self.unit / (high - low) if low < min(high, 0) else 1)
+        return (low + (high - low) * share.clamp(None if power == 1 else -0.2, 1 + hope)) ** power
 
     def goes_on(self, features: Tensor) -> Tensor:
         """The probability that the episode does not end, (...,)."""

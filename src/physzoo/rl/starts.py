@@ -5,11 +5,12 @@ from torch import Tensor
 
 from physzoo.dynamics.state import State
 from physzoo.rl.worlds import World
+from physzoo.system.channels import Position
 
 CARRIED_OVER = 0.75  # the share of imagined runs that go on from where the last rollout ended
 FROM_FIRST = 0.25  # of the others: the share that begin where an episode did
 FROM_GOAL = 0.25  # and, under a curriculum, around a goal
-BEYOND = 0.5  # of the visited range: how far outside it a run may go on
+BEYOND = 0.5  # of a position's visited range: how far outside it a run may go on
 
 
 class Starts:
@@ -20,7 +21,10 @@ class Starts:
         self.visited, self.firsts = visited.float(), firsts.float()
         x = State.from_flat(self.visited, world.system).x.flatten(0, -2)
         self.middle, reach = (x.amin(0) + x.amax(0)) / 2, (x.amax(0) - x.amin(0)) * (0.5 + BEYOND)
-        self.reach = torch.where(world.geometry.is_angle, torch.inf, reach + world.scales.spread).float()
+        self.reach = torch.full_like(reach, torch.inf)
+        positions = world.system.indices(Position)
+        self.reach[positions] = (reach + world.scales.spread.float())[positions]
+        self.spread = torch.where(world.geometry.is_angle, 1, x.std(0).maximum(world.scales.spread))
 
     def __call__(self, z: Tensor, alive: Tensor) -> Tensor:
         """The next starts, given where the last rollout ended and the chance that it is alive."""
@@ -31,7 +35,7 @@ class Starts:
         if len(self.goals):
             # From all but at the goal to a whole spread away: the near ones are mastered first.
             x = _any(self.goals, count)
-            x = x + 100**-age * world.scales.spread * torch.randn_like(x)
+            x = x + 100**-age * self.spread * torch.randn_like(x)
             fresh = torch.where(kind > 1 - X.get("goal", FROM_GOAL), world.initial(x).flat().float(), fresh)
         near = ((State.from_flat(z, world.system).x - self.middle).abs() <= self.reach).flatten(1)
         goes_on = (carry[:, 0] < X.get("keep", CARRIED_OVER) * alive) & near.all(1)
