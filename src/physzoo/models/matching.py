@@ -63,6 +63,7 @@ def match_rates(
     x, u, dt, shares, rates = map(model.tensor, found)
     inputs = seen(x.flatten(0, 1), u.flatten(0, 1), dt.flatten())
     units = model.scales.rate.where(model.scales.rate > 0, 1.0)
+    model.facts["matched"] = True  # so that a learner goes on from here, and does not start afresh
     return _descend(network, inputs, shares, (rates / units)[:, list(columns)])
 
 
