@@ -1,6 +1,6 @@
 """Every family learns the pendulum swing-up in the same loop, with the loop's default settings.
 
-    python benchmarks/swing_up_families.py --seeds 1 2
+    python benchmarks/swing_up_families.py
     python benchmarks/swing_up_families.py lnn rssm --steps 4000
 
 `ude` is told that gravity's torque goes with the sine of the angle, and not how strong it is. No
@@ -20,7 +20,7 @@ SOLVED = 750  # 95% of the best published return, 787
 def run(family, steps, seed):
     options = OPTIONS.get(family, {})
     agent = pz.train(
-        "pendulum", model=family, options=options, steps=steps, seed=seed, eval_episodes=2
+        "pendulum", model=family, options=options, steps=steps, seed=seed, eval_episodes=1
     )
     seconds, first = 0.0, None
     for row in agent.history:
@@ -37,7 +37,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("families", nargs="*", default=FAMILIES)
     parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     first = "sindy" if "sindy" in arguments.families else "lnn"

@@ -12,6 +12,7 @@ After Toth et al., "Hamiltonian Generative Networks" (2020).
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -171,7 +172,12 @@ class LatentHamiltonian(Dynamics):
     def _learn(self, data: Trajectories, effort: Effort) -> None:
         assert effort.learn is not None
         held = effort.held_out and self._encoded(effort.held_out)
-        effort.learn(self.flow, self._encoded(data), replace(effort, penalties=(), held_out=held))
+        # Penalties speak of x, so they bind to this model, whose only weights are the flow's.
+        terms = [penalty.bind(self, data) for penalty in effort.penalties]
+        bound = tuple(SimpleNamespace(bind=lambda *_, term=term: term) for term in terms)
+        effort.learn(
+            self.flow, self._encoded(data), replace(effort, penalties=bound, held_out=held)
+        )
         self.facts["longest_step"] = self.flow.facts["longest_step"]
 
     @torch.no_grad()
