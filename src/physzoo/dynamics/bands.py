@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from physzoo.dynamics.interface import Dynamics
 
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
+SETTLED = 3.0  # radians of the fastest typical motion
 
 
 class Band(NamedTuple):
@@ -50,6 +51,10 @@ def half_widths(model: "Dynamics", ahead: np.ndarray, past: int, level: float) -
     earlier = max(len(times) - 4, 0)
     growth = (logs[-1] - logs[earlier]) / max(times[-1] - times[earlier], 1e-9)
     widths += np.maximum(wanted - times[-1], 0)[:, None] * growth.clip(0, 2)
+    # Runs too short to show the motion show mostly noise, which hides how errors grow.
+    frequency = max(float((model.scales.rate / model.scales.spread).max()), 1e-300)
+    unseen = np.maximum(np.minimum(wanted, np.log(SETTLED / frequency)) - times[-1], 0)
+    widths += unseen[:, None] * (1 - growth.clip(0, 1))
     ceiling = np.log(4 * level**2 * model.scales.spread.cpu().numpy())
     return np.exp(np.minimum(widths, np.maximum(ceiling, logs[-1])))
 

@@ -1,5 +1,6 @@
 """How a learner is asked to work."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ class Effort:
     quick: bool = False  # one of many refits in a learning loop, which needs only short horizons
     final: bool = False  # just fitted on most of these runs, it now takes in the rest, briefly
     held_out: Trajectories | None = None  # runs to stop early by, which are not to be fitted
+    rival: float = math.inf  # the score of a model that this one is of use only if it beats
     penalties: tuple[Any, ...] = ()  # soft constraints, each with `bind(model, data)`
     devices: int = 1  # processes or GPUs that share each batch of the gradient learner
     updates: int | None = None  # of the gradient learner, in place of its own choice

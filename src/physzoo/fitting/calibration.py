@@ -82,7 +82,7 @@ def measured_bands(
         if (known := np.flatnonzero(~np.isnan(line))).size:
             rising = isotonic_regression(np.log(line[known] + 1e-12)).x
             line[:] = np.exp(np.interp(np.arange(len(line)), known, rising))
-    widths = np.where(np.isnan(table), None, table * spread)
+    widths = np.where(np.isnan(table), np.array(None), table * spread)
     return {
         "pasts": list(pasts),
         "times": times[places].tolist(),

@@ -92,15 +92,18 @@ def ranked(
     notes = warned(diagnostics.check_data(data))
     sources = {led: data.led() if led else data for led in {entry.lead for entry in entries}}
     splits = {led: held_out(runs, holdout) for led, runs in sources.items()}
+    best: tuple[Candidate, _Trial] | None = None
 
     def attempt(index: int) -> _Trial:
         fitted, held = splits[entries[index].lead]
-        return _trial(entries[index], fitted, replace(effort, held_out=held, progress=False), place)
+        own = replace(effort, held_out=held, progress=False)
+        if best and not exhaustive:  # known only where candidates take turns on one core
+            own = replace(own, rival=best[1].facts.get("schedule", {}).get("score", np.inf))
+        return _trial(entries[index], fitted, own, place)
 
     # A field keeps all the cores busy by itself, and a GPU cannot be forked.
     is_small = data.system.domain is None and place.type == "cpu" and effort.devices == 1
     trials = side_by_side(attempt, len(entries)) if is_small else map(attempt, range(len(entries)))
-    best: tuple[Candidate, _Trial] | None = None
     with tqdm(total=len(entries), disable=not effort.progress, leave=False) as bar:
         bar.set_description("comparing")
         for entry, trial in zip(entries, trials):

@@ -157,7 +157,7 @@ def free_runs(stepper: Stepper, data: Trajectories) -> dict[str, Any]:
         rmse = np.sqrt(totals / counts.clip(min=1)) * model.scales.spread.cpu().numpy()
         result[name] = {
             "error": overall(error[..., forecasts.telling], shortest),
-            "rmse": np.where(counts > 0, rmse, None).tolist(),
+            "rmse": np.where(counts > 0, rmse, np.array(None)).tolist(),
         }
     later = errors["model"][..., forecasts.telling].clip(-LOST, LOST)
     later = np.moveaxis(later, 1, 0).reshape(later.shape[1], -1, later.shape[-1])

@@ -32,6 +32,7 @@ STRONGER = 4.0  # each prior that is tried, than the one before
 CHANCE = 1.03  # held-out errors within this ratio are as good as equal
 EXACT = 1e-4  # of the spread: held-out free runs this close need no longer windows
 FEW_CONSTANTS = 12  # a model with no more parameters has none to spare, and cannot overfit
+HOPELESS = 2.5  # times the error of a rival, which longer windows will not make up
 SCARCE = 60  # measurements for each parameter
 CAUTION = 0.6  # on scarce data, a bolder fit must cut the error to this share
 
@@ -81,9 +82,8 @@ class _Fitter:
     def thoroughly(self) -> None:
         model, warm = self.model, self.effort.warm
         self.judge = Judge(self.stages.stepper, self.data, self.effort.held_out)
-        self.kept = start = Snapshot.of(
-            model, self.score(retune=True) if warm or self.is_regressed else np.inf
-        )
+        is_started = warm or self.is_regressed or model.facts.get("matched")
+        self.kept = start = Snapshot.of(model, self.score(retune=True) if is_started else np.inf)
         if not warm and is_scarce(model, self.data):
             is_settled = model.facts.get("schedule", {}).get("annealed")  # by a like model's fit
             shooting = self.anneal()
@@ -91,10 +91,8 @@ class _Fitter:
             if is_settled:
                 return
             start.restore(model)
-            self.stages, self.prior = (
-                Stages(model, self.data, self.effort),
-                Relevance(self.prior.anchor),
-            )
+            self.stages = Stages(model, self.data, self.effort)
+            self.prior = Relevance(self.prior.anchor)
         if warm and can_transfer(model):
             shooting = transfer(self.stages, self.first_window, resume=False)
             if (score := CAUTION * self.score(retune=True)) < start.score:
@@ -119,15 +117,17 @@ class _Fitter:
                 )
                 if steps == 1 and not self.effort.warm:
                     try_step(shooting, whole_step(self.model.facts), 0.3)
-                before, score = (
-                    self.kept.score,
-                    self.judged(shooting, steps, steps <= GROWTH * first),
-                )
+                before = self.kept.score
+                score = self.judged(shooting, steps, steps <= GROWTH * first)
                 bar.update()
                 if self.kept.score < EXACT:
                     return
+                if steps == 1 and score > before:  # single steps between noisy rows have misled
+                    self.kept.restore(self.model)
                 if is_early:
                     continue
+                if self.kept.score > HOPELESS * self.effort.rival:
+                    return
                 is_white = persistence(shooting) < 2
                 if self.is_flexible and self.effort.held_out and not (is_white or is_strengthened):
                     score, is_strengthened = self.strengthen(shooting, steps, score), True
@@ -168,7 +168,7 @@ class _Fitter:
     def finish(self) -> None:
         """All the runs, on the schedule that the held-out ones chose."""
         schedule = self.model.facts.get("schedule", {})
-        window = schedule.get("window", 1)
+        window = schedule.get("window", self.first_window)
         self.judge = Judge(self.stages.stepper, self.data, None)
         self.judge.settings = self.model.facts.get("estimation")
         before = Snapshot.of(self.model, self.score(retune=False))
@@ -235,7 +235,7 @@ class _Fitter:
 
     def keep(self, shooting: Shooting, schedule: dict[str, Any], score: float) -> None:
         self.record(shooting)
-        self.model.facts["schedule"] = schedule | {"anchored": self.anchored}
+        self.model.facts["schedule"] = schedule | {"anchored": self.anchored, "score": score}
         self.kept = Snapshot.of(self.model, min(score, self.kept.score))
 
     def record(self, shooting: Shooting) -> None:
