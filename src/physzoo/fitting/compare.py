@@ -93,6 +93,7 @@ def ranked(
     sources = {led: data.led() if led else data for led in {entry.lead for entry in entries}}
     splits = {led: held_out(runs, holdout) for led, runs in sources.items()}
     best: tuple[Candidate, _Trial] | None = None
+    tried: list[tuple[Candidate, _Trial]] = []
 
     def attempt(index: int) -> _Trial:
         fitted, held = splits[entries[index].lead]
@@ -108,6 +109,7 @@ def ranked(
         bar.set_description("comparing")
         for entry, trial in zip(entries, trials):
             rows.append(trial.row)
+            tried.append((entry, trial))
             bar.update()
             if entry.family == BASELINE or trial.row["error"] is None:
                 continue
@@ -122,7 +124,7 @@ def ranked(
         reasons = " ".join(f"{row['model']}: {row['note']}" for row in rows if row["error"] is None)
         raise PhyszooError(f"No family could be fitted. {reasons}")
 
-    (entry, trial), still = best, best[1].scores["persistence"]["error"]
+    (entry, trial), still = _cautious(best, tried) or best, best[1].scores["persistence"]["error"]
     trial.row["note"] = "kept"
     rows.append({"model": "persistence", "error": still, "seconds": 0.0, "note": "baseline"})
     rows.sort(key=lambda row: np.inf if row["error"] is None else row["error"])
@@ -186,6 +188,20 @@ def _trial(entry: Candidate, fitted: Trajectories, effort: Effort, place: torch.
     row.update(error=scores["model"]["error"], seconds=time.process_time() - began)
     weights = {name: value.numpy(force=True) for name, value in model.state_dict().items()}
     return _Trial(row, scores, weights, dict(model.facts))
+
+
+def _cautious(
+    best: tuple[Candidate, _Trial], tried: list[tuple[Candidate, _Trial]]
+) -> tuple[Candidate, _Trial] | None:
+    """Where scarce data show no clear gain over the linear model, the fit that stays nearest it."""
+    error, linear = best[1].row["error"], tried[0][1].row["error"]
+    if tried[0][0].family != BASELINE or linear is None or error < CLEARLY_ON_FEW * linear:
+        return None
+    for entry, trial in tried:
+        is_annealed = entry.family != BASELINE and trial.facts.get("schedule", {}).get("annealed")
+        if is_annealed and CLEARLY_ON_FEW * trial.row["error"] < error:
+            return entry, trial
+    return None
 
 
 def _merit(entry: Candidate, trial: _Trial, lead: bool) -> float:
