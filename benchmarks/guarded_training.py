@@ -82,9 +82,9 @@ def loaded(agent):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
     parser.add_argument("--steps", type=int, default=5000)
-    parser.add_argument("--rail", type=float, default=0.8, help="its half-length in m")
+    parser.add_argument("--rail", type=float, default=0.9, help="its half-length in m")
     options, figures, returns = parser.parse_args(), [], []
     for seed in options.seeds:
         pair = [trained(seed, options.steps, options.rail, safety) for safety in (False, True)]

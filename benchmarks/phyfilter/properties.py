@@ -45,7 +45,7 @@ def against_a_grid():
 
         def error(filter, residuals, labels):
             estimates = np.array([filter.run(run, 0.01) for run in residuals])
-            return np.sqrt(((estimates - labels) ** 2).mean((0, 1)))
+            return np.sqrt(((estimates - labels)[:, 100:] ** 2).mean((0, 1)))
 
         grid = np.geomspace(3, 200, 60)
         best = grid[np.argmin([error(pz.PhyFilter(w), residuals, labels) for w in grid], 0)]

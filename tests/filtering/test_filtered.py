@@ -110,12 +110,12 @@ def test_a_field_is_corrected_at_each_site():
     np.testing.assert_allclose(predicted, x, atol=1e-5)
 
 
-def test_tuning_slows_the_filter_for_a_noisy_constant_load(model):
+def test_tuning_slows_the_filter_for_noise_and_quickens_it_for_a_changing_load(model):
     data = loaded(4, 200, noise=0.05)
     tuned = pz.Filtered(model, bandwidth=60).tuned(data)
     assert tuned.filter.bandwidth[0] < 15
-    labels = [np.tile([0, LOAD], (200, 1))] * 4
-    exact = pz.Filtered(model).tuned(loaded(4, 200), labels)
+    swaying = rigs.simulate(rigs.PENDULUM, lambda x, u: rigs.pendulum(x, u + x[:, :1]))
+    exact = pz.Filtered(model).tuned(swaying, [x[:, :1] * [0, 1] for x in swaying.x])
     assert exact.filter.bandwidth[0] > 5 * pz.Filtered(model).filter.bandwidth
 
 

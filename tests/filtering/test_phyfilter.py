@@ -81,8 +81,8 @@ def test_tuning_matches_a_grid_search(labelled, allowed):
 
 def test_tuning_respects_its_cap_and_fading_suits_the_residual():
     residuals, labels = noisy_runs(2, 0)
-    capped = tune(PhyFilter(5.0), residuals, [0.01] * 2, labels, max_bandwidth=8)
-    assert capped.bandwidth == pytest.approx([8, 8])
+    capped = tune(PhyFilter(5.0), residuals, [0.01] * 2, labels, max_bandwidth=12)
+    assert capped.bandwidth == pytest.approx([12, 12])
     assert best_fade(PhyFilter(40.0), labels[..., 1], [0.01] * 2, 50) < 0.3
     assert best_fade(PhyFilter(40.0), [np.ones(300)], [0.01], 50) is None
 

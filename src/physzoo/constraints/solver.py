@@ -62,7 +62,7 @@ class Solver:
         if not self.first[:count].all() or (hits and self.is_rough):
             x, _, feasible, again = self._nearest(x, before, enabled)
             converged &= again
-        return x, *(torch.from_numpy(flags).to(x.device) for flags in (feasible, converged))
+        return x, torch.from_numpy(feasible).to(finite), torch.from_numpy(converged).to(finite)
 
     def _nearest(
         self, x: Tensor, before: Tensor, enabled: np.ndarray

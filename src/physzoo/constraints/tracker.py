@@ -22,7 +22,7 @@ class Tracker:
     """A snapshot of `model`. States are flat, as `State.flat()` makes them."""
 
     def __init__(self, model: Dynamics, dt: float) -> None:
-        if not (isinstance(dt, Real) and 0 < dt < math.inf):
+        if not (isinstance(dt, float | Real) and 0 < dt < math.inf):
             raise PhyszooError(f"dt, the time between two calls, must be positive, not {dt!r}.")
         system, scales = model.system, model.scales
         if not system.inputs:

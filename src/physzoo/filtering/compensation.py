@@ -7,6 +7,7 @@ was designed for. The part of d outside the range of G remains.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,7 +47,7 @@ class Compensator:
         model = unprojected(model)
         plain = model if isinstance(model, Filtered) else Filtered(model, order=1)
         given = {"bandwidth": bandwidth, "order": order, "terms": terms, "channels": channels}
-        options = plain.options | {name: v for name, v in given.items() if v is not None}
+        options: dict[str, Any] = plain.options | {k: v for k, v in given.items() if v is not None}
         if not 0 <= lag < np.inf:
             raise PhyszooError(f"lag must be a time of zero or more, not {lag!r}.")
         if options["bandwidth"] is None:
@@ -91,8 +92,8 @@ class Compensator:
         copies = State(
             *(p[:, None].expand(-1, count + 1, *p.shape[1:]).flatten(0, 1) for p in state)
         )
-        reached = self.model.advance(copies, probes.flatten(0, 1), u.new_full((len(copies.x),), h))
-        reached = (reached.x * self._weights).reshape(batch, count + 1, -1)
+        after = self.model.advance(copies, probes.flatten(0, 1), u.new_full((len(copies.x),), h))
+        reached = (after.x * self._weights).reshape(batch, count + 1, -1)
         gains = (reached[:, 1:] - reached[:, :1]) / (h * nudges[..., None])
         normal = gains @ gains.mT
         ridge = DAMPING * normal.amax((1, 2), keepdim=True) + 1e-12

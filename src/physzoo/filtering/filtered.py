@@ -63,7 +63,7 @@ class Filtered(Wrapper):
         checked = PhyFilter(1.0 if bandwidth is None else bandwidth, order, terms)
         if np.size(checked.bandwidth) not in (1, len(channels)):
             raise PhyszooError(f"bandwidth needs one value, or one for each of {channels}.")
-        if np.ndim(fade):
+        if np.ndim(np.asarray(fade)):
             raise PhyszooError(f"fade must be one time, not {fade!r}.")
         self.options = {
             "bandwidth": None if bandwidth is None else checked.bandwidth,

@@ -24,6 +24,7 @@ ROUNDS, ROUND = 30, 10  # checks on the held-out data, and updates between two
 PATIENCE = 3
 STARTS = 7
 HELD_OUT = 0.3
+WARM_UP = 100  # steps that are not scored: the start from rest would ask for a faster filter
 # Without labels the target is two steps on: the next one shares a measurement's noise.
 LEAD = 2
 
@@ -130,7 +131,8 @@ class _Windows:
     """All runs and sites end to end, as (rows, channels)."""
 
     def __init__(self, runs: Sequence[Series]) -> None:
-        values, lengths, targets, ages = [], [], [], []
+        columns: list[list[np.ndarray]] = [[], [], [], []]
+        values, lengths, targets, ages = columns
         for run in runs:
             shape = (len(run.dt), -1, run.residuals.shape[-1])
             parts = (*held(run.residuals, run.dt), run.targets)
@@ -138,7 +140,7 @@ class _Windows:
                 kept.append(part.reshape(shape).swapaxes(0, 1).reshape(shape[1:]))
             ages.append(np.arange(len(values[-1])) % len(run.dt))
         self.values, self.lengths, self.targets, self.ages = (
-            np.concatenate(parts) for parts in (values, lengths, targets, ages)
+            np.concatenate(parts) for parts in columns
         )
 
     def loss(
@@ -175,9 +177,10 @@ def _series(
         if labels is None:
             targets[:-LEAD] = values[LEAD:]
         elif np.size(labels[index]) == values.size:
-            targets = np.asarray(labels[index], dtype=float).reshape(values.shape)
+            targets = np.array(labels[index], dtype=float).reshape(values.shape)
         else:
             raise PhyszooError(f"Run {index}: its labels must be shaped {values.shape}.")
+        targets[: min(WARM_UP, len(values) // 4)] = np.nan
         runs.append(Series(values, np.broadcast_to(np.asarray(steps, float), len(values)), targets))
     if (
         sum(
