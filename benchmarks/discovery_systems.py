@@ -138,6 +138,14 @@ DEVELOPMENT = {
         [1.2, 0.03, 0.01, 0.05],
         [0.6, 0.3, 0.2, 0.1],
     ),
+    "soft limiter": (["-0.25*x_0 + 1.6/(1 + exp(0.6*(x_0 - 1)))"], [4.5], [-1]),
+    "valve": (["0.3 - 0.9/(1 + exp(-0.5*(x_0 + 1)))"], [5], [-4]),
+    "firing rates": (
+        ["-x_0 + 2/(1 + exp(3*(x_1 - 0.4)))", "-0.6*x_1 + 1.5/(1 + exp(-2*(x_0 - 1.2)))"],
+        [1.8, 0.1],
+        [0.2, 1.5],
+    ),
+    "cooperative gene": (["0.2 - 0.5*x_0 + 2*x_0**3/(1.5 + x_0**3)"], [0.9], [6]),
 }
 
 # Each has a term that the library lacks, so no answer should be called found.

@@ -135,7 +135,10 @@ def _shapes(x: str, values: np.ndarray, is_speed: bool) -> Iterator[tuple[Shape,
     yield from family("1/({A} + {x}**2)", 5, {0: 0, 1: 1, 2: 0}, squares, as_factor=1)
     rates = [k / span for k in (-6, -2.5, -1, 1, 2.5, 6) if abs(k) * size < 50 * span]
     yield from family("exp({A}*{x})", 5, once, rates, as_factor=2)
-    slopes, middles = [k / span for k in (-10, -4, 4, 10)], np.linspace(low, high, 7)[1::2].tolist()
+    slopes, middles = (
+        [k / span for k in (-10, -3, 3, 10)],
+        [low + span * k for k in (-0.2, 0.2, 0.5, 0.8, 1.2)],
+    )
     yield from family("1/(1 + exp({A}*({x} - {B})))", 6, plain, slopes, middles, as_factor=2)
     numbers = [k / span for k in (2, 3.5, 5, 7, 9, 12, 15)]
     for wave in ("sin({A}*{x})", "cos({A}*{x})"):

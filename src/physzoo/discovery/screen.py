@@ -106,9 +106,13 @@ class Screen:
 
         sizes: Counter[int] = Counter()
         found: dict[frozenset, tuple[float, Candidate]] = {}
-        ranked = problem.ranked()
+        ranked, tried = problem.ranked(), set[tuple[str, int]]()
         for chosen in ranked:
-            if sizes[len(chosen)] >= PER_SIZE or len(chosen) > most:
+            # Every shape gets its chance beside a few plain terms, however it ranks at first.
+            texts = [terms[i].shape.text for i in chosen if terms[i].shape.inner]
+            is_first = len(texts) == 1 and 2 <= len(chosen) <= 3 and not self.is_noisy
+            is_first = is_first and (texts[0], len(chosen)) not in tried
+            if (sizes[len(chosen)] >= PER_SIZE and not is_first) or len(chosen) > most:
                 continue
             # Fitting the inner constants can take a subset far beyond its first score.
             least = problem.scores[chosen]
@@ -118,6 +122,7 @@ class Screen:
             if least > problem.scores[ranked[0]] + SLACK and (sizes[len(chosen)] or self.is_exact):
                 continue
             sizes[len(chosen)] += 1
+            tried |= {(text, len(chosen)) for text in texts if is_first}
             try:
                 score, candidate = self.solved([terms[i] for i in sorted(chosen)])
             except Breakdown:
@@ -166,14 +171,14 @@ class Screen:
         """The score of these terms with their best constants, by variable projection."""
         part, tied = Candidate(tuple(terms), np.ones(len(terms))), self.others.shapes
         best, lowest, stride, step = part, math.inf, 1.0, np.zeros(0)
-        for _ in range(8):
+        for _ in range(24 if len(terms) <= 3 else 8):
             free = [shape for shape in part.shapes if shape not in tied]
             design = self.reduced(self.linear.columns(part.terms))
             part = Candidate(part.terms, regress(design, self.target))
             misfit = float(np.sum((self.target - design @ part.values) ** 2)) + self.rest + 1e-300
             gain = self.evidence * math.log(lowest / misfit)
             if gain > 0:
-                best, lowest, shapes = part, misfit, free
+                best, lowest, shapes, stride = part, misfit, free, min(1.5 * stride, 2.0)
             if not free or abs(gain) < 0.5:
                 break
             if gain > 0:
