@@ -1,8 +1,8 @@
 """Fine-tuning a released model against fitting from scratch, on a rig with other masses.
 
-python benchmarks/fine_tuning.py [NAME] [--rows 200] [--seeds 3] [--first-seed 0]
+python benchmarks/fine_tuning.py [NAME] [--rows 200] [--noise 0.01] [--seeds 3] [--first-seed 0]
 
-Bodies are by turns 30% heavier and 30% lighter, and the logs have 1% noise. Scratch gets `rows`
+Bodies are by turns 30% heavier and 30% lighter, and the logs are noisy. Scratch gets `rows`
 and five times as many; fine-tuning gets `rows`. The score is the error of 1 s free runs from exact
 new states, in spreads.
 """
@@ -47,6 +47,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", nargs="?", default="cartpole-lnn")
     parser.add_argument("--rows", type=int, default=200)
+    parser.add_argument("--noise", type=float, default=0.01)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
@@ -58,11 +59,11 @@ def main():
     for label, (start, count) in (trials | {"scratch, 5x": (family, 5 * runs)}).items():
         began, errors = time.process_time(), []
         for seed in range(options.first_seed, options.first_seed + options.seeds):
-            data = logs(task, released.system, count, 0.01, seed)
+            data = logs(task, released.system, count, options.noise, seed)
             errors.append(error(pz.fit(start, data, seed=seed), test))
         print(
-            f"{label:12} {count * RUN:5} rows: median {np.median(errors):.4f} of",
-            np.round(errors, 4),
+            f"{label:12} {count * RUN:5} rows: median {np.median(errors):.2g} of",
+            [float(f"{value:.2g}") for value in errors],
             f"{(time.process_time() - began) / options.seeds:.1f} CPU s each",
             flush=True,
         )

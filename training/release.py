@@ -46,6 +46,7 @@ def recipes() -> dict[str, Path]:
 def release(name: str, root: Path, trained: Path | None = None) -> None:
     recipe = tomllib.loads(recipes()[name].read_text(encoding="utf-8"))
     summary, subject = recipe.pop("summary", None), load_either(trained) if trained else None
+    units = recipe.pop("units", None)
     agent: Any = None
     if "env" in recipe:
         agent = subject = subject or pz.train(**recipe | {"eval_episodes": 0})
@@ -56,7 +57,7 @@ def release(name: str, root: Path, trained: Path | None = None) -> None:
         model = subject or pz.fit(recipe.pop("family"), runs.train, **recipe)
 
     about = runs.about | {"license": "mit", "command": f"python training/release.py {name}"}
-    about["summary"] = summary or about["summary"]
+    about["summary"], about["units"] = summary or about["summary"], units
     about["scores"] = scores(model, runs, json.dumps([data, bool(agent)]))
     t, test, u = shown_run(runs)
     past = min(runs.scoring.get("past", 50), len(t) // 4)

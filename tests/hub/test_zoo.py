@@ -13,7 +13,7 @@ from rigs import PENDULUM, pendulum, simulate
 import physzoo as pz
 from physzoo.dynamics import storage
 from physzoo.hub.cards import card, plain
-from physzoo.hub.index import entries
+from physzoo.hub.index import ZOO, entries
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.filterwarnings("ignore::physzoo.dynamics.prediction.FitWarning")
@@ -63,3 +63,9 @@ def test_a_card_of_a_users_model_gives_held_out_errors_and_keeps_names_as_text()
 def test_escaped_text_reads_back(text):
     assert not set(re.sub(r"\\.", "", plain(text))) & set("*`|<>[]#$~")
     assert html.unescape(re.sub(r"\\(.)", r"\1", plain(text))) == text
+
+
+def test_the_zoo_has_every_family_and_fits_in_a_wheel():
+    released = {entry["family"] for entry in entries().values()}
+    assert len(pz.pretrained()) >= 20 and set(pz.families()) <= released
+    assert sum(path.stat().st_size for path in ZOO.glob("*/*")) < 15e6

@@ -38,8 +38,9 @@ def card(
     }
     channels = [*system.columns, *system.inputs]
     ranges = facts.get("range") or about.get("range") or [[None] * len(channels)] * 2
+    units = iter(about.get("units") or [channel.unit or "-" for channel in channels])
     rows = [
-        [name, type(channel).__name__.lower(), channel.unit or "-", _span(channel.limits), _span(r)]
+        [name, type(channel).__name__.lower(), next(units, "-"), _span(channel.limits), _span(r)]
         for name, channel, r in zip(system.names + system.input_names, channels, zip(*ranges))
     ]
     scores = about.get("scores") or _held_out(model)
