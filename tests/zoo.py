@@ -26,9 +26,9 @@ NAMES = [*FAMILIES, *WRAPPERS]
 
 
 @cache
-def runs(domain=None):
+def runs(domain=None, noise=0.0):
     if domain is None:
-        return simulate(PENDULUM, pendulum, runs=3, rows=60)
+        return simulate(PENDULUM, pendulum, runs=3, rows=60, noise=noise)
     t, places = DT * np.arange(20), np.arange(8) * np.pi / 4
     waves = [np.exp(-t)[:, None] * np.sin(places + 3 * t[:, None] + phase) for phase in range(3)]
     return pz.Trajectories(pz.System([pz.Scalar("heat")], domain=domain), [t] * 3, waves)
@@ -36,7 +36,7 @@ def runs(domain=None):
 
 def scrambled(name, data=None, size=0.1, seed=0, **options):
     """A model with the data's scales, and no weight left at a special value such as zero."""
-    data = data or runs(DOMAINS.get(name))
+    data = data or runs(DOMAINS.get(name), 0.02 * (name == "nss"))  # noise keeps its h in use
     size = 0.003 if name in DOMAINS else size  # their weights are of cubic terms, in one step
     with seeded(seed), torch.no_grad():
         model = build(name, data.system, **options)

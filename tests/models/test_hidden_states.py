@@ -36,6 +36,15 @@ def test_nss_finds_the_velocity_from_a_history_of_angles(continuous):
     assert ("step_range" in model.facts) != continuous
 
 
+def test_nss_keeps_a_hidden_state_only_where_the_joints_do_not_explain_themselves():
+    def lagging(x, u):
+        return np.column_stack([pendulum(x[:, :2], x[:, 2:]), 5 * (u[:, 0] - x[:, 2])])
+
+    motor = simulate(pz.System([*PENDULUM.state, pz.Scalar("torque")], PENDULUM.inputs), lagging)
+    joints = pz.Trajectories(PENDULUM, motor.t, [x[:, :2] for x in motor.x], motor.u)
+    assert scrambled("nss", joints).memory > 0 and scrambled("nss", runs()).memory == 0
+
+
 @torch.no_grad()
 def test_rssm_samples_only_when_given_a_generator():
     model = scrambled("rssm")

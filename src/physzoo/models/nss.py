@@ -18,17 +18,20 @@ from torch import Tensor
 
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics import integrators
+from physzoo.dynamics.flow import is_staggered
 from physzoo.dynamics.interface import Dynamics, discrete_steps
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError
 from physzoo.models import subspace
 from physzoo.models.encoder import Encoder
 from physzoo.models.layers import Network, refuse_domain, whole_number
+from physzoo.models.matching import match_rates
 from physzoo.system.channels import Velocity
 from physzoo.system.system import System
 
 MAX_MONOMIALS = 2000
 MONOMIAL_WEIGHT = 0.1
+EXPLAINED = 0.005  # of the rates: an error this small leaves nothing for a hidden state
 
 
 class StateSpace(Dynamics):
@@ -112,7 +115,10 @@ class StateSpace(Dynamics):
 
     @property
     def memory(self) -> int:
-        return 2 * self.options["hidden"] + 4
+        return 0 if self.facts.get("whole_state") else 2 * self.options["hidden"] + 4
+
+    def features(self, state: State) -> Tensor:
+        return super().features(state) if self.memory else self.scales.state(state.x)
 
     @torch.no_grad()
     def adapt(self, data: Trajectories) -> None:
@@ -123,6 +129,9 @@ class StateSpace(Dynamics):
         units = torch.cat([scales.spread, scales.spread.new_ones(hidden)])
         frequency = (scales.rate / scales.spread).max().clamp(min=1e-3 / self.facts["step"])
         self.pace.copy_(frequency * units)
+        self.facts["whole_state"] = self._is_whole_state(data)
+        if not self.memory:  # h would only hide the errors of f from the fit, so it stays at zero
+            self.pace[-hidden:] = 0
         # The linear model goes into the network's linear path. Angles are left to the fit.
         embedded, others = self.geometry.embedded_size, self.geometry.others.tolist()
         linear = self._linear_model(data, others)
@@ -148,7 +157,25 @@ class StateSpace(Dynamics):
         self.settle(data)
 
     def settle(self, data: Trajectories) -> None:
-        self.encoder.fit(self, data)
+        if self.memory:
+            self.encoder.fit(self, data)
+
+    def _is_whole_state(self, data: Trajectories) -> bool:
+        """Whether joints are all that is measured, and a network of them alone gives their rates."""
+        if not self.is_mechanical or self.readout is not None or not data.measured.all():
+            return False
+        velocities = self.system.pairs(Velocity)[1]
+        probe = Network(
+            self.geometry.embedded_size + len(self.system.inputs), len(velocities), 16, 1
+        )
+
+        def seen(x: Tensor, u: Tensor, dt: Tensor) -> Tensor:
+            return self._seen(x, u)
+
+        lateness = 0.0 if is_staggered(data) else 0.5
+        errors = match_rates(self, probe.to(self.pace), seen, velocities, data, lateness)
+        self.facts.pop("matched", None)
+        return errors is not None and bool(errors.max() < EXPLAINED)
 
     def _linear_model(self, data: Trajectories, columns: list[int]) -> subspace.Linear | None:
         """None where coordinates and velocities are declared, which are a whole state already."""
