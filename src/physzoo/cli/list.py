@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 
 from physzoo.hub.index import entries
 
@@ -17,8 +18,9 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print(json.dumps(models, indent=1))
         return
-    width = max(map(len, ["name", *models]))
+    width, encoding = max(map(len, ["name", *models])), sys.stdout.encoding or "utf-8"
     print(f"{'name':{width}}  holds  {'size':>7}  system")
     for name, entry in models.items():
         kind = "agent" if entry["agent"] else "model"
-        print(f"{name:{width}}  {kind}  {entry['bytes'] / 1000:4.0f} kB  {entry['summary']}")
+        summary = entry["summary"].encode(encoding, "replace").decode(encoding)
+        print(f"{name:{width}}  {kind}  {entry['bytes'] / 1000:4.0f} kB  {summary}")

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.state import State
+from physzoo.dynamics.step_length import step_length
 from physzoo.errors import PhyszooError, require
 
 MAX_STATES = 4096
@@ -60,9 +60,7 @@ def linearise(
     """The derivative of one step at `x` under `u`: by default no input, and the data's step."""
     system = model.system
     shape, count = (*system.sites, system.size), len(system.inputs)
-    dt = model.facts.get("step") if dt is None else dt
-    if not (isinstance(dt, Real) and 0 < dt < math.inf):
-        raise PhyszooError(f"dt must be a positive time, not {dt!r}.")
+    dt = step_length(model, dt)
     x = model.tensor(_vector(x, math.prod(shape), f"x ({', '.join(system.names)})"))
     u = model.tensor(np.zeros(count) if u is None else _vector(u, count, "u"))
     z = model.initial(x.view(1, *shape)).flat()[0].detach()
@@ -70,7 +68,7 @@ def linearise(
         raise PhyszooError(f"This model has {len(z)} states; at most {MAX_STATES} are linearised.")
 
     def step(z: Tensor, u: Tensor) -> Tensor:
-        return model.step(State.from_flat(z[None], system), u[None], float(dt)).flat()[0]
+        return model.step(State.from_flat(z[None], system), u[None], dt).flat()[0]
 
     slopes = torch.autograd.functional.jacobian(step, (z, u))
     a, b, drift = (part.numpy(force=True).astype(float) for part in (*slopes, step(z, u) - z))
@@ -82,7 +80,7 @@ def linearise(
     a, b, drift = a[kept][:, kept], b[kept], drift[kept]
     if not np.isfinite(np.column_stack([a, b, drift])).all():
         raise PhyszooError("The model has no finite derivative at this point.")
-    return Linearisation(a, b, np.eye(len(x), len(a)), drift, float(dt))
+    return Linearisation(a, b, np.eye(len(x), len(a)), drift, dt)
 
 
 def _vector(values: ArrayLike, size: int, name: str) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import gymnasium
@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from physzoo.constraints.tracker import array, input_range
 from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.step_length import step_length
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
 
@@ -44,13 +45,11 @@ class VectorModelEnv(VectorEnv):
     ) -> None:
         if not isinstance(model, Dynamics):
             raise PhyszooError(f"A model is needed here, not {model!r:.100}.")
-        dt = model.facts.get("step") if dt is None else dt
-        if not (isinstance(dt, Real) and 0 < dt < math.inf):
-            raise PhyszooError(f"dt must be a positive time, not {dt!r}.")
+        dt = step_length(model, dt)
         for name, count in (("num_envs", num_envs), ("steps", steps)):
             if not isinstance(count, Integral) or count < 1:
                 raise PhyszooError(f"{name} must be a whole number, 1 or more, not {count!r}.")
-        self.model, self.num_envs, self.dt, self.steps = model, int(num_envs), float(dt), steps
+        self.model, self.num_envs, self.dt, self.steps = model, int(num_envs), dt, steps
         self.reward, self.terminated = reward, terminated
         self.shape = (*model.system.sites, model.system.size)
         self.start = start if start is None or callable(start) else self._states(start)

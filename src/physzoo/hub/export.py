@@ -6,7 +6,6 @@ import re
 import warnings
 from collections.abc import Iterator
 from importlib import import_module
-from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ import torch
 
 from physzoo.constraints.tracker import array, input_range
 from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.step_length import step_length
 from physzoo.errors import PhyszooError, unknown
 from physzoo.files import refuse_existing, write_atomically
 from physzoo.filtering.compensation import Compensator
@@ -115,10 +115,8 @@ def routines_of(subject: Any, dt: float | None = None) -> Routines:
         compensator = Compensator(model, dt) if agent.settings.phyfilter else None
     elif compensator:
         dt = compensator.dt
-    dt = model.facts.get("step") if dt is None else dt
-    if not (isinstance(dt, Real) and 0 < dt < math.inf):
-        raise PhyszooError(f"dt must be a positive time, not {dt!r}. An unfitted model needs one.")
-    return Routines(model, float(dt), agent, compensator)
+    dt = step_length(model, dt)
+    return Routines(model, dt, agent, compensator)
 
 
 def difference(routines: Routines, call: Call) -> float:

@@ -49,9 +49,11 @@ def parse(content: bytes, where: str) -> dict[str, dict[str, Any]]:
             )
         for field, kind in FIELDS.items():
             value = entry.get(field) if isinstance(entry, dict) else None
-            is_valid = type(value) is kind and str(value).isprintable()
+            is_valid = type(value) is kind
             if not is_valid or (field == "sha256" and not downloads.DIGEST.fullmatch(str(value))):
                 raise PhyszooError(f"{where} is damaged: {name} has no valid {field}.")
         if not 0 <= entry["bytes"] < 2**40:
             raise PhyszooError(f"{where} is damaged: {name} has no valid bytes.")
+        # It is printed, so it must not move a terminal's cursor.
+        entry["summary"] = "".join(c if c.isprintable() else " " for c in entry["summary"])
     return models

@@ -81,11 +81,11 @@ class _Builder:
                 for node in nodes
             ]
             self.nodes.append(self.helper.make_node("Concat", columns, [vector], axis=1))
-        ends = (
+        taken, given = (
             [self.helper.make_tensor_value_info(v, DOUBLE, ["batch", len(n)]) for v, n in e.items()]
             for e in (inputs, self.routine.outputs)
         )
-        return self.helper.make_graph(self.nodes, name, *ends, list(self.constants.values()))
+        return self.helper.make_graph(self.nodes, name, taken, given, list(self.constants.values()))
 
     def scalar(self, statement: Scalar) -> None:
         node, op, operands = statement
