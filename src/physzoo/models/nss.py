@@ -161,7 +161,7 @@ class StateSpace(Dynamics):
             self.encoder.fit(self, data)
 
     def _is_whole_state(self, data: Trajectories) -> bool:
-        """Whether joints are all that is measured, and a network of them alone gives their rates."""
+        """Whether all channels are measured joints, and a network of them gives their rates."""
         if not self.is_mechanical or self.readout is not None or not data.measured.all():
             return False
         velocities = self.system.pairs(Velocity)[1]
