@@ -190,4 +190,6 @@ def test_the_result_trains_a_policy():
     )
     data = rigs.simulate(system, lambda x, u: np.c_[x[:, 1], 15 * np.sin(x[:, 0]) + 3 * u[:, 0]])
     agent = pz.train("Pendulum-v1", model=pz.discover(data), steps=200, eval_episodes=0)
-    assert float(agent.model.equations["w"].coeff("u")) == pytest.approx(3, rel=0.05)
+    # The loop refits the constants to Gymnasium's own steps, which also clip the speed.
+    assert float(agent.model.equations["w"].coeff("u")) == pytest.approx(3, rel=0.15)
+    assert abs(agent.act(np.array([1.0, 0, 0]))[0]) <= 2

@@ -63,7 +63,9 @@ def run(options: argparse.Namespace) -> None:
     known = dict(options.known or ())
     if len(known) < len(options.known or ()):
         raise PhyszooError("Give --known once for each channel, with the whole known part.")
-    terms = {flag: _by_channel(getattr(options, flag) or [], data.system) for flag in TERM_FLAGS}
+    terms: dict[str, Any] = {
+        flag: _by_channel(getattr(options, flag) or [], data.system) for flag in TERM_FLAGS
+    }
     settings = {name: getattr(options, name) for name in ("form", "max_terms", "tolerance")}
     # The report holds the verdict; bare LaTeX does not, so there the warning stays.
     with warnings.catch_warnings(action="default" if options.latex else "ignore"):

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,7 +125,7 @@ class Points:
         self.x, self.u = x, u
         self.names = (*system.names, *system.input_names, *INNER)
         columns = [x[..., i] for i in range(x.shape[-1])] + [u[..., i] for i in range(u.shape[-1])]
-        self.values = dict(zip(self.names, columns))
+        self.values: dict[str, Any] = dict(zip(self.names, columns))
         self._known: dict[tuple[str, tuple[float, ...]], np.ndarray] = {}
 
     def __call__(self, text: str, inner: tuple[float, ...] = ()) -> np.ndarray:
@@ -190,7 +190,9 @@ def placeholder(index: int) -> str:
     return f"`§c{index}`"
 
 
-def with_numbers(text: str, constants: Sequence[float], digits: int | None = None) -> str:
+def with_numbers(
+    text: str, constants: Sequence[float] | np.ndarray, digits: int | None = None
+) -> str:
     """`text` with the constants in place of their placeholders."""
 
     def number(match: re.Match[str]) -> str:

@@ -35,7 +35,7 @@ def findings(search: Search, still: list[str]) -> dict[str, Any]:
     weights /= weights.sum()
     lookalikes, hidden = _lookalikes(search, best)
 
-    terms = []
+    terms: list[dict[str, Any]] = []
     for place, (term, text) in enumerate(zip(candidate.terms, candidate.texts())):
         values = np.array([_value(fit.candidate, term) for _, fit in rivals])
         present = weights[~np.isnan(values)]

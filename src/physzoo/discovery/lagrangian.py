@@ -7,6 +7,7 @@ factor, so the first joint's v²/2 has the constant 1.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations, combinations_with_replacement
 
@@ -115,9 +116,11 @@ class Lagrangian(Explicit):
         matrix, forces = np.zeros((joints, joints, *shape)), np.zeros((joints, *shape))
         matrix[0, 0] = 1
         for term, value in zip(*candidate):
-            for total, part in zip((matrix, forces), _parts(self.system, term.channel, term.base)):
-                for key, text in part.items():
-                    total[key] += value * points(text)
+            mass, force = _parts(self.system, term.channel, term.base)
+            for pair, text in mass.items():
+                matrix[pair] += value * points(text)
+            for joint, text in force.items():
+                forces[joint] += value * points(text)
         for k in range(joints):  # Gauss-Jordan in place; LAPACK is slow on many tiny matrices
             pivot = 1 / np.where(matrix[k, k] > 0, matrix[k, k], np.nan)
             row, column = matrix[k] * pivot, matrix[:, k].copy()
@@ -162,8 +165,7 @@ def mechanical_terms(form: Lagrangian, library: Library) -> list[Term]:
     for channel, v in zip(form.v, speeds):
         forces = {v: 0.0, f"sign({v})": 3.0, f"{v}*abs({v})": 3.0}
         forces |= priced(map(quoted, system.input_names), 0)
-        own = [Term(channel, text, price) for text, price in forces.items()]
-        terms += library.wishes.applied(channel, own)
+        terms += library.wishes.applied(channel, [Term(channel, *item) for item in forces.items()])
     return library.moving(terms)
 
 
@@ -190,10 +192,8 @@ def first_fits(likelihood: Likelihood, terms: list[Term], near: Fit, phase: floa
     problem = Subsets.plain(both[:, 1:], both[:, 0], prices, 100, 0)
     problem.search([[]], 6 * fixed, 100)
 
-    fits, sizes = [], set()
-    loose = Fit(
-        near.candidate, near.path, likelihood.loose_noise(), *[0] * 2, near.sizes, near.shares
-    )
+    fits: list[Fit] = []
+    loose, sizes = replace(near, noise=likelihood.loose_noise()), set()
     for chosen in problem.ranked():
         if len(chosen) in sizes or len(fits) == STARTS:
             continue

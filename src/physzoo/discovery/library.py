@@ -111,9 +111,10 @@ class Library:
                 for factors in ([a], [b], [a, b]):
                     yield Term(channel, classes.product(factors), 2, shape)
         levels = [c for c in self.system.state if isinstance(c, Scalar) and c.name in names]
-        for a, b in permutations(levels, 2):  # flow through an orifice
-            if a.unit == b.unit and (self.plain[a.name] > self.plain[b.name]).all():
-                yield Term(channel, f"sqrt({quoted(a.name)} - {quoted(b.name)})", 8 + 2 * choice)
+        for upper, lower in permutations(levels, 2):  # flow through an orifice
+            a, b = upper.name, lower.name
+            if upper.unit == lower.unit and (self.plain[a] > self.plain[b]).all():
+                yield Term(channel, f"sqrt({quoted(a)} - {quoted(b)})", 8 + 2 * choice)
 
 
 def _shapes(x: str, values: np.ndarray, is_speed: bool) -> Iterator[tuple[Shape, dict, float]]:

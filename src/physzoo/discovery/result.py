@@ -139,7 +139,7 @@ class Discovery(Flow):
                 lines += [
                     f"The data cannot tell {term['term']} in {term['equation']} from {others}."
                 ]
-        own = next((point["equations"] for point in self.front if point["chosen"]), {})
+        own = next(point["equations"] for point in self.front if point["chosen"])
         for rival in self.rivals:
             sides = (
                 f"{side} = {text}"

@@ -156,7 +156,7 @@ class Search:
                 terms = [term for each in self.channels for term in self.offer(each, False)]
                 most = len(best.candidate.terms) + 2
             else:
-                terms, most = self.offer(channel, grown), self.most
+                terms, most = list(self.offer(channel, grown)), self.most
             proposals = screen.proposals(terms, redundancy, self.per_constant, most)
         except Breakdown:
             return best

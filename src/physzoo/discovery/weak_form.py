@@ -73,8 +73,8 @@ class WeakForm:
             sums = oaconvolve(steps, bump[:, None, None], "valid", 0)
             sums /= np.convolve(np.diff(t), bump, "valid")[:, None, None]
             blocks.append(sums[:: len(bump) // 2 + 1].reshape(-1, steps.shape[2]))
-        rates, terms = np.split(np.concatenate(blocks), [self.system.size], 1)
-        return rates, terms
+        block = np.concatenate(blocks)
+        return block[:, : self.system.size], block[:, self.system.size :]
 
     def _modes(self, x: np.ndarray) -> np.ndarray:
         return (fft.rfft if self.grid.periodic else fft.dct)(x, axis=1, norm="ortho")

@@ -91,10 +91,10 @@ class Wishes:
         if not isinstance(given, Mapping):
             given = {self.system.names[channel]: given or () for channel in self.channels}
         for name, texts in given.items():
-            texts = texts if isinstance(texts, list | tuple | set) else [texts]
-            if len(texts) > MOST_TERMS:
+            listed: Any = texts if isinstance(texts, list | tuple | set) else [texts]
+            if len(listed) > MOST_TERMS:
                 raise PhyszooError(f"At most {MOST_TERMS} terms can be given for {name!r}.")
-            result[self._sought(name)] = list(dict.fromkeys(map(self._factor, texts)))
+            result[self._sought(name)] = list(dict.fromkeys(map(self._factor, listed)))
         return result
 
     def _factor(self, term: Any) -> str:
