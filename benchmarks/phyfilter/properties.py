@@ -38,7 +38,8 @@ def against_a_grid():
             :, 1:
         ]
 
-    excess, seconds = {"with labels": [], "without": []}, 0.0
+    cases = "both with labels", "both without", "only the search with labels"
+    excess, seconds = {name: [] for name in cases}, 0.0
     for seed in range(5):
         random = np.random.default_rng(seed)
         (residuals, labels), test = runs(random, 6), runs(random, 6)
@@ -48,14 +49,23 @@ def against_a_grid():
             return np.sqrt(((estimates - labels)[:, 100:] ** 2).mean((0, 1)))
 
         grid = np.geomspace(3, 200, 60)
-        best = grid[np.argmin([error(pz.PhyFilter(w), residuals, labels) for w in grid], 0)]
-        for name, given in zip(excess, (labels, None)):
-            began = time.process_time()
-            tuned = tune(pz.PhyFilter(5.0), residuals, [0.01] * 6, given, seed=seed)
-            seconds += time.process_time() - began
-            excess[name] += [*(100 * (error(tuned, *test) / error(pz.PhyFilter(best), *test) - 1))]
+        aims = {
+            "labels": (residuals, labels),
+            "later residuals": (residuals[:, :-2], residuals[:, 2:]),
+        }
+        searched = {}
+        for aim, pair in aims.items():
+            best = grid[np.argmin([error(pz.PhyFilter(w), *pair) for w in grid], 0)]
+            searched[aim] = error(pz.PhyFilter(best), *test)
+        began = time.process_time()
+        tuned = [
+            tune(pz.PhyFilter(5.0), residuals, [0.01] * 6, y, seed=seed) for y in (labels, None)
+        ]
+        seconds += time.process_time() - began
+        for name, filter, aim in zip(excess, [*tuned, tuned[1]], [*aims, "labels"]):
+            excess[name] += [*(100 * (error(filter, *test) / searched[aim] - 1))]
     for name, values in excess.items():
-        print(f"Tuned {name}: error over a labelled grid search's, on new runs:", end=" ")
+        print(f"Error over a grid search's on new runs, {name}:", end=" ")
         print(f"mean {np.mean(values):.1f}%, worst {max(values):.1f}%")
     print(f"  {seconds / 10:.1f} CPU s a tuning")
 
