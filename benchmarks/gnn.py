@@ -43,7 +43,7 @@ def heat(seed):
 
 
 def peer(seed):
-    """MeshGraphNet's encoder, processor and decoder, from torch-geometric's layers."""
+    """An encoder, three of torch-geometric's layers with edge geometry, and a decoder."""
     from torch_geometric.nn import GINEConv
 
     from physzoo.models.gnn_geometry import Layout

@@ -28,6 +28,7 @@ from physzoo.models.field import FieldModel
 from physzoo.models.fno_network import FourierNetwork
 from physzoo.models.fno_space import Spectral
 from physzoo.models.fno_terms import AXES
+from physzoo.models.layers import whole_number
 from physzoo.system.channels import Angle, Quaternion
 from physzoo.system.domains import Grid
 from physzoo.system.equations import Expression
@@ -61,6 +62,7 @@ class FourierOperator(FieldModel):
             raise PhyszooError("fno cannot differentiate a wrapped field. Declare it as a Scalar.")
         if not isinstance(known, Mapping | None):
             raise PhyszooError('known maps a channel to its derivative: {"u": "0.01*u_xx"}.')
+        modes = whole_number(modes, "modes", 1, 10**4)
         options = {"width": width, "depth": depth, "modes": modes, "path": path, "network": network}
         super().__init__(system, **options, known=dict(known or {}))
         axes = AXES[: len(system.sites)]
@@ -87,7 +89,9 @@ class FourierOperator(FieldModel):
         return Spectral(grid, self.system.names, self.free, self.facts)
 
     def new_network(self, inputs: int) -> nn.Module:
-        sizes = (self.options[name] for name in ("width", "depth", "modes"))
+        # Weights on waves that the data do not resolve would stay random, and act on a finer grid.
+        self.facts.setdefault("modes", min(self.options["modes"], 3 * min(self.grid.shape) // 8))
+        sizes = self.options["width"], self.options["depth"], self.facts["modes"]
         return FourierNetwork(self.grid, inputs, self.system.size, *sizes)
 
     def plan(self) -> Plan:

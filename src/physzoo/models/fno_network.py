@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -36,22 +37,45 @@ class FourierNetwork(nn.Module):
             hidden_channels=width,
             n_layers=depth,
             positional_embedding=None,
-            domain_padding=None if grid.periodic else PADDING,
         )
         for parameter in self.operator.projection.fcs[-1].parameters():
             nn.init.zeros_(parameter)
         self.register_state_dict_post_hook(_drop_metadata)
 
     def forward(self, field: Tensor, space: Any = None) -> Tensor:
+        """Axes but the last are made even: neuraloperator 2.0 shifts an odd one's spectrum."""
+        sites = field.shape[1:-1]
         places = [
             torch.arange(n).to(field) * (math.tau / n if self.periodic else math.pi / (n - 1))
-            for n in field.shape[1:-1]
+            for n in sites
         ]
         angles = torch.stack(torch.meshgrid(*places, indexing="ij"), -1)
         where = torch.cat([angles.cos(), angles.sin()], -1).expand(*field.shape[:-1], -1)
-        return self.operator(torch.cat([field, where], -1).movedim(-1, 1).contiguous()).movedim(
-            1, -1
-        )
+        hidden = self.operator.lifting(torch.cat([field, where], -1).movedim(-1, 1).contiguous())
+        extras = [*(n % 2 for n in sites[:-1]), 0]
+        margins = [round(PADDING * n) for n in sites]
+        if self.periodic:
+            hidden = _resampled(hidden, [n + extra for n, extra in zip(sites, extras)])
+        else:
+            sides = [(margin, margin + extra) for margin, extra in zip(margins, extras)]
+            hidden = nn.functional.pad(hidden, [side for pair in sides[::-1] for side in pair])
+        for layer in range(self.operator.n_layers):
+            hidden = self.operator.fno_blocks(hidden, layer)
+        if self.periodic:
+            hidden = _resampled(hidden, sites)
+        else:
+            hidden = hidden[
+                (..., *(slice(margin, margin + n) for margin, n in zip(margins, sites)))
+            ]
+        return self.operator.projection(hidden).movedim(1, -1)
+
+
+def _resampled(hidden: Tensor, sites: Sequence[int]) -> Tensor:
+    for dim, points in enumerate(sites, 2):
+        if hidden.shape[dim] != points:
+            spectrum = torch.fft.rfft(hidden, dim=dim, norm="forward")
+            hidden = torch.fft.irfft(spectrum, points, dim, norm="forward")
+    return hidden.contiguous()
 
 
 def _drop_metadata(module: nn.Module, weights: dict[str, Any], *rest: Any) -> None:

@@ -75,7 +75,12 @@ def fit_operator(
     options = {"inputs": given[0].shape[-1], "outputs": wanted[0].shape[-1], "width": width}
     options |= {"depth": depth, "modes": modes, "held": held, "grid": None}
     if isinstance(domain, Grid):
-        options["grid"] = asdict(domain)
+        # Weights on the shortest waves learn the grid itself, and mislead on a finer one.
+        most = max(min(domain.shape) // 4, 1)
+        options |= {
+            "grid": asdict(domain),
+            "modes": min(whole_number(modes, "modes", 1, 10**4), most),
+        }
     else:
         unit = float(np.median([np.ptp(graph.positions, axis=0).max() for graph in domains]))
         options |= {"unit": unit or 1.0, "dimensions": domains[0].positions.shape[1]}
