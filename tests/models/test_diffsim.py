@@ -94,7 +94,7 @@ def test_the_residual_takes_up_what_bodies_cannot():
         simulate(PENDULUM, magnet, rows=100),
         simulate(PENDULUM, magnet, rows=50, seed=1, reach=1),
     )
-    plain, helped = (quickly("diffsim", data, residual=flag) for flag in (False, True))
+    plain, helped = quickly("diffsim", data), pz.fit("diffsim", data, residual=True)
     assert free_run_error(helped, unseen) < 0.1 * free_run_error(plain, unseen)
 
 
