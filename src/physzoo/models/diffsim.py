@@ -9,6 +9,8 @@ is smooth here. The optional residual guarantees nothing.
 Sutanto et al., "Encoding Physical Constraints in Differentiable Newton-Euler Algorithm" (2020).
 """
 
+import copy
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,9 @@ from torch import Tensor, nn
 
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics import integrators
+from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.flow import Flow
+from physzoo.dynamics.interface import Learner
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError, unknown
 from physzoo.models.basis import NETWORK_WEIGHT, solve_positive
@@ -137,6 +141,26 @@ class RigidBodies(Flow):
         self.force.copy_((mass + self.nominal[2].square()) * self.scales.rate[self.v])
         if self.friction.requires_grad:  # a square has no slope at zero, so a fit could not start
             self.friction.copy_(0.1 * (self.nominal == 0))
+
+    def learner(self) -> Learner:
+        is_guessed = self.options["mjcf"] is None and "lengths" in self.options["learn"]
+        is_open = is_guessed and len(self.q) > 2 and not self.facts.get("started")
+        return self._start if is_open and super().learner() == "second-order" else super().learner()
+
+    def _start(self, data: Trajectories, effort: Effort) -> None:
+        """A long chain has wrong minima. Try it hanging and standing, and go on from the best."""
+        assert effort.learn is not None
+        self.facts["started"], trials = True, []
+        for length in () if effort.warm else (0.0, 1.5, -1.5):
+            trial = copy.deepcopy(self)
+            is_link = trial.mechanism.position[:, 2] != 0
+            trial.mechanism.position_offset.data[is_link, 2] = length
+            effort.learn(trial, data, Effort(effort.seed, quick=True))
+            trials.append(trial)
+        if trials:
+            best = min(trials, key=lambda trial: math.prod(trial.facts["error"]))
+            self.load_state_dict(best.state_dict())
+        effort.learn(self, data, effort)
 
     def _losses(self) -> Tensor:
         """Damping, dry friction and armature, (3, joints)."""
