@@ -125,10 +125,12 @@ def performance(agent: Any, env: str, runs: Source, replay: dict[str, Any]) -> d
     replay |= {"observations": seen, "actions": np.array([agent.act(row) for row in seen])}
     visited = [*as_trajectories(played["agent"], agent.reader, agent.dt), *runs.test]
     return {
-        "returns": {label: [e.rewards.sum() for e in each] for label, each in played.items()},
+        "returns": {
+            label: [float(e.rewards.sum()) for e in each] for label, each in played.items()
+        },
         "range": ranges(agent.model, pz.Trajectories.from_runs(agent.model.system, visited)),
         "data": f"The agent learned from {agent.settings.steps} steps of {env}. Its world model is "
-        f"tested on {runs.test.rows} new rows under random actions; the linear model is fitted to "
+        f"tested on {runs.test.rows} new rows under random or noisy actions; the linear model is fitted to "
         f"{runs.train.rows} other such rows.",
     }
 

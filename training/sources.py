@@ -8,7 +8,7 @@ import numpy as np
 import physzoo as pz
 from physzoo.envs.plant import Plant, make
 from physzoo.envs.pole_tasks import TASKS
-from physzoo.rl.episodes import Episode, Wander, run_episode
+from physzoo.rl.episodes import Episode, Shaken, Wander, run_episode
 
 HOLD = 15  # steps, on average, for which a random action is held
 
@@ -67,6 +67,11 @@ def wandering(env: str, runs: int = 24, rows: int = 211, agent: Any = None) -> p
     wander = Wander(plant.bounds, HOLD, np.random.default_rng(0))
     wander.action_repeat = agent.action_repeat if agent else 1
     episodes = [run_episode(plant, wander, 20_000 + seed, rows) for seed in range(runs)]
+    if agent and min(len(episode.actions) for episode in episodes) < rows // 2:
+        # Random actions end this task at once, so they are added to the agent's own.
+        shaken = Shaken(agent, 0.3, np.random.default_rng(0))
+        episodes = [run_episode(plant, shaken, 20_000 + seed, rows) for seed in range(runs // 2)]
+        episodes = [episode for episode in episodes if len(episode.actions) > 20]
     if agent:
         return as_trajectories(episodes, agent.reader, agent.dt)
     return as_trajectories(episodes, *plant.describe([e.observations for e in episodes]))
