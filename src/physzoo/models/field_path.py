@@ -105,7 +105,8 @@ class PathFit:
     def _regress(self) -> tuple[dict[str, Any], Regression]:
         """Choose how much to smooth, then repeat the regression while it gains."""
         columns, start = [part.columns() for part in self.steps], self._snapshot(self._score())
-        missed, tried, is_noisy = self._missed(), [], False
+        tried: list[tuple[dict[str, Any], Regression]] = []
+        missed, is_noisy = self._missed(), False
         for search in SEARCHES:
             if search.most < MAX_TERMS and tried[-1][0]["score"] < 0.01 * start["score"]:
                 break
@@ -206,7 +207,7 @@ class PathFit:
         with torch.no_grad():
             origin = [parameter.clone() for parameter in self._parameters()]
             frames = [regression.whitening(c) for c in range(origin[0].shape[1])]
-        shapes = []
+        shapes: list[tuple[int, ...]] = []
         for directions, _, local in frames:
             shapes.append(directions.shape[1:])
             shapes += [(r.shape[1], *m.system.sites) for r, m in zip(local, self.models)]

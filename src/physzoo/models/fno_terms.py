@@ -37,7 +37,7 @@ def library(grid: Grid, count: int) -> list[Term]:
     values: list[Factor] = [("", c) for c in channels]
     slopes: list[Factor] = [(axis, c) for axis in axes for c in channels]
     curvatures: list[Factor] = [("L", c) for c in channels]
-    powers = list(combinations_with_replacement(values, 2))
+    powers: list[tuple[Factor, ...]] = list(combinations_with_replacement(values, 2))
     powers += [f for f in combinations_with_replacement(values, 3) if count <= 4 or f[0] == f[2]]
     for outer in ["", *axes, "L"] if grid.periodic and count <= 2 else [""]:
         terms += [Term(outer, factors) for factors in powers]

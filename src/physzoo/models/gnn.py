@@ -170,7 +170,8 @@ class GraphNetwork(FieldModel):
         here, there = (_in_unit_box(model.graph.positions) for model in (self, other))
         for mine, theirs in ((old.rim > 0, new.rim > 0), (old.rim == 0, new.rim == 0)):
             if mine.any():
-                free[theirs] = self.free[mine][KDTree(here[mine]).query(there[theirs])[1]]
+                nearest = np.flatnonzero(mine)[KDTree(here[mine]).query(there[theirs])[1]]
+                free[torch.as_tensor(theirs)] = self.free[torch.as_tensor(nearest)]
         return free
 
     def _counterparts(self, other: Self) -> Tensor:

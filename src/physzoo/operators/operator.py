@@ -67,7 +67,7 @@ class Operator(nn.Module):
                 self.grid, shape=_resolution(inputs, self.grid, self.options["inputs"])
             )
         fields, domains = checked_fields(inputs, domain, "inputs")
-        first, results = domains[0], []
+        first, results = domains[0], list[np.ndarray]()
         if self.grid:
             if not isinstance(first, Grid) or replace(first, shape=self.grid.shape) != self.grid:
                 raise PhyszooError(f"This operator learned {self.grid}; only the shape may change.")

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from itertools import combinations, pairwise
 
 import torch
@@ -60,7 +60,7 @@ class JetNetwork:
         self, weights: Tensor, inputs: Tensor, alongs: Sequence[Along]
     ) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
         """The fields (derivatives, points, fields), and what went into and out of each layer."""
-        hidden, layers = inputs, []
+        hidden, layers = inputs, list[tuple[Tensor, Tensor]]()
         for shape, flat in zip(self.shapes, weights.split([a * b for a, b in self.shapes])):
             if layers:
                 hidden = _tanh(layers[-1][1], alongs)
@@ -111,8 +111,8 @@ def _tanh(total: Tensor, alongs: Sequence[Along]) -> Tensor:
     for along in alongs[1:]:
         terms = []
         for parts, count in _partitions(along):
-            factors = [inner[part] for part in parts] + [count] * (count > 1)
-            terms.append(math.prod(factors, start=outer[len(parts)]))
+            term = reduce(torch.mul, (inner[part] for part in parts), outer[len(parts)])
+            terms.append(term * count if count > 1 else term)
         results.append(sum(terms[1:], terms[0]))
     return torch.stack(results)
 

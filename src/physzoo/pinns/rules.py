@@ -105,7 +105,7 @@ def find_units(
                 gain = sum(_size(s) / reach(jet) for jet, s in slopes.items() if jet[0] == column)
                 if gain:  # measurements come last, and have the last word
                     size = _size(values) / gain
-                    sizes[column] = size if rule.is_measured else max(sizes[column], size)
+                    sizes[column] = size if rule.is_measured else max(float(sizes[column]), size)
         spread = torch.where(spread > 1e-9 * center.abs(), spread, sizes)
     spread = torch.where(spread > 1e-9 * center.abs(), spread, center.abs() + (center == 0))
     for rule in rules:
