@@ -33,6 +33,7 @@ TANKS = {
 # name: (data set, family, options, {split: target})
 CASES = {
     "dfki": ("dfki-double-pendulum", "auto", {}, {"test": 0.05}),
+    "dfki-lnn": ("dfki-double-pendulum", "lnn", {}, {"test": 0.05}),
     "multiarm": ("multiarm-double", "auto", {}, {"test": 0.0021}),
     "tanks": ("cascaded-tanks", "auto", {}, {"test": 0.30}),
     "tanks-ude": ("cascaded-tanks", "ude", TANKS, {"test": 0.18}),
