@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 CROWDING = 3  # processes for each core: five equal jobs end sooner all at once than in three rounds
 
-_job: Callable[[int], object]  # set in the workers only
+_job: Callable[[int], Any]  # set in the workers only
 
 
 def side_by_side(job: Callable[[int], Result], count: int) -> Iterator[Result]:
@@ -49,5 +49,5 @@ def _prepare(job: Callable[[int], object]) -> None:
     threadpool_limits(1)
 
 
-def _run(index: int) -> object:
+def _run(index: int) -> Any:
     return _job(index)

@@ -192,8 +192,8 @@ class Ensemble(Dynamics):
     def _joined(self, weights: Tensor, states: Iterable[State]) -> State:
         """The weighted mean. A member of no weight has no effect, even if it has diverged."""
         xs, hiddens = zip(*states)
-        shares = weights.clamp(min=0)
-        shares = [per_sample(share, xs[0]) for share in (shares / shares.sum(1, keepdim=True)).T]
+        kept = weights.clamp(min=0)
+        shares = [per_sample(share, xs[0]) for share in (kept / kept.sum(1, keepdim=True)).T]
         base = xs[0]
         for share, x in zip(shares[1:], xs[1:]):
             base = torch.where(share > 0, x, base)

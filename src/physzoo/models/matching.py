@@ -7,11 +7,11 @@ Messenger and Bortz, "Weak SINDy: Galerkin-Based Data-Driven Model Selection" (2
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
 from physzoo.data.trajectories import Trajectories
@@ -150,13 +150,14 @@ def _descend(network: Network, inputs: Tensor, shares: Tensor, targets: Tensor) 
 def _slopes(network: Network, inputs: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
     """Of the weighted averages by the parameters, (windows · outputs, P), by backpropagation."""
     (windows, points), outputs = shares.shape, weights.shape[1]
-    values = [inputs]
-    for layer in network.hidden:
-        values.append(torch.addmm(layer.bias.float(), values[-1], layer.weight.T.float()).tanh_())
+    values, hidden = [inputs], cast(list[nn.Linear], network.hidden)
+    for each in hidden:
+        values.append(torch.addmm(each.bias.float(), values[-1], each.weight.T.float()).tanh_())
     values = [value.view(windows, points, -1) for value in values]
     # `back` (windows, outputs, points, units) is the slope of each average by a layer's sums.
     back = torch.diag_embed(weights)[:, :, None] * shares[:, None, :, None]
-    onward, parts = network.output.weight[:, inputs.shape[1] :], []
+    onward = network.output.weight[:, inputs.shape[1] :]
+    parts: list[Tensor] = []
     for layer in range(len(values), 0, -1):
         is_last = layer == len(values) > 1
         given = torch.cat([values[0], values[-1]], 2) if is_last else values[layer - 1]
@@ -164,7 +165,7 @@ def _slopes(network: Network, inputs: Tensor, shares: Tensor, weights: Tensor) -
         parts[:0] = by_weight.view(windows * outputs, -1), back.sum(2).flatten(0, 1)
         if layer > 1:
             back = (back @ onward.float()) * (1 - values[layer - 1].square())[:, None]
-            onward = network.hidden[layer - 2].weight
+            onward = hidden[layer - 2].weight
     return torch.cat(parts, 1)
 
 

@@ -184,8 +184,8 @@ class StateSpace(Dynamics):
         scales, filled, hidden = self.scales, data.filled(), self.options["hidden"]
         outputs = [((self.tensor(x) - scales.center) / scales.spread)[:, columns] for x in filled.x]
         inputs = [scales.inputs(self.tensor(u)) for u in filled.u]
-        runs = [[part.cpu().numpy() for part in parts] for parts in (outputs, inputs)]
-        attempts = (subspace.identify(*runs, hidden, lags) for lags in (hidden + 10, hidden + 1))
+        y, u = ([part.cpu().numpy() for part in parts] for parts in (outputs, inputs))
+        attempts = (subspace.identify(y, u, hidden, lags) for lags in (hidden + 10, hidden + 1))
         return next((linear for linear in attempts if linear is not None), None)
 
     def _seen(self, z: Tensor, u: Tensor) -> Tensor:

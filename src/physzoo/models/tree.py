@@ -98,7 +98,8 @@ def from_mjcf(source: str | Path) -> Tree:
 
 def planar_chain(coordinates: list[Channel]) -> Tree:
     """One link on the next, in a vertical plane: angles are hinges, positions horizontal slides."""
-    bodies, joints = [], []
+    bodies: list[dict[str, Any]] = []
+    joints: list[dict[str, Any]] = []
     for index, channel in enumerate(coordinates):
         hinge = isinstance(channel, Angle)
         shape = {"mass": 1.0, "center": [0.0] * 3, "root": (0.3 * np.eye(3)).tolist()}
