@@ -130,8 +130,8 @@ def performance(agent: Any, env: str, runs: Source, replay: dict[str, Any]) -> d
         },
         "range": ranges(agent.model, pz.Trajectories.from_runs(agent.model.system, visited)),
         "data": f"The agent learned from {agent.settings.steps} steps of {env}. Its world model is "
-        f"tested on {runs.test.rows} new rows under random or noisy actions; the linear model is fitted to "
-        f"{runs.train.rows} other such rows.",
+        f"tested on {runs.test.rows} new rows under random or noisy actions; the linear model is "
+        f"fitted to {runs.train.rows} other such rows.",
     }
 
 
