@@ -24,17 +24,14 @@ class Behaviour(nn.Module):
         self.__dict__["brain"], self.settings = brain, brain.settings
         self.actor_optimizer = Soap(brain.actor, BETAS)
         self.critic_optimizer = Soap(brain.critic, BETAS)
-        for n, o in (("a", self.actor_optimizer), ("c", self.critic_optimizer)):
-            for l in o.layers if n in self.settings.x.get("adam", "") else ():
-                l.rows.is_turned = l.columns.is_turned = False
 
     def update(
         self, dream: Imagination, start: Tensor, rate: float, noise: float
     ) -> tuple[Tensor, Tensor]:
         """Learn from one rollout. Returns its last states, and the chance that each is alive."""
-        brain, settings, X = self.brain, self.settings, self.settings.x
+        brain, settings = self.brain, self.settings
         by_model = settings.gradient == "model"
-        shakes = noise * self._noise(start, gusts=by_model)
+        shakes = noise * self._noise(start, gusts=by_model and not brain.outcomes.ends)
         rollout = dream.rollout(
             start,
             lambda k, features: brain.action(features, brain.residual(features) + shakes[k]),
@@ -45,25 +42,21 @@ class Behaviour(nn.Module):
             part.requires_grad_(by_model)
         with torch.set_grad_enabled(by_model):
             returns, alive = brain.returns(rollout, settings.trace, settings.discount)
-        # A cost with no bound would draw all the learning to the worst states.
-        shortfall = (brain.outcomes.span[2] - returns.detach()) / brain.outcomes.unit
-        care = 1 / (X.get("care", 100) + shortfall.clamp(min=0))
-        care /= care.mean()
 
         means, slopes = brain.residual(before), None
         if by_model:
             actions = brain.action(before, means + shakes)
             totals, slopes = self._backpropagate(dream, rollout, returns[0], before, actions)
-            gain = (_clipped(totals * care[0, :, None]) * actions).sum()
+            gain = (_clipped(totals) * actions).sum()
         else:
             with torch.no_grad():
-                advantages = (returns - brain.value(before)) * care
+                advantages = returns - brain.value(before)
                 advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-12)
             gain = (advantages[..., None] * shakes * means).sum(2).mean() / noise**2
-        self.actor_optimizer.descend(X.get("sat", SATURATION) * means.square().mean() - gain, rate * X.get("ar", 1))
+        self.actor_optimizer.descend(SATURATION * means.square().mean() - gain, rate)
 
-        weights = care * torch.cat([torch.ones_like(alive[:1]), alive[:-1]])
-        self._criticise(dream, rollout, returns.detach(), slopes, weights, rate * X.get("cr", 1))
+        weights = torch.cat([torch.ones_like(alive[:1]), alive[:-1]])
+        self._criticise(dream, rollout, returns.detach(), slopes, weights, rate)
         return rollout.z[-1].detach(), alive[-1]
 
     def _noise(self, start: Tensor, gusts: bool) -> Tensor:
@@ -71,11 +64,16 @@ class Behaviour(nn.Module):
         noise = torch.randn(horizon, *shape)
         if gusts:
             lasting = torch.randn(horizon // GUST_DECISIONS + 1, *shape)[:, ::2]
-            noise[:, ::2] += self.settings.x.get("held", GUST) * lasting.repeat_interleave(GUST_DECISIONS, 0)[:horizon]
+            noise[:, ::2] += GUST * lasting.repeat_interleave(GUST_DECISIONS, 0)[:horizon]
         return noise.to(start)
 
     def _backpropagate(
-        self, dream: Imagination, rollout: Rollout, worths: Tensor, features: Tensor, actions: Tensor
+        self,
+        dream: Imagination,
+        rollout: Rollout,
+        worths: Tensor,
+        features: Tensor,
+        actions: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """The gradient of `worths` by each action, and of each return by its own state."""
         settings, unit = self.settings, self.brain.outcomes.unit
@@ -98,7 +96,7 @@ class Behaviour(nn.Module):
         rate: float,
     ) -> None:
         """The actor follows the critic's slopes, so those are taught too, each along a nudge."""
-        brain, unit, X = self.brain, self.brain.outcomes.unit, self.settings.x
+        brain, unit = self.brain, self.brain.outcomes.unit
         # Neighbouring decisions teach much the same, so every other one is enough.
         rows = slice(int(torch.randint(min(2, len(returns)), ())), len(returns), 2)
         z, features, returns, weights = (
@@ -113,7 +111,7 @@ class Behaviour(nn.Module):
             here, there = brain.value(torch.stack([features, nudged])) / unit
             misses = there - here - rises.nan_to_num(0, 0, 0).clamp(-1, 1)
             knee = 2 * misses.detach().abs().median() + 1e-9
-            losses = (here - returns / unit).square() + X.get("sob", SLOPE_WEIGHT) * 2 * knee * misses.hypot(knee)
+            losses = (here - returns / unit).square() + SLOPE_WEIGHT * 2 * knee * misses.hypot(knee)
         self.critic_optimizer.descend((weights * losses).mean(), rate)
 
 

@@ -29,9 +29,9 @@ class Brain(nn.Module):
             if settings.primitive is None
             else Primitive(senses.seen, self.actions, PHASES)
         )
-        self.critic = Head(senses.seen, 1, settings.x.get("cw", settings.width))
+        self.critic = Head(senses.seen, 1, settings.width)
         nn.init.zeros_(self.critic.last.weight)  # or its random slopes would drown the reward's
-        self.outcomes = Outcomes(senses.physical, self.actions)
+        self.outcomes = Outcomes(senses)
         self.curiosity = Curiosity(senses.physical)
         self.register_buffer("parts", torch.tensor(0))
         self.known: Formula | None = None
@@ -56,7 +56,7 @@ class Brain(nn.Module):
             return residual.tanh()
         first = self.senses.views * self.senses.seen
         base, share = features[..., first : first + self.actions + 1].split([self.actions, 1], -1)
-        return torch.addcmul(base, 1 - self.settings.x.get("take", 1) * share, residual).tanh()
+        return torch.addcmul(base, 1 - share, residual).tanh()
 
     def value(self, features: Tensor) -> Tensor:
         """Adding the potential here equals shaping the reward by it (Wiewiora, 2003)."""

@@ -101,9 +101,7 @@ def enough_parts(senses: Senses, dt: float, repeat: int, visited: Tensor) -> int
         errors = world.scales.error(
             _advance(senses, state, action, dt * repeat, parts).x, reference
         )
-        if errors.abs().flatten(1).amax(1).nan_to_num(1).median() < senses.settings.x.get(
-            "tol", STEP_TOLERANCE
-        ):
+        if errors.abs().flatten(1).amax(1).nan_to_num(1).median() < STEP_TOLERANCE:
             return parts
     return most
 

@@ -8,24 +8,25 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from physzoo.rl.networks import Head
 from physzoo.rl.optimizer import Soap
+from physzoo.rl.senses import Senses
+from physzoo.rl.trend import Trend
 
-BATCH, UPDATES, RATE, WIDTH = 256, 150, 5e-3, 64
+BATCH, UPDATES, RATE, WIDTH = 256, 100, 5e-3, 64
 
 
 class Outcomes(nn.Module):
-    """The network learns a root of the reward, scaled to [0, 1].
-
-    Rewards that are never negative are mostly products. Their cube root is nearly a sum, which a
-    network carries over to combinations that it has not seen. Others are mostly costs with a long
-    tail, and are fitted as they are, more closely near the top.
-    """
+    """A reward is a `Trend`, and a network for what that misses."""
 
     span: Tensor  # the least, the mean and the greatest reward seen, and the first quartile
     hope: Tensor  # of the span: how far above all that was seen the learned reward may go
+    missed: Tensor  # the size of what the trend misses
     ends: Tensor  # whether any episode has terminated
 
-    def __init__(self, features: int, actions: int) -> None:
+    def __init__(self, senses: Senses) -> None:
         super().__init__()
+        features, actions = senses.physical, len(senses.middle)
+        self.trend = Trend(senses.circular, senses.straight, actions)
+        self.register_buffer("missed", torch.tensor(0.0))
         self.network = Head(features + actions, 1, WIDTH)
         self.ending = Head(features, 1, WIDTH)
         self.register_buffer("span", torch.zeros(4))
@@ -40,12 +41,13 @@ class Outcomes(nn.Module):
         return (max(high, 0) - min(low, 0) if self.ends else high - low) or 1.0
 
     def reward(self, features: Tensor, actions: Tensor) -> Tensor:
-        """The learned reward of one step, (...,)."""
-        low, high, power = self._roots()
-        share = self._share(torch.cat([features, actions], -1))
-        # A network can promise anything where it has no data. A little hope leads the policy there.
-        hope = float(self.hope) * (self.unit / (high - low) if low < min(high, 0) else 1)
-        return (low + (high - low) * share.clamp(None if power == 1 else -0.2, 1 + hope)) ** power
+        """The learned reward of one step, (batch,)."""
+        zero, size = self._scale()
+        rest = self.missed * self.network(torch.cat([features, actions], 1))[:, 0]
+        reward = zero + size * (self.trend(features, actions) + rest)
+        # Anything can be promised where there are no data. Some hope leads the policy there.
+        low, _, high, _ = self.span.tolist()
+        return reward.clamp(low - 0.05 * size if low >= 0 else None, high + float(self.hope) * self.unit)
 
     def goes_on(self, features: Tensor) -> Tensor:
         """The probability that the episode does not end, (...,)."""
@@ -58,14 +60,16 @@ class Outcomes(nn.Module):
         self.span.copy_(torch.stack([rewards.min(), rewards.mean(), rewards.max(), quartile]))
 
     def fit_reward(self, features: Tensor, actions: Tensor, rewards: Tensor) -> None:
-        low, high, power = self._roots()
-        if low == high:
-            return
-        inputs, targets = torch.cat([features, actions], 1), (rewards ** (1 / power) - low) / (high - low)
-        leeway = 1 - targets + 0.2 * self.unit / (high - low) if low < 0 else torch.ones_like(targets)
+        zero, size = self._scale()
+        targets, leeway = (rewards - zero) / size, torch.ones_like(rewards)
+        if zero < 0:  # a cost with a long tail, which matters most near its top
+            leeway = 1 - targets + 0.2 * self.unit / size
+        self.trend.fit(features, actions, targets, leeway)
+        inputs, rest = torch.cat([features, actions], 1), targets - self.trend(features, actions)
+        self.missed.fill_(2 * rest.square().mean().sqrt() * (rewards.min() < rewards.max()))
         optimizer = Soap(self.network, (0.9, 0.99))
-        for rows, rate in _batches(targets > 0.8):
-            errors = (self._share(inputs[rows]) - targets[rows]) / leeway[rows]
+        for rows, rate in _batches(targets > 0.6) if self.missed > 1e-5 else ():
+            errors = (self.network(inputs[rows])[:, 0] - rest[rows] / self.missed) / leeway[rows]
             optimizer.descend(errors.square().mean().sqrt(), rate)
 
     def fit_ending(self, features: Tensor, terminal: Tensor) -> None:
@@ -76,13 +80,10 @@ class Outcomes(nn.Module):
             loss = binary_cross_entropy_with_logits(logits, terminal[rows].float())
             optimizer.descend(loss, rate)
 
-    def _share(self, inputs: Tensor) -> Tensor:
-        return self.network(inputs)[..., 0] + 0.5
-
-    def _roots(self) -> tuple[float, float, int]:
+    def _scale(self) -> tuple[float, float]:
+        """What maps to 0 and what to 1. Zero stays zero, so that a product stays a product."""
         low, _, high, _ = self.span.tolist()
-        power = 3 if low >= 0 else 1
-        return low ** (1 / power), high ** (1 / power), power
+        return min(low, 0.0), high - min(low, 0.0) or 1.0
 
 
 def _batches(notable: Tensor) -> list[tuple[Tensor, float]]:

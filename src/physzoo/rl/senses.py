@@ -11,6 +11,7 @@ from physzoo.rl.formulas import Formula, Given
 from physzoo.rl.goal import Goal
 from physzoo.rl.settings import Settings
 from physzoo.rl.worlds import World
+from physzoo.system.channels import Angle
 from physzoo.system.system import System
 
 ZOOM = 5.0  # each channel is shown again, magnified, for the fine work near zero
@@ -22,7 +23,8 @@ class Senses(nn.Module):
     """Features are `views` blocks of `seen` numbers, then a base action, then a potential.
 
     The second view, if any, is of the mirrored state. A view's first `physical` numbers depend on
-    `x` alone; reward and termination read only those.
+    `x` alone; reward and termination read only those. They begin with `circular` cosines and
+    sines, and `straight` other channels.
     """
 
     world: World
@@ -46,6 +48,9 @@ class Senses(nn.Module):
             self.is_latent = model.features(model.initial(rest)).shape[1] != plain
             self.physical, self.seen = self.of_x(rest).shape[1], self._view(self.rest).shape[1]
             self.size = self(self.rest).shape[1]
+        angles = len(system.indices(Angle)) * (system.domain is None)
+        self.circular = 2 * max(2 * angles - 1, 0)
+        self.straight = self.physical if system.domain is not None else system.size - angles
         formulas = self.extra, self.potential, self.base
         self.needs_goal = self.has_regulator or any(f and f.derived for f in formulas)
         if (self.needs_goal or self.views > 1) and (system.domain is not None or model.memory):
@@ -73,7 +78,7 @@ class Senses(nn.Module):
         return self(State.from_flat(self.world.tensor(z), self.world.system)).to(z)
 
     def of_x(self, x: Tensor) -> Tensor:
-        scales, geometry, X = self.world.scales, self.world.geometry, self.settings.x
+        scales, geometry = self.world.scales, self.world.geometry
         if self.world.system.domain is not None:
             return scales.state(x).flatten(1)
         # Zero is special in most tasks, unless the data lie far from it.
@@ -83,9 +88,7 @@ class Senses(nn.Module):
         angles = torch.cat([angles, angles.cumsum(1)[:, 1:]], 1)  # links in a chain
         # Scales come from the first, gentle episodes, and a policy may go far beyond them.
         squeezed = line / (1 + line * line / 4).sqrt().sqrt()
-        parts = [angles.cos(), angles.sin(), squeezed]
-        parts += [(zoom * line).tanh() for zoom in X.get("zoom", (ZOOM,))]
-        return torch.cat(parts, 1)
+        return torch.cat([angles.cos(), angles.sin(), squeezed, (ZOOM * line).tanh()], 1)
 
     def command(self, action: Tensor) -> Tensor:
         """From [-1, 1] to the inputs' own bounds."""

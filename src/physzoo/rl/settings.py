@@ -52,7 +52,7 @@ class Settings:
     width: int = 64
     rate: float = 1e-2
     noise: float = 0.3  # on the action before it is squashed
-    x: dict[str, Any] = field(default_factory=dict)
+    calming: float = 0.5  # what is left of the noise at the end; less where balance is fine
 
     def __post_init__(self) -> None:
         for name in ("steps", "seed", "eval_episodes", "updates"):
@@ -65,6 +65,7 @@ class Settings:
             self._check(name, float, 1e-12, 1e12)
         self._check("plan", int, 0, 10**5)
         self._check("explore", float, 0, 1000)
+        self._check("calming", float, 1e-6, 1)
         self._check("trace", float, 0, 1)
         self._check("randomize", float, 0, 0.9)
         self._check("discount", float, 0, 0.9999)
@@ -90,6 +91,9 @@ class Settings:
         names = [setting.name for setting in fields(cls)]
         for name in values.keys() - names:
             raise unknown("setting", name, names)
+
+    def noise_at(self, progress: float) -> float:
+        return self.noise * self.calming ** min(progress, 1)
 
     def described(self) -> dict[str, Any]:
         return {setting.name: getattr(self, setting.name) for setting in fields(self)}

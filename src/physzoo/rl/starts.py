@@ -16,29 +16,31 @@ BEYOND = 0.5  # of a position's visited range: how far outside it a run may go o
 class Starts:
     """`visited` and `firsts` are flat states. The latest visited are drawn most."""
 
-    def __init__(self, world: World, visited: Tensor, firsts: Tensor, goals: Tensor, X: dict) -> None:
-        self.world, self.goals, self.X = world, goals, X
+    def __init__(self, world: World, visited: Tensor, firsts: Tensor, goals: Tensor) -> None:
+        self.world, self.goals = world, goals
         self.visited, self.firsts = visited.float(), firsts.float()
         x = State.from_flat(self.visited, world.system).x.flatten(0, -2)
         self.middle, reach = (x.amin(0) + x.amax(0)) / 2, (x.amax(0) - x.amin(0)) * (0.5 + BEYOND)
         self.reach = torch.full_like(reach, torch.inf)
         positions = world.system.indices(Position)
         self.reach[positions] = (reach + world.scales.spread.float())[positions]
-        self.spread = torch.where(world.geometry.is_angle, 1, x.std(0).maximum(world.scales.spread))
+        self.spread = torch.where(
+            world.geometry.is_angle, 1, x.std(0, correction=0).maximum(world.scales.spread)
+        )
 
     def __call__(self, z: Tensor, alive: Tensor) -> Tensor:
         """The next starts, given where the last rollout ended and the chance that it is alive."""
-        count, world, X = len(alive), self.world, self.X
+        count, world = len(alive), self.world
         age, kind, carry = torch.rand(3, count, 1).to(alive)
         fresh = self.visited[-1 - (age[:, 0].square() * (len(self.visited) - 1)).long()]
-        fresh = torch.where(kind < X.get("init", FROM_FIRST), _any(self.firsts, count), fresh)
+        fresh = torch.where(kind < FROM_FIRST, _any(self.firsts, count), fresh)
         if len(self.goals):
             # From all but at the goal to a whole spread away: the near ones are mastered first.
             x = _any(self.goals, count)
             x = x + 100**-age * self.spread * torch.randn_like(x)
-            fresh = torch.where(kind > 1 - X.get("goal", FROM_GOAL), world.initial(x).flat().float(), fresh)
+            fresh = torch.where(kind > 1 - FROM_GOAL, world.initial(x).flat().float(), fresh)
         near = ((State.from_flat(z, world.system).x - self.middle).abs() <= self.reach).flatten(1)
-        goes_on = (carry[:, 0] < X.get("keep", CARRIED_OVER) * alive) & near.all(1)
+        goes_on = (carry[:, 0] < CARRIED_OVER * alive) & near.all(1)
         return torch.where(goes_on[:, None], z, world.drawn(fresh))
 
     def beginnings(self, count: int) -> Tensor:

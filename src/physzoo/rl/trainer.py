@@ -120,9 +120,11 @@ class Trainer:
     def _explorer(self, plant: Plant, seed: int) -> Controller:
         random = np.random.default_rng(seed)
         if (agent := self.agent if self.history else self.prior.agent) is not None:
-            return Shaken(agent, self.settings.x.get("en", self.settings.noise), random)
+            return Shaken(
+                agent, self.settings.noise_at(self.learned_steps / self.settings.steps), random
+            )
         if not self.settings.safety:
-            return Wander(plant.bounds, self.settings.x.get("hold", HOLD) * self._repeat(), random)
+            return Wander(plant.bounds, HOLD * self._repeat(), random)
         guard = None
         if self.episodes or self.prior.logs is not None:
             model, reader, dt = self._first_model(seed)
