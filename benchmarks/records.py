@@ -3,7 +3,7 @@
 python benchmarks/records.py                          every recipe, seeds 0 to 2
 python benchmarks/records.py cartpole-lnn --set 'model="mlp"' --seeds 0 1 --keep runs
 
-Each line gives the last policy's mean return over 10 episodes, and the CPU seconds and peak memory
+Each line gives the last policy's mean return over 5 episodes, and the CPU seconds and peak memory
 of training from the start of the process. Evaluation is left out of the seconds.
 """
 
@@ -39,7 +39,7 @@ def one_run(name, seed, changes, episodes, keep):
     return result | {"peak_mb": usage.ru_maxrss // 1024, "training_rewards": rewards}
 
 
-def measured(name, seed, changes=None, episodes=10, keep=None, env=None):
+def measured(name, seed, changes=None, episodes=5, keep=None, env=None):
     job = json.dumps([name, seed, changes or {}, episodes, keep])
     command = [sys.executable, __file__, "--job", job]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=env).stdout)
@@ -52,7 +52,7 @@ def main():
     parser.add_argument("names", nargs="*", default=sorted(p.stem for p in RECIPES.glob("*.toml")))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--set", action="append", default=[], help="NAME=VALUE, as in TOML")
-    parser.add_argument("--episodes", type=int, default=10)
+    parser.add_argument("--episodes", type=int, default=5)
     parser.add_argument("--keep", help="a folder for the agents")
     parser.add_argument("--job", help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -12,7 +12,9 @@ from physzoo.rl.networks import Head, Primitive
 from physzoo.rl.outcomes import Outcomes
 from physzoo.rl.senses import PHASES, Senses
 from physzoo.rl.settings import Settings
+from physzoo.system.channels import Position
 
+WARINESS = 0.3  # of the cost that a safe policy pays near a limit
 DOUBT = 0.02  # an ensemble's disagreement, in spreads, that earns most of the bonus
 
 
@@ -34,6 +36,8 @@ class Brain(nn.Module):
         self.outcomes = Outcomes(senses)
         self.curiosity = Curiosity(senses.physical)
         self.register_buffer("parts", torch.tensor(0))
+        system = senses.world.system
+        self._has_rails = any(system.columns[i].limits for i in system.indices(Position))
         self.known: Formula | None = None
         if settings.reward is not None:
             known = Formula(settings.reward, senses.world.system, "reward", reads_inputs=True)
@@ -85,8 +89,10 @@ class Brain(nn.Module):
         rewards = self.reward(state.x, physical, actions)
         if weight := float(self.curiosity.weight) * self.outcomes.unit:
             rewards = rewards + weight * self._doubt(state, physical, actions)
-        if self.settings.safety:
-            rewards = rewards - self.outcomes.unit * trespass(self.senses.world, state.x)
+        if self.settings.safety or self._has_rails:
+            # Impacts are what the model knows least, and a bounce is a tempting local optimum.
+            cost = self.outcomes.unit * (1.0 if self.settings.safety else WARINESS)
+            rewards = rewards - cost * trespass(self.senses.world, state.x)
         rewards, values = (
             torch.where(sound > 0, part.view_as(sound), self.outcomes.span[0])
             for part in (rewards, self.value(features))

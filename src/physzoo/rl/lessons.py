@@ -16,8 +16,7 @@ from physzoo.rl.imagination import Imagination, enough_parts
 from physzoo.rl.starts import Starts
 
 SPARSE = 20  # reward is sparse until this many steps have earned half the most
-CURIOUS_SHARE, CURIOUS_ROUNDS = 0.4, 4  # otherwise exploration ends with the first of these
-UPDATES, SLOW_UPDATES = 120, 40  # in a round; the second for a model that runs in torch
+UPDATES, SLOW_UPDATES = 100, 40  # in a round; the second for a model that runs in torch
 TRIALS, TRIAL_DECISIONS = 8, 150  # of the last round's actors
 SETTLING = 50  # decisions in which a regulator must bring a state nearer
 
@@ -76,10 +75,8 @@ def _curiosity(agent: Agent, rewards: Tensor, progress: float) -> float:
     """The weight of the bonus. Where episodes can end, the unknown is mostly the way to that end."""
     brain, given = agent.brain, agent.settings.explore
     is_sparse = (rewards > (rewards.min() + rewards.max()) / 2).sum() < SPARSE
-    usual = (is_sparse or brain.known is None) and not brain.outcomes.ends
-    spent = max(progress / CURIOUS_SHARE, len(agent.history) / CURIOUS_ROUNDS)
-    spent = progress / 0.9 if is_sparse or given is not None else spent
-    return (float(usual) if given is None else given) * max(0.0, 1 - spent)
+    usual = float(is_sparse and not brain.outcomes.ends)
+    return (usual if given is None else given) * max(0.0, 1 - progress / 0.9)
 
 
 @torch.no_grad()
