@@ -1,6 +1,6 @@
 """Train released models from their recipes, score them, and write zoo/ and model_cards/.
 
-python training/release.py                      every recipe
+python training/release.py                      every released model
 python training/release.py NAME...              these
 python training/release.py NAME --from FOLDER   a model or agent that is already trained
 python training/release.py --cards              only the cards and the index, from zoo/
@@ -179,7 +179,7 @@ def main() -> None:
         parser.error("--from takes one name")
     warnings.simplefilter("ignore", FitWarning)  # they go on the cards
     try:
-        for name in [] if options.cards else options.names or recipes():
+        for name in [] if options.cards else options.names or pz.pretrained():
             start = time.process_time()
             release(name, options.root, options.trained)
             print(f"  {time.process_time() - start:.0f} CPU seconds", flush=True)

@@ -48,6 +48,12 @@ def test_a_released_model_has_a_recipe_and_a_card_with_its_scores(name):
     assert about.get("source") in (None, "simulated") or about["credit"] in text
 
 
+@pytest.mark.parametrize("kind", ["model", "agent"])
+def test_what_was_saved_in_format_1_still_loads_and_runs_alike(kind):
+    """If this fails, users' files break too: raise the format, and keep reading this one."""
+    assert ("actions" in replay(Path(__file__).with_name("format1") / kind)) == (kind == "agent")
+
+
 def test_a_card_of_a_users_model_gives_held_out_errors_and_keeps_names_as_text():
     names = ["<b>pôle</b> | *1*", "a_b\n# [x](y)"]
     data = simulate(PENDULUM, pendulum, runs=5, rows=120)
