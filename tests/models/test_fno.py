@@ -126,3 +126,9 @@ def test_the_network_means_the_same_on_odd_and_even_grids(periodic):
         values = network((wave[:, None] * torch.ones(points))[None, ..., None])[0, ..., 0]
         means.append(((values - values.mean()) * wave[:, None]).mean().item())
     assert means[1] == pytest.approx(means[0], rel=0.05)
+
+
+def test_penalties_are_refused_where_no_network_would_heed_them():
+    data = burgers(runs=2, rows=8, points=16, viscosity=0.05)
+    with pytest.raises(pz.PhyszooError, match="network=True"):
+        pz.fit("fno", data, penalties=[pz.InvariantPenalty("u")])

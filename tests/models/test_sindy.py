@@ -43,3 +43,9 @@ def test_a_channel_that_never_moves_has_no_terms():
     model = pz.fit("sindy", pz.Trajectories(system, [t], [np.c_[np.exp(-t), 0 * t]]))
     assert Expression(model.text["b"], "ab").sympy() == sympy.S.Zero
     assert constants(model, "a") == pytest.approx({"a": -1}, rel=1e-3)
+
+
+def test_penalties_are_refused():
+    data = rigs.simulate(rigs.PENDULUM, rigs.pendulum, rows=30)
+    with pytest.raises(pz.PhyszooError, match="cannot heed penalties"):
+        pz.fit("sindy", data, penalties=[pz.InvariantPenalty("w")])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import sympy
 import torch
-from rigs import PENDULUM, pendulum, simulate
+from rigs import PENDULUM, free_run_error, pendulum, simulate
 
 import physzoo as pz
 from physzoo.models.table import build
@@ -71,3 +71,9 @@ def test_sympy_is_known_physics_whatever_the_names():
 def test_bad_options_are_refused(options):
     with pytest.raises(pz.PhyszooError):
         build("ude", PENDULUM, **options)
+
+
+def test_equations_with_nothing_to_learn_are_fitted_and_saved(tmp_path):
+    data = simulate(PENDULUM, pendulum, rows=60)
+    pz.fit("ude", data, known={"w": "-9.81*sin(q) - 0.2*w + u"}, learned=[]).save(tmp_path)
+    assert free_run_error(pz.load(tmp_path), data) < 1e-3

@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import re
 import sys
 import tomllib
 import warnings
@@ -40,6 +41,8 @@ LOG_SETTINGS = {
 SECTIONS = {"state": list, "inputs": list, "logs": dict, "options": dict}
 DATASET = "dataset:"
 MAX_SYSTEM_FILE = 2**20  # bytes
+# tomllib takes time and memory by the square of the parts of a key such as a.b.c.
+LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|'[^'\n]*+'|"(?:[^"\\\n]|\\.)*+")[ \t]*+){32}""")
 
 
 def add_system_arguments(parser: argparse.ArgumentParser) -> None:
@@ -182,9 +185,12 @@ def system_file(options: argparse.Namespace) -> dict[str, Any]:
     if options.system.stat().st_size > MAX_SYSTEM_FILE:
         raise PhyszooError(f"{options.system} is over 1 MiB, the limit for a system file.")
     try:
-        content = tomllib.loads(options.system.read_text(encoding="utf-8-sig"))
+        text = options.system.read_text(encoding="utf-8-sig")
+        content = None if LONG_KEY.search(text) else tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise PhyszooError(f"{options.system} is not TOML in UTF-8: {error}") from error
+    if content is None:
+        raise PhyszooError(f"{options.system} has a dotted key of more than 32 parts.")
     if "state" not in content:
         raise PhyszooError(
             f'{options.system} needs a list such as state = [{{kind = "angle", name = "q"}}].'

@@ -1,7 +1,7 @@
 """`Dynamics`: the one interface that every family and wrapper meets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -135,6 +135,10 @@ class Dynamics(nn.Module, ABC):
         size = sum(p.numel() for p in self.parameters() if p.requires_grad)
         small = size <= SMALL_MODEL and self.system.domain is None
         return "second-order" if small else "gradient"
+
+    def learn_together(self, data: Sequence[Trajectories], effort: Effort) -> None:
+        """Fit to runs on several domains. The first is this model's own."""
+        raise PhyszooError(f"{self.family} learns from one domain, so give it one Trajectories.")
 
     def predict(self, t: ArrayLike, past: ArrayLike, u: ArrayLike | None = None) -> np.ndarray:
         """A free run over `t` (T,) from the measured rows `past` (k, *sites, channels).

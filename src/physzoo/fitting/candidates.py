@@ -10,7 +10,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError, unknown
 from physzoo.fitting.linear import Linear
-from physzoo.models.table import _option_names, build, family_class
+from physzoo.models.table import option_names, build, family_class
 from physzoo.system.channels import Momentum, Velocity
 from physzoo.system.system import System
 
@@ -82,7 +82,7 @@ def candidates(
     for family, settings in [*((family, {}) for family in asked), *usual]:
         if "degree" in settings and system.size > MOST_MONOMIAL_CHANNELS:
             continue
-        names = _option_names(family_class(family))
+        names = option_names(family_class(family))
         accepted.update(names)
         given = {name: value for name, value in options.items() if name in names}
         for led in (False, True) if may_lead and "hidden" in names else (lead,):

@@ -7,7 +7,6 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError
-from physzoo.models.field import FieldModel
 from physzoo.models.table import build
 from physzoo.runtime import seeded, usable_device
 
@@ -30,8 +29,6 @@ def fit_graphs(
             raise PhyszooError(f"Data set {index} has other channels than data set 0.")
     with seeded(effort.seed):
         model = build(family, system, **options).to(usable_device(device))
-        if not isinstance(model, FieldModel):
-            raise PhyszooError(f"{family} learns from one domain, so give it one Trajectories.")
         data = [runs.away_from_limits() for runs in data]
         model.adapt(data[0])
         model.learn_together(data, effort)

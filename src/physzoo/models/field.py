@@ -148,12 +148,15 @@ class FieldModel(Dynamics):
         self.learn_together([data], effort)
 
     def learn_together(self, data: Sequence[Trajectories], effort: Effort) -> None:
-        """Fit to runs on several domains. The first is this model's own."""
         from physzoo.models.field_fitting import fit_field
 
         if data[0].system.domain != self.system.domain:
             raise PhyszooError(
                 "The data lie on another domain than the model. Fit model.on(data.system.domain)."
+            )
+        if effort.penalties and self.options["network"] is not True:
+            raise PhyszooError(
+                f"Penalties act only on the network of {self.family}, so pass network=True."
             )
         others = map(partial(FieldModel.on, self), (runs.system.domain for runs in data[1:]))
         fit_field([self, *others], data, effort)

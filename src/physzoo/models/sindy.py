@@ -81,6 +81,12 @@ class Sindy(Flow):
 
     @torch.no_grad()
     def _regress(self, data: Trajectories, effort: Effort) -> None:
+        # `auto` goes on to polish the constants by simulation, and that heeds penalties.
+        if effort.penalties and not self.facts.get("refined"):
+            raise PhyszooError(
+                "sindy's regression cannot heed penalties. Leave them out, or choose a family "
+                "such as ude or node."
+            )
         library, rates = self._weak_form(data.filled())
         rows = np.random.default_rng(effort.seed).permutation(len(rates))[:MAX_ROWS]
         sizes, speeds = (np.sqrt(np.mean(part**2, 0)) for part in (library, rates))

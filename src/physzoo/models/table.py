@@ -63,7 +63,7 @@ def build(name: str, system: "System", **options: Any) -> "Dynamics":
     import torch
 
     family = family_class(name)
-    accepted = _option_names(family)
+    accepted = option_names(family)
     for option in options.keys() - accepted:
         raise unknown(f"option of {name}:", option, accepted)
     before = torch.get_default_dtype()
@@ -79,7 +79,7 @@ def resolve(path: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def _option_names(family: type) -> list[str]:
+def option_names(family: type) -> list[str]:
     """The keyword arguments of a constructor, and of those that it passes the rest on to."""
     names: list[str] = []
     for base in family.__mro__:

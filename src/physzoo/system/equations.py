@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MAX_LENGTH = 20_000
 MAX_DEPTH = 200
+TOO_DEEP = f"it has more than {MAX_DEPTH} nested or chained operations"
 
 # name in the text: (arguments, name in torch and NumPy, name in SymPy)
 FUNCTIONS = {
@@ -88,8 +89,11 @@ class Expression:
             if not re.fullmatch(r"[0-9neE.,()+\-*/ ]*", source):
                 raise SyntaxError
             root = ast.parse(source, mode="eval").body
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            raise self._refusal("it is not an arithmetic expression") from None
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            is_deep = isinstance(error, RecursionError | MemoryError) or "nested" in str(error)
+            raise self._refusal(
+                TOO_DEEP if is_deep else "it is not an arithmetic expression"
+            ) from None
         self.tree = self._convert(root, 0)
 
     def __call__(self, values: Mapping[str, "Tensor"]) -> "Tensor":
@@ -159,7 +163,7 @@ class Expression:
 
     def _convert(self, node: ast.expr, depth: int) -> Tree:
         if depth > MAX_DEPTH:
-            raise self._refusal(f"it has more than {MAX_DEPTH} nested or chained operations")
+            raise self._refusal(TOO_DEEP)
         match node:
             case ast.Constant(value=int() | float() as value) if abs(value) < 1e300:
                 return float(value)
