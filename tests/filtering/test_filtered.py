@@ -49,6 +49,18 @@ def test_with_one_row_or_no_load_it_is_the_model(model):
     assert error(filtered, run) < 1e-5
 
 
+@pytest.mark.parametrize("noise, columns", [(0.01, 2), (0.1, 2), (0.01, 1)])
+def test_noise_alone_is_not_taken_for_a_load(model, noise, columns):
+    run = loaded(load=0, noise=noise)[0]
+    x = np.where(np.arange(2) < columns, run.x, np.nan)
+    default = pz.Filtered(model)
+    linear = pz.Filtered(model, bandwidth=default.filter.bandwidth)
+    for known in (5, 30, 100):
+        plain, *paths = (m.predict(run.t, x[:known], run.u) for m in (model, default, linear))
+        gated, ungated = (np.abs(path - plain).max() for path in paths)
+        assert gated < 1e-6 < 1e-4 < ungated
+
+
 def test_uneven_steps_dropped_values_and_wrapped_angles(model):
     run, random = loaded(rows=300, load=11.0, seed=2)[0], np.random.default_rng(0)
     assert np.ptp(run.x[:, 0]) > 2 * np.pi

@@ -20,6 +20,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.interface import Dynamics, Learner, Wrapper
 from physzoo.dynamics.state import State, per_sample
 from physzoo.errors import PhyszooError
+from physzoo.filtering import gate
 from physzoo.filtering.phyfilter import PhyFilter, positive, readout, update
 from physzoo.system.channels import Quaternion, Velocity
 
@@ -31,7 +32,8 @@ LONGEST_GAP = 6
 class Filtered(Wrapper):
     """`channels` names the filtered columns: by default all but those that are kinematics.
 
-    `bandwidth` is one number or one for each of them. `fade` is the time in which the correction
+    `bandwidth` is one number or one for each of them, and gives the linear filter. Without it, an
+    estimate that noise could explain is not applied. `fade` is the time in which the correction
     fades during a free run; None holds it, which suits a constant load.
     """
 
@@ -72,6 +74,8 @@ class Filtered(Wrapper):
             "fade": None if fade in (None, math.inf) else positive(fade, "fade"),
             "channels": channels,
         }
+        self.gate = gate.Gate(order, terms, order / DELAY) if bandwidth is None else None
+        self._width = int(order) + (gate.SIZE if self.gate else 0)
         direct = np.eye(system.size)[self.columns]
         kinematic = np.zeros_like(direct)
         kinematic[:, coordinates] = direct[:, velocities]
@@ -89,7 +93,7 @@ class Filtered(Wrapper):
 
     def initial(self, x: Tensor) -> State:
         inner = self.model.initial(x)
-        shape = (*inner.x.shape[:-1], len(self.columns), self.options["order"] + 2)
+        shape = (*inner.x.shape[:-1], len(self.columns), self._width + 2)
         own = inner.x.new_zeros(shape)
         # The clock of a channel that starts as a guess is stopped, at -1, until it is measured.
         elapsed = torch.where(x[..., self.columns].isnan(), -1.0, own[..., -1])
@@ -100,7 +104,7 @@ class Filtered(Wrapper):
     ) -> State:
         inner, stages, added, elapsed = self._split(state)
         inner, h = self.model.advance(inner, u, dt, generator), per_sample(dt, state.x)
-        push = h * readout(stages, self.options["terms"])
+        push = h * self._estimate(stages)
         if self.options["fade"] is not None:
             push = push * (-(elapsed.clamp(min=0) + h / 2) / self.options["fade"]).exp()
         elapsed = torch.where(elapsed < 0, elapsed, elapsed + h)
@@ -110,10 +114,19 @@ class Filtered(Wrapper):
         inner, stages, added, elapsed = self._split(state)
         missing = x[..., self.columns].isnan()
         measured = torch.where(x.isnan(), inner.x, x)
-        surprise = self.geometry.difference(measured, inner.x)[..., self.columns]
+        surprise, order = self.geometry.difference(measured, inner.x), self.options["order"]
         valid = ~missing & (elapsed > 0) & self.is_informative(measured, inner.x, elapsed)
-        residual = (surprise + added) / torch.where(valid, elapsed, 1.0)
-        updated = update(stages, residual, elapsed.clamp(min=0) * self.tensor(self._bandwidth()))
+        residual = (surprise[..., self.columns] + added) / torch.where(valid, elapsed, 1.0)
+        phase = elapsed.clamp(min=0) * self.tensor(self._bandwidth())
+        updated = update(stages[..., :order], residual, phase)
+        if self.gate:
+            scatter = (residual - stages[..., 0]) * elapsed / self.facts["step"]
+            noise = surprise / math.sqrt(2)  # a surprise holds that of two rows
+            share = (noise / self.scales.spread).abs().amax(-1, keepdim=True)
+            passed = share * self.scales.rate[self.columns]
+            jitter = noise @ self.kinematic.T / self.facts["step"] ** 2
+            kept = self.gate.updated(stages[..., order:], scatter, passed, jitter)
+            updated = torch.cat([updated, kept], -1)
         return _joined(
             self.model.observe(inner, x),
             torch.where(valid[..., None], updated, stages),
@@ -132,7 +145,7 @@ class Filtered(Wrapper):
 
     def correction(self, state: State) -> Tensor:
         """The estimate of the rate that the model misses, (batch, *sites, channels)."""
-        return readout(self._split(state)[1], self.options["terms"]) @ self.direct
+        return self._estimate(self._split(state)[1]) @ self.direct
 
     def pushed(self, state: State, push: Tensor, dt: Tensor) -> State:
         """`state` after the filtered channels gained `push` in `dt`. Coordinates follow suit."""
@@ -191,12 +204,17 @@ class Filtered(Wrapper):
     def around(self, model: Dynamics, **changes: Any) -> "Filtered":
         return Filtered(model, **(self.options | changes))
 
+    def _estimate(self, stages: Tensor) -> Tensor:
+        order = self.options["order"]
+        estimate = readout(stages[..., :order], self.options["terms"])
+        return self.gate(estimate, stages[..., order:]) if self.gate else estimate
+
     def _bandwidth(self) -> np.ndarray:
         return np.asarray(self.filter.bandwidth)
 
     def _split(self, state: State) -> tuple[State, Tensor, Tensor, Tensor]:
-        """The model's state; the stages; the correction and the time since each measurement."""
-        shape = (*state.x.shape[1:-1], len(self.columns), self.options["order"] + 2)
+        """The model's state; the stages, then the gate's; the push and time since a measurement."""
+        shape = (*state.x.shape[1:-1], len(self.columns), self._width + 2)
         size = math.prod(shape)
         own = state.hidden[:, -size:].unflatten(1, shape)
         return State(state.x, state.hidden[:, :-size]), own[..., :-2], own[..., -2], own[..., -1]
