@@ -100,7 +100,7 @@ def cost(model, data):
     print("Time that a closed form adds to a rollout in %: 1 run, 64 runs, 64 runs in plain torch")
     for name, projected in cases.items():
         shares = []
-        for runs, steps, compile in ((1, 2000, True), (64, 200, True), (64, 20, False)):
+        for runs, steps, compile in ((1, 2000, True), (64, 200, True), (64, 60, False)):
             z, dt = model.tensor(data.x[-1][:runs]), torch.full((runs, steps), DT).double()
             steppers, times = [Stepper(m, compile=compile) for m in (model, projected)], []
             for stepper in steppers * 7:

@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import rigs
@@ -17,7 +19,9 @@ from physzoo.constraints import (
     Surface,
 )
 from physzoo.constraints.projected import InfeasibleError
+from physzoo.constraints.shortcut import WORTH_COMPILING
 from physzoo.dynamics.stepper import Stepper
+from physzoo.kernels.kernel import Kernel
 from physzoo.models.table import build
 
 POINT = pz.System([pz.Scalar("a"), pz.Scalar("b"), pz.Scalar("c")])
@@ -205,6 +209,25 @@ def test_limits_hold_exactly_in_single_precision():
     model = pz.Projected(build("node", POINT).float(), limits={"a": (-1000.1, 1000.2)})
     x = model.step(model.initial(cloud(20, 3, scale=1e4).float()), torch.zeros(20, 0), 0.1).x
     assert -1000.1 <= x[:, 0].double().min() < -1000 and 1000 < x[:, 0].double().max() <= 1000.2
+
+
+def test_a_long_loop_takes_the_compiled_shortcut_and_keeps_its_gradients():
+    model = pz.Projected(build("node", rigs.PENDULUM), Plane(["q"], [1], 0.1, restitution=0.5))
+    x, u = cloud(30, 2), torch.zeros(30, 1).double()
+
+    def stepped(x):
+        return model.step(model.initial(x), u, 0.05).x
+
+    def slope():
+        return torch.autograd.functional.jacobian(lambda x: stepped(x).sum(), x)
+
+    first, before = stepped(x).detach(), slope()
+    with torch.no_grad():
+        last = [stepped(x) for _ in range(WORTH_COMPILING)][-1]
+        assert isinstance(model._shortcut.kernel, Kernel)
+        traced = Stepper(deepcopy(model)).step(x, u, 0.05)
+    assert torch.allclose(first, last, atol=1e-12) and torch.allclose(first, traced, atol=1e-12)
+    assert torch.equal(before, slope()) and (first[:, 0] < 0.1 + 1e-9).any()
 
 
 def test_a_stack_is_saved_and_a_function_is_asked_for(tmp_path):

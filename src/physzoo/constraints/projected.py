@@ -16,6 +16,7 @@ from torch import Tensor
 from physzoo import constraints as kinds
 from physzoo.constraints.constraint import Constraint, Space
 from physzoo.constraints.projector import Limits, Projector
+from physzoo.constraints.shortcut import Shortcut
 from physzoo.data.trajectories import Run, checked_inputs, checked_states, checked_times
 from physzoo.dynamics import prediction, storage
 from physzoo.dynamics.estimation import Pasts
@@ -74,6 +75,8 @@ class Projected(Wrapper):
         self.projector = Projector(self.constraints, bounds, space)
         self.limits = Limits(system, _rounded_inward(bounds, model))
         self._only_limits = not self.constraints and not system.indices(Quaternion)
+        is_closed = self.projector.solver is None and system.domain is None
+        self._shortcut = Shortcut(self.projector.closed) if is_closed else None
 
     def advance(
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
@@ -81,6 +84,8 @@ class Projected(Wrapper):
         x, hidden = self.model.advance(state, u, dt, generator)
         if self._only_limits:
             return State(self.limits(x), hidden)
+        if self._shortcut:
+            return State(self._shortcut(torch.cat([x, state.x], 1).double()).to(x.dtype), hidden)
         projected, feasible, _ = self.projector(x.double(), state.x.double())
         if feasible is not None:
             projected = torch.where(per_sample(feasible, x), projected, torch.nan)

@@ -123,6 +123,10 @@ class Projector:
             x = x.clamp(*x.new_tensor(self.bounds))  # limits hold to the last digit
         return Solution(x.reshape(shape), feasible, converged)
 
+    def closed(self, rows: Tensor) -> Tensor:
+        """The projection by closed forms, of states and those before them side by side."""
+        return self(*rows.chunk(2, 1)).x
+
     def violation(self, x: Tensor, before: Tensor) -> Tensor:
         """The largest excess over any constraint, each in its own unit, (batch,)."""
         batch, (low, high) = len(x), x.new_tensor(self.bounds)
