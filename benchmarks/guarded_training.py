@@ -1,4 +1,4 @@
-"""Cart-pole swing-up: training on a narrowed rail, and a trained policy under loads it never met.
+"""Cart-pole swing-up: training on a narrowed rail.
 
 The task is dm_control's, whose rail ends at 1.8 m. Nothing stops the cart at the narrower limit:
 each step beyond it counts as a violation.
@@ -6,7 +6,6 @@ each step beyond it counts as a violation.
 
 import argparse
 import time
-from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -15,8 +14,6 @@ import physzoo as pz
 from physzoo.envs.plant import make
 
 RAIL = 1.8
-# load: (the factor on every mass, a constant force on the cart in N; the motor has 10)
-LOADS = {"3 N": (1, 3), "-5 N": (1, -5), "1.5x mass": (1.5, 0), "2x mass": (2, 0)}
 
 
 class Rig(gymnasium.Wrapper):
@@ -71,34 +68,17 @@ def trained(seed, steps, rail, safety):
     return agent, violations, reward
 
 
-def loaded(agent):
-    """Returns (1 + loads, 2), with no load first; without and with PhyFilter, and unguarded."""
-    columns = []
-    for switch in (False, True):
-        agent.settings = replace(agent.settings, phyfilter=switch, safety=False)
-        columns.append([score(agent, Rig(*load), 2) for load in [(), *LOADS.values()]])
-    return np.transpose(columns)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
     parser.add_argument("--steps", type=int, default=5000)
     parser.add_argument("--rail", type=float, default=0.9, help="its half-length in m")
-    options, figures, returns = parser.parse_args(), [], []
+    options, figures = parser.parse_args(), []
     for seed in options.seeds:
         pair = [trained(seed, options.steps, options.rail, safety) for safety in (False, True)]
         figures.append([each[1:] for each in pair])
-        returns.append([loaded(each[0]) for each in pair])
     (before, free), (after, kept) = np.mean(figures, 0)
     print(f"Mean violations {before:.0f} -> {after:.1f}; return {free:.0f} -> {kept:.0f}.")
-    for name, by_seed in zip(("whole", "narrowed"), np.swapaxes(returns, 0, 1)):
-        (nominal, idle), *rows = by_seed.mean(0)
-        print(f"Trained on the {name} rail: {nominal:.0f} with no load, {idle:.0f} with PhyFilter")
-        for load, (plain, filtered) in zip([*LOADS, "mean"], [*rows, np.mean(rows, 0)]):
-            share = (filtered - plain) / (nominal - plain)
-            print(f"  {load:10} {plain:4.0f} -> {filtered:4.0f}: {share:4.0%} won back")
-        print("  by seed", by_seed.round().astype(int).tolist())
 
 
 if __name__ == "__main__":

@@ -158,6 +158,25 @@ def test_the_compensator_restores_the_nominal_plant(model):
     assert compensator.correction[1] == pytest.approx(5, rel=0.02)
 
 
+@pytest.mark.parametrize(
+    "gain, delay, noise, jump",
+    [(0.5, 0, 0, 1), (1.6, 0, 0.002, 2), (1, 1, 0, 2), (1, 0, 0.01, 0), (1, 0, 0.1, 0)],
+)
+def test_the_gain_is_told_from_a_load_a_delay_and_noise(model, gain, delay, noise, jump):
+    compensator, x, sent = pz.Compensator(model, 0.02), np.zeros(2), [np.zeros(1)]
+    random = np.random.default_rng(0)
+    for step in range(300):
+        seen = x + noise * random.standard_normal(2)
+        sent.append(compensator(seen, [jump * (-1) ** (step // 7) - 2 * seen[1]]))
+        for _ in range(10):
+            acting = gain * sent[-1 - delay] + 0.5 * (step > 150)
+            x = x + 0.002 * rigs.pendulum(x[None], acting[None])[0]
+    state = pz.State.from_flat(model.tensor(compensator._tracker.expected[None]), model.system)
+    found, load = compensator.model.gain_and_load(state)
+    assert found.item() == pytest.approx(gain, abs=0.1)
+    assert delay or noise > 0.01 or load[0, 1].item() == pytest.approx(0.5, abs=0.25)
+
+
 def test_an_overruled_action_is_not_taken_for_a_load(model):
     compensator, run = pz.Compensator(model, 0.02), loaded(load=0, rows=40)[0]
     for x, u in zip(run.x, run.u):

@@ -1,9 +1,10 @@
 """`Compensator`: cancels what a model misses, through the model's own input map.
 
-    u = clip(u_policy - (Gᵀ W G + ε I)⁻¹ Gᵀ W d)        G = (dF/du) / h
+    u = clip((u_policy - (Gᵀ W G + ε I)⁻¹ Gᵀ W d) / κ)        G = (dF/du) / h
 
-d is PhyFilter's estimate. Below the filter's bandwidth the controller then meets the plant that it
-was designed for. The part of d outside the range of G remains.
+κ is the inputs' gain, and d what that leaves of PhyFilter's estimate. Below the filter's bandwidth
+the controller then meets the plant that it was designed for.
+The part of d outside the range of G remains.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError
 from physzoo.filtering.filtered import Filtered
+from physzoo.filtering.gain import Geared
 from physzoo.filtering.phyfilter import positive
 
 DELAY = 4  # calls: the default filter's mean delay. The loop bears as much unmodelled lag again.
@@ -30,7 +32,8 @@ class Compensator:
     """Call it once every `dt` with the measured state and the wanted action; apply the result.
 
     A `Filtered` model keeps its own filter, unless the options here replace it. `lag` is a delay
-    that the model leaves out, such as an actuator's: it lowers the default bandwidth.
+    that the model leaves out, such as an actuator's: it lowers the default bandwidth. With
+    neither a bandwidth nor a lag, it also follows the inputs' gain.
     """
 
     def __init__(
@@ -50,9 +53,10 @@ class Compensator:
         options: dict[str, Any] = plain.options | {k: v for k, v in given.items() if v is not None}
         if not 0 <= lag < np.inf:
             raise PhyszooError(f"lag must be a time of zero or more, not {lag!r}.")
+        kind = Geared if options["bandwidth"] is None and not lag else Filtered
         if options["bandwidth"] is None:
             options["bandwidth"] = options["order"] / max(DELAY * positive(dt, "dt"), 2 * lag)
-        self.model = Filtered(plain.model, **options)
+        self.model = kind(plain.model, **options)
         self._tracker = tracker = Tracker(self.model, dt)
         self.dt = tracker.dt
         rate = model.scales.rate
@@ -92,16 +96,21 @@ class Compensator:
         copies = State(
             *(p[:, None].expand(-1, count + 1, *p.shape[1:]).flatten(0, 1) for p in state)
         )
-        after = self.model.advance(copies, probes.flatten(0, 1), u.new_full((len(copies.x),), h))
+        lengths = u.new_full((len(copies.x),), h)
+        after = Filtered.advance(self.model, copies, probes.flatten(0, 1), lengths)
         reached = (after.x * self._weights).reshape(batch, count + 1, -1)
         gains = (reached[:, 1:] - reached[:, :1]) / (h * nudges[..., None])
         normal = gains @ gains.mT
         ridge = DAMPING * normal.amax((1, 2), keepdim=True) + 1e-12
-        missed = (self.model.correction(state) * self._weights).reshape(batch, -1, 1)
+        gain, load = torch.ones_like(u), self.model.correction(state)
+        if isinstance(self.model, Geared):
+            gain, load = self.model.gain_and_load(state)
+        missed = (load * self._weights).reshape(batch, -1, 1)
         normal = normal + ridge * torch.eye(count).to(u)
         change = torch.linalg.solve_ex(normal, gains @ missed)[0][..., 0]
         # A saturated command keeps its excess: cancelling a helpful load must not weaken it.
-        return (u - scale * change.nan_to_num(0.0, 0.0, 0.0)).clamp(low, high)
+        change = scale * change.nan_to_num(0.0, 0.0, 0.0)
+        return ((u - change) / gain.nan_to_num(1.0)).clamp(low, high)
 
     def _acted(self, state: State, u: Tensor) -> Tensor:
         return torch.cat([self.corrected(state, u), self.model.correction(state).flatten(1)], 1)

@@ -97,7 +97,7 @@ class Filtered(Wrapper):
         own = inner.x.new_zeros(shape)
         # The clock of a channel that starts as a guess is stopped, at -1, until it is measured.
         elapsed = torch.where(x[..., self.columns].isnan(), -1.0, own[..., -1])
-        return _joined(inner, own[..., :-2], own[..., -2], elapsed)
+        return joined(inner, own[..., :-2], own[..., -2], elapsed)
 
     def advance(
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
@@ -108,26 +108,17 @@ class Filtered(Wrapper):
         if self.options["fade"] is not None:
             push = push * (-(elapsed.clamp(min=0) + h / 2) / self.options["fade"]).exp()
         elapsed = torch.where(elapsed < 0, elapsed, elapsed + h)
-        return _joined(self.pushed(inner, push, dt), stages, added + push, elapsed)
+        return joined(self.pushed(inner, push, dt), stages, added + push, elapsed)
 
     def observe(self, state: State, x: Tensor) -> State:
         inner, stages, added, elapsed = self._split(state)
         missing = x[..., self.columns].isnan()
         measured = torch.where(x.isnan(), inner.x, x)
-        surprise, order = self.geometry.difference(measured, inner.x), self.options["order"]
+        surprise = self.geometry.difference(measured, inner.x)
         valid = ~missing & (elapsed > 0) & self.is_informative(measured, inner.x, elapsed)
         residual = (surprise[..., self.columns] + added) / torch.where(valid, elapsed, 1.0)
-        phase = elapsed.clamp(min=0) * self.tensor(self._bandwidth())
-        updated = update(stages[..., :order], residual, phase)
-        if self.gate:
-            scatter = (residual - stages[..., 0]) * elapsed / self.facts["step"]
-            noise = surprise / math.sqrt(2)  # a surprise holds that of two rows
-            share = (noise / self.scales.spread).abs().amax(-1, keepdim=True)
-            passed = share * self.scales.rate[self.columns]
-            jitter = noise @ self.kinematic.T / self.facts["step"] ** 2
-            kept = self.gate.updated(stages[..., order:], scatter, passed, jitter)
-            updated = torch.cat([updated, kept], -1)
-        return _joined(
+        updated = self._updated(stages, residual, surprise, elapsed)
+        return joined(
             self.model.observe(inner, x),
             torch.where(valid[..., None], updated, stages),
             torch.where(missing, added, 0.0),
@@ -209,8 +200,21 @@ class Filtered(Wrapper):
         estimate = readout(stages[..., :order], self.options["terms"])
         return self.gate(estimate, stages[..., order:]) if self.gate else estimate
 
-    def _bandwidth(self) -> np.ndarray:
-        return np.asarray(self.filter.bandwidth)
+    def _updated(self, kept: Tensor, residual: Tensor, surprise: Tensor, elapsed: Tensor) -> Tensor:
+        order = self.options["order"]
+        stages = update(kept[..., :order], residual, self._phase(elapsed))
+        if not self.gate:
+            return stages
+        scatter = (residual - kept[..., 0]) * elapsed / self.facts["step"]
+        noise = surprise / math.sqrt(2)  # a surprise holds that of two rows
+        share = (noise / self.scales.spread).abs().amax(-1, keepdim=True)
+        passed = share * self.scales.rate[self.columns]
+        jitter = noise @ self.kinematic.T / self.facts["step"] ** 2
+        noises = self.gate.updated(kept[..., order:], scatter, passed, jitter)
+        return torch.cat([stages, noises], -1)
+
+    def _phase(self, elapsed: Tensor) -> Tensor:
+        return elapsed.clamp(min=0) * self.tensor(np.asarray(self.filter.bandwidth))
 
     def _split(self, state: State) -> tuple[State, Tensor, Tensor, Tensor]:
         """The model's state; the stages, then the gate's; the push and time since a measurement."""
@@ -220,6 +224,6 @@ class Filtered(Wrapper):
         return State(state.x, state.hidden[:, :-size]), own[..., :-2], own[..., -2], own[..., -1]
 
 
-def _joined(inner: State, stages: Tensor, added: Tensor, elapsed: Tensor) -> State:
+def joined(inner: State, stages: Tensor, added: Tensor, elapsed: Tensor) -> State:
     own = torch.cat([stages, added[..., None], elapsed[..., None]], -1)
     return State(inner.x, torch.cat([inner.hidden, own.flatten(1)], 1))
