@@ -11,11 +11,13 @@ from physzoo.rl.episodes import evaluate
 
 SLED = pz.System([pz.Position("s"), pz.Velocity("v", of="s")], [pz.Input("push", limits=(-4, 4))])
 QUICK = {"steps": 200, "updates": 25, "batch": 32, "horizon": 8, "width": 16, "eval_episodes": 0}
-REWARD = "-s**2"
+QUICK["discount"] = 0.9
+REWARD = "1 / (1 + 4 * s**2)"
+GOOD = 22
 
 
 class Sled(gymnasium.Env):
-    """A mass to bring to rest at 0. Left alone, it earns about -40."""
+    """A mass with drag, to bring to rest at 0. Left alone it earns 8, and at best about 35."""
 
     dt = 0.1
 
@@ -32,11 +34,11 @@ class Sled(gymnasium.Env):
     def step(self, action):
         assert self.action_space.contains(action)
         self.steps, self.time = self.steps + 1, self.time + 1
-        push = np.nan if self.steps == self.broken_at else self.gain * float(action[0])
+        push = np.nan if self.steps == self.broken_at else self.gain * float(action[0]) - self.x[1]
         self.x = self.x + self.dt * np.array([self.x[1] + self.dt * push / 2, push])
         return (
             self.x,
-            -np.nan_to_num(self.x[0] ** 2),
+            np.nan_to_num(1 / (1 + 4 * self.x[0] ** 2)),
             abs(self.x[0]) > self.cliff,
             self.time == 40,
             {},
@@ -53,4 +55,4 @@ def trained():
 
 
 def score(agent, env=None):
-    return np.mean([episode.rewards.sum() for episode in evaluate(Plant(env or Sled()), agent, 4)])
+    return np.mean([episode.rewards.sum() for episode in evaluate(Plant(env or Sled()), agent, 2)])

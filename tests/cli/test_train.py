@@ -5,7 +5,7 @@ from PIL import Image
 
 from physzoo.cli import main
 
-SMALL = "--steps 200 --eval-episodes 1 --set updates=2 --quiet"
+SMALL = "--steps 200 --action-repeat 8 --eval-episodes 1 --set updates=2 --quiet"
 
 
 def run(command):

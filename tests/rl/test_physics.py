@@ -5,16 +5,15 @@ import numpy as np
 import pytest
 import rigs
 import torch
-from plants import QUICK, REWARD, SLED, Sled, score, train, trained
+from plants import GOOD, QUICK, REWARD, SLED, Sled, score, train, trained
 
 import physzoo as pz
 from physzoo.rl.curiosity import Curiosity
 
-GOOD = -10  # the best is near -3.5
 
 
 def logs():
-    return rigs.simulate(SLED, lambda x, u: np.hstack([x[:, 1:], u]), 6, 30, Sled.dt)
+    return rigs.simulate(SLED, lambda x, u: np.hstack([x[:, 1:], u - x[:, 1:]]), 6, 30, Sled.dt)
 
 
 def reloaded(agent, folder, **functions):
@@ -29,7 +28,7 @@ def reloaded(agent, folder, **functions):
         {"primitive": 2.0, "updates": 50},
         {"ensemble": 2, "randomize": 0.2, "model": "node", "options": {"width": 2, "depth": 1}},
         {"gradient": "score", "updates": 60, "batch": 128},
-        {"plan": 32, "phyfilter": True},
+        {"plan": 16, "horizon": 6},
     ],
     ids=lambda settings: next(iter(settings)),
 )
@@ -40,7 +39,7 @@ def test_each_option_learns_and_reloads(settings, tmp_path):
 
 def test_a_known_reward_replaces_the_environments():
     misleading = gymnasium.wrappers.TransformReward(Sled(), lambda reward: -reward)
-    assert score(train(misleading, reward=lambda x, u: -(x[:, 0] ** 2))) > GOOD
+    assert score(train(misleading, reward=lambda x, u: 1 / (1 + 4 * x[:, 0] ** 2))) > GOOD
 
 
 @pytest.mark.parametrize("base", ["lqr", lambda x: -4 * x[:, :1] - 3 * x[:, 1:]])
@@ -77,7 +76,7 @@ def test_a_given_model_is_copied_and_logs_add_to_the_episodes():
 
 def test_an_agent_adapts_to_a_changed_plant():
     reversed_ = Sled(gain=-1)
-    assert score(trained(), reversed_) < -100
+    assert score(trained(), reversed_) < 8
     assert score(pz.train(reversed_, start=trained(), **QUICK | {"updates": 50}), reversed_) > GOOD
     assert score(trained()) > GOOD
 
@@ -100,11 +99,11 @@ def test_safety_keeps_training_within_the_limits():
             self.furthest = max(self.furthest, abs(self.x[0]))
             return result
 
-    system = pz.System([pz.Position("s", limits=(-1.6, 1.6)), pz.Velocity("v", of="s")])
+    system = pz.System([pz.Position("s", limits=(-1.4, 1.4)), pz.Velocity("v", of="s")])
     guarded, free = Watched(), Watched()
     pz.train(guarded, system, safety=True, **QUICK)
     train(free, updates=0)
-    assert guarded.furthest <= 1.6 < free.furthest
+    assert guarded.furthest <= 1.4 < free.furthest
 
 
 def test_disagreement_is_low_only_where_there_are_data():

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from plants import QUICK, SLED, Sled, score, train, trained
+from plants import GOOD, QUICK, SLED, Sled, score, train, trained
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import physzoo as pz
@@ -26,7 +26,7 @@ def test_every_step_is_counted_and_the_same_seed_gives_the_same_agent():
     env, before = Sled(), torch.get_rng_state()
     agent = train(env)
     assert env.steps == agent.history[-1]["steps"] == QUICK["steps"]
-    assert score(agent) > -8
+    assert score(agent) > GOOD
     assert same_weights(agent, trained())
     assert torch.get_rng_state().equal(before)
 

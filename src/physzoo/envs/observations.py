@@ -94,7 +94,7 @@ def match(system: System, runs: list[np.ndarray]) -> tuple[Reader, float | None]
             raise PhyszooError(
                 f"The system does not match the observations: {system.names[velocity]!r} is "
                 f"declared as the velocity of {system.names[coordinate]!r}, which follows "
-                f"{'minus ' * (fits[best][0] < 0)}number {best} of the observation."
+                f"{'minus ' * int(fits[best][0] < 0)}number {best} of the observation."
             )
         steps += [step] if agreement > 0.8 else []
     return reader, float(np.median(steps)) if steps else None

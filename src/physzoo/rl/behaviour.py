@@ -43,21 +43,31 @@ class Behaviour(nn.Module):
         with torch.set_grad_enabled(by_model):
             returns, alive = brain.returns(rollout, settings.trace, settings.discount)
 
+        care = self._care(returns.detach())
         means, slopes = brain.residual(before), None
         if by_model:
             actions = brain.action(before, means + shakes)
             totals, slopes = self._backpropagate(dream, rollout, returns[0], before, actions)
-            gain = (_clipped(totals) * actions).sum()
+            gain = (_clipped(totals * care[0, :, None]) * actions).sum()
         else:
             with torch.no_grad():
-                advantages = returns - brain.value(before)
+                advantages = (returns - brain.value(before)) * care
                 advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-12)
             gain = (advantages[..., None] * shakes * means).sum(2).mean() / noise**2
         self.actor_optimizer.descend(SATURATION * means.square().mean() - gain, rate)
 
-        weights = torch.cat([torch.ones_like(alive[:1]), alive[:-1]])
+        weights = care.square() * torch.cat([torch.ones_like(alive[:1]), alive[:-1]])
         self._criticise(dream, rollout, returns.detach(), slopes, weights, rate)
         return rollout.z[-1].detach(), alive[-1]
+
+    def _care(self, returns: Tensor) -> Tensor:
+        """Weights. A cost with no bound would otherwise draw all learning to the worst states."""
+        low, _, high, _ = self.brain.outcomes.span
+        if low >= 0:
+            return torch.ones_like(returns)
+        shortfall = (high - returns).clamp(min=0)
+        typical = shortfall.quantile(0.25) + 0.01 * self.brain.outcomes.unit
+        return 2 * typical / (typical + shortfall)
 
     def _noise(self, start: Tensor, gusts: bool) -> Tensor:
         horizon, shape = self.settings.horizon, (len(start), self.brain.actions)
