@@ -1,4 +1,4 @@
-"""A Lagrangian network's motion by plain nested autograd, for tests and benchmarks to compare with."""
+"""A Lagrangian network's motion by plain nested autograd, for tests and benchmarks."""
 
 import torch
 from torch.func import jacrev, vmap

@@ -11,7 +11,6 @@ import physzoo as pz
 from physzoo.rl.curiosity import Curiosity
 
 
-
 def logs():
     return rigs.simulate(SLED, lambda x, u: np.hstack([x[:, 1:], u - x[:, 1:]]), 6, 30, Sled.dt)
 

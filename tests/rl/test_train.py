@@ -52,7 +52,7 @@ def test_an_interrupted_run_loses_no_episode_and_ends_as_an_unbroken_one(tmp_pat
     env = Sled()
     with pytest.raises(KeyboardInterrupt):
         train(env, out=tmp_path)
-    with pytest.raises(pz.PhyszooError, match="in use.*--resume"):
+    with pytest.raises(pz.PhyszooError, match=r"in use.*--resume"):
         train(env, out=tmp_path)
     with pytest.raises(pz.PhyszooError, match="started with seed=0, not 1"):
         pz.train(env, out=tmp_path, resume=True, seed=1)

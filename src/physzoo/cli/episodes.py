@@ -3,6 +3,7 @@
 import argparse
 import json
 from dataclasses import replace
+from typing import Any
 
 from physzoo.errors import PhyszooError
 
@@ -26,7 +27,9 @@ def run(options: argparse.Namespace) -> None:
     if options.episodes < 1 or options.seed < 0:
         raise PhyszooError("--episodes must be 1 or more, and --seed 0 or more.")
     agent = load_agent(options.folder, device=options.device)
-    switches = {name: True for name in ("safety", "phyfilter") if getattr(options, name)}
+    switches: dict[str, Any] = {
+        name: True for name in ("safety", "phyfilter") if getattr(options, name)
+    }
     agent.settings = replace(agent.settings, **switches)
     name = options.env or agent.env
     if name is None:

@@ -93,7 +93,8 @@ def _prior(options: argparse.Namespace, system: Any, settings: dict[str, Any]) -
     from physzoo.hub.loading import load, load_agent
     from physzoo.models.table import families
 
-    prior, name = {}, settings.get("model", "auto")
+    prior: dict[str, Any] = {}
+    name = settings.get("model", "auto")
     if name not in ("auto", *families()) and (
         Path(str(name)).exists() or "://" in str(name) or name in pretrained()
     ):

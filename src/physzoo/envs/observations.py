@@ -104,7 +104,7 @@ def infer(runs: list[np.ndarray], dt: float | None) -> tuple[Reader, float | Non
     """Find angles and velocities in the observations of an environment that declares nothing."""
     circles = _circles(runs)
     singles = sorted(set(range(runs[0].shape[1])).difference(*circles))
-    sources: list[Source] = sorted([*circles, *((place,) for place in singles)])
+    sources: list[Source] = sorted([*circles, *((place,) for place in singles)], key=min)
     channels: dict[int, Channel] = {}
     for i, source in enumerate(sources):
         name = f"x{source[0]}"

@@ -36,7 +36,7 @@ class Plant:
         self.actions = _box(self.env, "action")
         self.size = int(np.prod(_box(self.env, "observation").shape))
         self.bounds = np.array([self.actions.low.ravel(), self.actions.high.ravel()], dtype=float)
-        self._core = getattr(self.env, "unwrapped", self.env)
+        self._core: Any = getattr(self.env, "unwrapped", self.env)
         step = getattr(self._core, "dt", None)
         self.dt = float(step) if isinstance(step, int | float | np.floating) else None
         self._poses: list[np.ndarray] | None = None

@@ -183,4 +183,4 @@ def solve(g: Graph, matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def _dot(g: Graph, a: list[int], b: list[int]) -> int:
-    return reduce(lambda total, pair: g.fma(*pair, total), zip(a, b), ZERO)
+    return reduce(lambda total, pair: g.fma(pair[0], pair[1], total), zip(a, b), ZERO)

@@ -48,7 +48,7 @@ def _curves(panels: dict[str, dict[str, Any]], name: str) -> bytes:
 
 
 def animation(model: Any, qpos: Sequence[np.ndarray], dt: float) -> bytes:
-    """A GIF of a MuJoCo model at the coordinates `qpos` (T, nq), seen across its plane of motion."""
+    """A GIF of a MuJoCo model at the coordinates `qpos` (T, nq), across its plane of motion."""
     import mujoco
     from PIL import Image, ImageDraw
 

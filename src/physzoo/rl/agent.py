@@ -53,14 +53,15 @@ class Agent:
             self.guard = SafetyFilter(self.model, interval) if settings.safety else None
             self.compensator = Compensator(self.model, interval) if settings.phyfilter else None
             self._version = version
-        for correction in filter(None, (self.guard, self.compensator)):
-            correction.reset()
+        for correction in (self.guard, self.compensator):
+            if correction is not None:
+                correction.reset()
         if "_search" in vars(self):
             self._search.reset()
 
     @torch.no_grad()
     def act(self, observation: ArrayLike, noise: ArrayLike = 0.0) -> np.ndarray:
-        """The action (inputs,), within the environment's bounds. `noise` is added before squashing."""
+        """The action (inputs,), within the environment's bounds. `noise` precedes squashing."""
         values = np.asarray(observation, dtype=float).reshape(1, -1)
         if values.shape[1] != self.reader.size or not np.isfinite(values).all():
             raise PhyszooError(
@@ -82,7 +83,7 @@ class Agent:
         return action
 
     def policy(self, state: State) -> Tensor:
-        """The inputs (batch, inputs) for states of the model, with no safety filter or PhyFilter."""
+        """The inputs (batch, inputs) for the model's states, with no safety filter or PhyFilter."""
         if self.settings.plan or self.settings.primitive is not None:
             raise PhyszooError("An agent that plans or keeps a clock is no function of the state.")
         unseen = state.x.new_zeros(len(state.x), self.senses.world.factors)

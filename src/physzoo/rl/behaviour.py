@@ -87,12 +87,16 @@ class Behaviour(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The gradient of `worths` by each action, and of each return by its own state."""
         settings, unit = self.settings, self.brain.outcomes.unit
-        direct = torch.autograd.grad(worths.sum() / unit, rollout[:3], materialize_grads=True)
+        by_z, by_features, by_actions = torch.autograd.grad(
+            worths.sum() / unit, rollout[:3], materialize_grads=True
+        )
         gains = [
             torch.autograd.grad(action.sum(), features, retain_graph=True)[0]
             for action in actions.unbind(2)
         ]
-        totals, slopes = dream.backpropagate(rollout, *direct, gains=torch.stack(gains, 2))
+        totals, slopes = dream.backpropagate(
+            rollout, by_z, by_features, by_actions, torch.stack(gains, 2)
+        )
         fading = (settings.discount * settings.trace) ** torch.arange(settings.horizon).to(slopes)
         return totals / len(worths) / (1 - settings.discount), slopes / fading[:, None, None]
 

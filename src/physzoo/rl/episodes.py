@@ -32,7 +32,7 @@ class Episode(NamedTuple):
 
 
 class Wander:
-    """Random actions, each held for a random time, so that slow and fast motions are both stirred."""
+    """Random actions, each held for a random time, to stir slow and fast motions alike."""
 
     action_repeat = 1
 
@@ -49,7 +49,7 @@ class Wander:
 
 
 class Cautious:
-    """Gentle random actions, before there is a policy: each is undone by the next, or is guarded."""
+    """Gentle random actions, before there is a policy: each is undone by the next, or guarded."""
 
     def __init__(
         self, wander: Wander, action_repeat: int, guard: tuple[SafetyFilter, Reader] | None

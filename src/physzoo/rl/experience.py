@@ -52,7 +52,7 @@ class Experience:
         return [follow(stepper, run) for run in self.data]
 
     def teach(self, brain: Brain) -> tuple[Tensor, Tensor]:
-        """Fit reward, termination and curiosity. Returns the states after steps, and their rewards."""
+        """Fit reward, termination and curiosity. Returns the states after steps, and rewards."""
         senses, outcomes, tensor = brain.senses, brain.outcomes, brain.senses.world.tensor
         x = tensor(np.concatenate([x[1:] for x in self._complete()]))
         actions = senses.action(tensor(np.concatenate([u[:-1] for u in self.data.u]))).float()

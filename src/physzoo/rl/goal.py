@@ -20,6 +20,7 @@ HOLDING_COST = 0.1  # of reward, for a full action: what holds a state is not fr
 class Goal(nn.Module):
     """Actions are in [-1, 1]. All is in the learned model, and nothing counts until `found`."""
 
+    model: Dynamics
     found: Tensor
     state: Tensor  # (channels,)
     action: Tensor  # (inputs,): holds it
@@ -49,7 +50,7 @@ class Goal(nn.Module):
         return (self.model.energy(x) - self.energies[0]) / self.energies[1]
 
     def locate(self, step: Step, reward: Reward, seen: Tensor, rewards: Tensor) -> Tensor:
-        """Find the goal, from the states `seen` and their `rewards`. Returns all that are as good."""
+        """Find the goal, from the states `seen` and their `rewards`. Returns all as good."""
         scales, system = self.model.scales, self.model.system
         units = torch.cat([scales.spread, torch.ones_like(self.action)])
         best = rewards.topk(max(1, len(rewards) // 20)).indices

@@ -72,7 +72,7 @@ def practise(
 
 
 def _curiosity(agent: Agent, rewards: Tensor, progress: float) -> float:
-    """The weight of the bonus. Where episodes can end, the unknown is mostly the way to that end."""
+    """The weight of the bonus. Where episodes can end, the unknown mostly leads to that end."""
     brain, given = agent.brain, agent.settings.explore
     is_sparse = (rewards > (rewards.min() + rewards.max()) / 2).sum() < SPARSE
     usual = float(is_sparse and not brain.outcomes.ends)
@@ -81,7 +81,7 @@ def _curiosity(agent: Agent, rewards: Tensor, progress: float) -> float:
 
 @torch.no_grad()
 def _better(agent: Agent, visited: Tensor) -> Tensor:
-    """The better half of the later states: accuracy matters there, and not in the wildest motion."""
+    """The better half of the later states: accuracy matters there, not in the wildest motion."""
     later = visited[len(visited) // 2 :]
     x = State.from_flat(later, agent.model.system).x
     idle = torch.zeros(len(x), agent.brain.actions, device=x.device)

@@ -47,7 +47,9 @@ class Outcomes(nn.Module):
         reward = zero + size * (self.trend(features, actions) + rest)
         # Anything can be promised where there are no data. Some hope leads the policy there.
         low, _, high, _ = self.span.tolist()
-        return reward.clamp(low - 0.05 * size if low >= 0 else None, high + float(self.hope) * self.unit)
+        return reward.clamp(
+            low - 0.05 * size if low >= 0 else None, high + float(self.hope) * self.unit
+        )
 
     def goes_on(self, features: Tensor) -> Tensor:
         """The probability that the episode does not end, (...,)."""

@@ -127,7 +127,7 @@ def _outcome(ray: Any, reference: Any) -> list[dict[str, float]] | str:
         return str(error).strip().splitlines()[-1]
 
 
-def _summary(env: str, model: str, runs: list[tuple[int, Any]]) -> dict[str, Any]:
+def _summary(env: str, model: str, runs: list[tuple[Any, Any]]) -> dict[str, Any]:
     from scipy import stats
 
     histories = [outcome for _, outcome in runs if not isinstance(outcome, str)]

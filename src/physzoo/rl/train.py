@@ -62,7 +62,7 @@ def train(
     plant = None if env is None else _plant(env, declared, chosen)
     with ExitStack() as stack:
         if folder is not None:
-            description = {"env": plant and plant.name, "system": system}
+            description: dict[str, Any] = {"env": plant and plant.name, "system": system}
             description["prior"] = [name for name, part in prior._asdict().items() if part]
             description["settings"] = chosen.described()
             stack.enter_context(folder.claimed(description, resume))

@@ -55,7 +55,7 @@ class Prior(NamedTuple):
 
 
 class Trainer:
-    """Each episode and each round has a seed of its own, so a resumed run equals an unbroken one."""
+    """Each episode and round has a seed of its own, so a resumed run equals an unbroken one."""
 
     agent: Agent
     behaviour: Behaviour
@@ -158,7 +158,7 @@ class Trainer:
     def _begin(self, seed: int) -> None:
         model, reader, dt = self._first_model(seed)
         settings = replace(self.settings, dt=dt, action_repeat=self._repeat(dt))
-        self.agent = Agent(model, reader, settings, self.plant and self.plant.name)
+        self.agent = Agent(model, reader, settings, self.plant.name if self.plant else None)
         self.agent.history = self.history
         if self.prior.agent is not None:
             self.agent.brain.load_state_dict(self.prior.agent.brain.state_dict())
@@ -218,8 +218,8 @@ class Trainer:
         functions = self.settings.options | vars(self.settings)
         functions = {name: value for name, value in functions.items() if callable(value)}
         self.agent = restore_agent(config, tensors, str(folder.path), self.device, functions)
-        budget = {"steps": self.settings.steps, "eval_episodes": self.settings.eval_episodes}
-        self.agent.settings = replace(self.agent.settings, **budget)
+        steps, episodes = self.settings.steps, self.settings.eval_episodes
+        self.agent.settings = replace(self.agent.settings, steps=steps, eval_episodes=episodes)
         self.history = self.agent.history
         self.behaviour = Behaviour(self.agent.brain)
         if optimizers := under("agent/training/", tensors):
@@ -227,7 +227,7 @@ class Trainer:
         folder.write_metrics(self.history)
 
     def _repeat(self, dt: float | None = None) -> int:
-        dt = dt or self.settings.dt or (self.plant and self.plant.dt)
+        dt = dt or self.settings.dt or (self.plant.dt if self.plant else None)
         usual = int(np.clip(round(DECISION_SECONDS / dt), 1, 20)) if dt else 1
         return self.settings.action_repeat or usual
 

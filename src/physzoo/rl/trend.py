@@ -25,10 +25,15 @@ class Trend(nn.Module):
         return _combined(self._terms(features, actions), self.weights)[0]
 
     def fit(self, features: Tensor, actions: Tensor, targets: Tensor, leeway: Tensor) -> None:
-        """Levenberg-Marquardt on n log(mean squared error) + |weights|²; errors count by `leeway`."""
+        """Levenberg-Marquardt on n log(mean squared error) + |weights|²; `leeway` scales errors."""
         if len(self.weights) > MOST_TERMS:
             return
-        rows = torch.cat([torch.randperm(len(targets))[:ROWS].to(targets.device), targets.topk(min(50, len(targets))).indices])
+        rows = torch.cat(
+            [
+                torch.randperm(len(targets))[:ROWS].to(targets.device),
+                targets.topk(min(50, len(targets))).indices,
+            ]
+        )
         terms = self._terms(features[rows], actions[rows]).double()
         targets, gains = targets[rows].double(), 1 / leeway[rows].double()
         worth = len(rows) / 20  # neighbouring steps are far from independent
@@ -57,7 +62,9 @@ class Trend(nn.Module):
     def _terms(self, features: Tensor, actions: Tensor) -> Tensor:
         circular = features[:, : self.circular]
         straight = torch.cat([features[:, self.circular :][:, : self.straight] / 2, actions], 1)
-        return torch.cat([torch.ones_like(actions[:, :1]), circular, straight, straight * straight], 1)
+        return torch.cat(
+            [torch.ones_like(actions[:, :1]), circular, straight, straight * straight], 1
+        )
 
 
 def _combined(terms: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
