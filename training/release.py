@@ -50,7 +50,9 @@ def release(name: str, root: Path, trained: Path | None = None) -> None:
     agent: Any = None
     if "env" in recipe:
         agent = subject = subject or pz.train(**recipe | {"eval_episodes": 0})
-        model, data = agent.model, {"env": recipe["env"]}
+        # A world model is scored as far ahead as its agent imagines.
+        scoring = {"past": 10, "horizon": agent.settings.horizon * agent.action_repeat * agent.dt}
+        model, data = agent.model, {"env": recipe["env"], "scoring": scoring}
         runs = source(data, agent)
     else:
         runs = source(data := recipe.pop("data"))
