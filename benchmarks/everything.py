@@ -1,0 +1,213 @@
+"""Time and peak memory of every public function and command, from the start of its process.
+
+    python benchmarks/everything.py --list
+    python benchmarks/everything.py "physzoo list" "predict:*" "*:lnn"   # no pattern runs them all
+
+Each case runs on a small input and on one ten times larger, in a new process each time. With
+--warm, that process is forked from one that has done the imports. It needs Linux. Otherwise this
+file imports nothing heavy, because a child's peak memory starts from its parent's.
+"""
+
+import argparse
+import fnmatch
+import gc
+import multiprocessing
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+RELEASED = {
+    "mlp": "cartpole-mlp",
+    "node": "reactor-node",
+    "nss": "duffing-nss",
+    "rssm": "cartpole-rssm",
+    "ude": "driven-pendulum-ude",
+    "hnn": "acrobot-hnn",
+    "lnn": "multiarm-double-lnn",
+    "phnn": "duffing-phnn",
+    "latent-hnn": "line-camera-latent-hnn",
+    "diffsim": "dfki-double-pendulum-diffsim",
+    "sindy": "pendulum-sindy",
+    "fno": "burgers-fno",
+    "gnn": "spring-chain-gnn",
+    "pinn": "pendulum-pinn",
+}
+FIELDS = {"fno": "waves()", "gnn": "chain()"}
+RIG = "../rotor.csv --run run --angle q --velocity w:q --input u"
+TRAINING = "--eval-episodes 0 --steps {steps} --out run"
+
+COMMANDS = [
+    "--help",
+    "list",
+    "pull cartpole-lnn --out copy",
+    "export cartpole-lnn --out c",
+    f"fit {RIG} --quiet",
+    f"compare {RIG} --quiet",
+    f"discover {RIG}",
+    "predict driven-pendulum-ude ../pendulum.csv --out x.csv",
+    "evaluate driven-pendulum-ude ../pendulum.csv",
+    f"train pendulum --quiet {TRAINING}",
+    f"sweep pendulum --seeds 0 1 {TRAINING}",
+]
+# Statements see `pz`, `np`, the size `n` (1 or 10), and the names of everything_inputs.py.
+FUNCTIONS = {
+    "families": "pz.families()",
+    "pretrained": "pz.pretrained()",
+    "pull": "pz.pull('cartpole-lnn')",
+    "datasets": "pz.datasets()",
+    "dataset": "pz.dataset('pendulum')",
+    "read_logs": "pz.read_logs('../long.csv', ROTOR, run='run')",
+    "read_fields": "pz.read_fields('../waves.npz', waves().system)",
+    "read_mesh": "pz.read_mesh('../mesh.obj')",
+    "fit:auto": "pz.fit('auto', rotor())",
+    "compare": "pz.compare(rotor())",
+    "Ensemble": "pz.fit(pz.Ensemble.of('node', ROTOR, 3), rotor())",
+    "discover": "pz.discover(rotor())",
+    "distill": "m, d = released('ude'); pz.distill(m, d)",
+    "solve_pinn, load_solution": "pz.solve_pinn(**decay()).save('s'); pz.load_solution('s')",
+    "fit_operator, load_operator": "pz.fit_operator(*steady()).save('o'); pz.load_operator('o')",
+    "PhyFilter": "pz.PhyFilter(10.0).run(np.sin(np.arange(10_000 * n))[:, None], 0.01)",
+    "SafetyFilter": "act(pz.SafetyFilter(cart(), 0.05))",
+    "Certificate": "pz.Certificate.learn(cart(), 0.05, *safe_and_unsafe())",
+    "Compensator": "act(pz.Compensator(cart(), 0.05))",
+    "Planner": "p = pz.Planner(cart(), '-s**2'); [p.act(np.zeros(2)) for _ in range(20 * n)]",
+    "ModelEnv": "play(pz.ModelEnv(cart()))",
+    "VectorModelEnv": "play(pz.VectorModelEnv(cart(), 256))",
+    "train, load_agent": "pz.train('pendulum', steps=400 * n, out='r'); pz.load_agent('r')",
+}
+for penalty in ("Energy", "Invariant", "Penetration", "Residual"):
+    FUNCTIONS[f"{penalty}Penalty"] = f"pz.fit('node', rotor(), penalties=[penalty('{penalty}')])"
+
+# `m` is the family's released model, and `d` holds one run of it, `(t, x, u)`.
+WITH_A_MODEL = {
+    "load": "m.save('copy')",
+    "predict": "m.predict(t, x[:1], u)",
+    "evaluate": "pz.evaluate(m, d)",
+    "calibrate": "pz.calibrate(m, d)",
+    "band": "pz.band(m, t, x[:1], u)",
+    "report": "pz.report(m, d, 'report.html')",
+    "linearise": "pz.linearise(m, x[0])",
+    "export": "pz.export(m, 'c')",
+    "Projected": "pz.Projected(m).predict(t, x[:1], u)",
+    "Filtered": "pz.Filtered(m).predict(t, x[: len(t) // 10], u)",
+}
+
+
+def cases():
+    """By name, the arguments of the Python process for a size."""
+
+    def command(words):
+        return lambda n: ["-m", "physzoo", *shlex.split(words.format(steps=400 * n))]
+
+    def statement(code):
+        return lambda n: ["-c", f"from everything_inputs import *\n{code}"]
+
+    found = {f"physzoo {words.split()[0]}": command(words) for words in COMMANDS}
+    found["import"] = lambda n: ["-c", "import physzoo"]
+    found |= {name: statement(code) for name, code in FUNCTIONS.items()}
+    for family in RELEASED:
+        known = ", known={'w': '-4*sin(q)'}" * (family == "ude")
+        data = FIELDS.get(family, "rotor()")
+        found[f"fit:{family}"] = statement(f"pz.fit({family!r}, {data}{known})")
+        for name, code in WITH_A_MODEL.items():
+            if not (name == "export" and family in FIELDS):
+                opening = f"m, d = released({family!r}); t, x, u = d[0]"
+                found[f"{name}:{family}"] = statement(f"{opening}\n{code}")
+    return found
+
+
+def cold(arguments):
+    paths = filter(None, [str(HERE), os.environ.get("PYTHONPATH")])
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    os.execve(sys.executable, [sys.executable, *arguments], variables)
+
+
+def warm(arguments):
+    """The same work in this process, with start-up behind it."""
+    import everything_inputs
+
+    from physzoo import cli
+
+    everything_inputs.n = int(Path.cwd().parent.name)
+    if arguments[0] == "-m":
+        sys.exit(cli.main(arguments[2:]))
+    exec(arguments[1], {})
+
+
+def warm_up():
+    import numpy as np
+
+    import physzoo as pz
+
+    pz.fit, pz.read_logs, pz.report  # noqa: B018
+    pz.load(RELEASED["ude"]).predict(0.01 * np.arange(100), [[0, 0]], np.zeros(100))
+    gc.freeze()
+
+
+def measure(start, arguments, folder):
+    """Wall seconds, CPU seconds and peak MB; or the last line of a failure."""
+    with tempfile.TemporaryDirectory(dir=folder) as work, tempfile.TemporaryFile("w+") as said:
+
+        def child():
+            os.chdir(work)
+            for stream in (1, 2):
+                os.dup2(said.fileno(), stream)
+            start(arguments)
+
+        began = time.perf_counter()
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        _, status, usage = os.wait4(process.pid, 0)
+        wall = time.perf_counter() - began
+        if status:
+            said.seek(0)
+            return f"failed: {[status, *said.read().splitlines()][-1]}"
+    return wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("patterns", nargs="*", default=["*"], help="names, with * and ?")
+    parser.add_argument("--list", action="store_true", help="print the names, and run nothing")
+    parser.add_argument("--warm", action="store_true", help="leave start-up out")
+    options = parser.parse_args()
+    chosen = {
+        name: case
+        for name, case in cases().items()
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in options.patterns)
+    }
+    if not chosen:
+        parser.error("no case has such a name; see --list")
+    if options.list:
+        return print(*chosen, sep="\n")
+    with_model = [name.split(":") for name in chosen if name.split(":")[0] in WITH_A_MODEL]
+    needed = [family for _, family in with_model]
+    with tempfile.TemporaryDirectory() as scratch:
+        prepare = [HERE / "everything_inputs.py", scratch, *needed, "ude"]
+        subprocess.run([sys.executable, *prepare], check=True)
+        if options.warm:
+            warm_up()
+        print("| case | wall s | CPU s | peak MB | x10: wall s | CPU s | peak MB |")
+        print("|---" * 7 + "|", flush=True)
+        failed = False
+        for name, case in chosen.items():
+            results = [
+                measure(warm if options.warm else cold, case(n), Path(scratch, str(n)))
+                for n in (1, 10)
+            ]
+            failed |= any(isinstance(result, str) for result in results)
+            cells = [
+                f"{r} | | " if isinstance(r, str) else "{:.2f} | {:.2f} | {:.0f}".format(*r)
+                for r in results
+            ]
+            print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()
