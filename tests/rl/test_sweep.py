@@ -34,6 +34,7 @@ def test_a_sweep_on_loopback_outlives_a_lost_worker_and_reports_failures(
         os.path.dirname(os.path.dirname(__file__)),
         os.environ.get("PYTHONPATH", ""),
     ]
+    monkeypatch.setenv("RAY_worker_niceness", "0")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)))
     out, flags = tmp_path / "sweep", "--steps 120 --eval-episodes 1 --set updates=2 --seeds 0 1"
     with _cluster(None, 1) as ray:
