@@ -10,7 +10,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError, unknown
 from physzoo.fitting.linear import Linear
-from physzoo.models.table import option_names, build, family_class
+from physzoo.models.table import build, family_class, option_names
 from physzoo.system.channels import Momentum, Velocity
 from physzoo.system.system import System
 
