@@ -1,6 +1,6 @@
 """Fine-tuning: the fit of a similar rig, under a prior that the change is simple.
 
-Other masses rescale the terms that a model has, and seldom add new ones. So each tensor θ changes by
+Other masses rescale the terms that a model has and seldom add new ones. So each tensor θ changes by
 
     Δ = a θ + b ∘ θ + c
 
