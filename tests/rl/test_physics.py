@@ -70,7 +70,7 @@ def test_a_given_model_is_copied_and_logs_add_to_the_episodes():
     before = {name: value.clone() for name, value in model.state_dict().items()}
     assert score(train(Sled(gain=2), model=model), Sled(gain=2)) > GOOD
     assert all(value.equal(before[name]) for name, value in model.state_dict().items())
-    assert score(train(logs=logs(), steps=80)) > GOOD
+    assert score(train(logs=logs())) > GOOD
 
 
 def test_an_agent_adapts_to_a_changed_plant():

@@ -1,12 +1,17 @@
 """`physzoo train`."""
 
 import argparse
-import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from physzoo.cli.options import add_system_arguments, assignment, notes_shown, read_system
+from physzoo.cli.options import (
+    add_system_arguments,
+    assignment,
+    json_or_text,
+    notes_shown,
+    read_system,
+    system_file,
+)
 
 # setting: (type, help)
 FLAGS: dict[str, tuple[type, str]] = {
@@ -56,7 +61,7 @@ def read_settings(options: argparse.Namespace) -> dict[str, Any]:
 
     given = {name: getattr(options, name, None) for name in (*FLAGS, *SWITCHES, "model", "seed")}
     settings = {name: value for name, value in given.items() if value is not None}
-    settings |= {name: _parsed(value) for name, value in options.set}
+    settings |= {name: json_or_text(value) for name, value in options.set}
     Settings.check_names(settings)
     return settings
 
@@ -102,7 +107,6 @@ def _prior(options: argparse.Namespace, system: Any, settings: dict[str, Any]) -
     if options.start:
         prior["start"] = load_agent(options.start)
     if options.logs:
-        from physzoo.cli.options import system_file
         from physzoo.data.logs import read_logs
 
         known = system or getattr(settings.get("model"), "system", None) or read_system(options)
@@ -126,9 +130,3 @@ def _draw(agent: Any, folder: Path) -> None:
         picture = animation(plant.mujoco_model, poses, agent.dt)
         write_atomically(folder / "policy.gif", picture, overwrite=True)
         print(f"Animation: {folder / 'policy.gif'}")
-
-
-def _parsed(value: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(value)
-    return value

@@ -47,7 +47,9 @@ class Goal(nn.Module):
 
     def energy(self, x: Tensor) -> Tensor:
         """The model's energy (batch,): 0 at the goal, and -1 at the lowest that was seen."""
-        return (self.model.energy(x) - self.energies[0]) / self.energies[1]
+        energy = self.model.energy(x)
+        assert energy is not None
+        return (energy - self.energies[0]) / self.energies[1]
 
     def locate(self, step: Step, reward: Reward, seen: Tensor, rewards: Tensor) -> Tensor:
         """Find the goal, from the states `seen` and their `rewards`. Returns all as good."""
