@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint
 
 demo: $(VENV)/core
-	$(BIN)/physzoo train cartpole --steps 4000 --out runs/demo-$$(date +%Y%m%d-%H%M%S)
+	$(BIN)/physzoo train cartpole --steps 6000 --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: $(VENV)/dev
 	$(BIN)/pytest -n 2 -q
