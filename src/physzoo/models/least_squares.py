@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,10 +24,10 @@ class Marquardt:
 
         `values` and `jacobian` are `residuals(weights)` and its derivative.
         """
-        gram, cost = _gram(jacobian), float(values @ values)
-        size = float(gram.diagonal().mean())
+        curvature, cost = gram(jacobian), float(values @ values)
+        size = float(curvature.diagonal().mean())
         for _ in range(12):
-            damped = gram.clone()
+            damped = curvature.clone()
             damped.diagonal().add_(self.damping * size)
             factor, failed = torch.linalg.cholesky_ex(damped)
             if not failed:
@@ -45,9 +46,10 @@ class Marquardt:
         return weights, cost
 
 
-def _gram(jacobian: Tensor) -> Tensor:
-    """NumPy sees that the product is symmetric, and does half the work."""
-    if jacobian.device.type != "cpu":
-        return jacobian.T @ jacobian
-    values = jacobian.numpy()
-    return torch.from_numpy(values.T @ values)
+def gram(rows: Tensor) -> Tensor:
+    """rowsᵀ rows. NumPy sees that the product is symmetric, and takes half the time."""
+    if not rows.is_cpu:
+        return rows.T @ rows
+    values = rows.numpy()
+    with np.errstate(all="ignore"):
+        return torch.from_numpy(values.T @ values)

@@ -17,6 +17,7 @@ from torch.nn.utils import parameters_to_vector
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.interface import SMALL_MODEL, Dynamics
 from physzoo.models.layers import Network
+from physzoo.models.least_squares import gram
 
 PHASE = 0.6  # radians of the fastest typical motion under one bump
 POINTS = 6  # at most, in a window; a point is a step, or the mean of several
@@ -126,7 +127,7 @@ def _descend(network: Network, inputs: Tensor, shares: Tensor, targets: Tensor) 
         variance = robust(errors)
         weights = (variance + errors.square() / OUTLIER**2).rsqrt()
         rows = _slopes(network, inputs.float(), shares.float(), weights.float())
-        curvature = _gram(rows).to(theta)
+        curvature = gram(rows).to(theta)
         gradient = (rows.T @ (errors * weights).flatten().float()).to(theta) + theta - anchor
         diagonal, before = curvature.diagonal().clone(), objective(errors, theta)
         for _ in range(8):
@@ -167,10 +168,3 @@ def _slopes(network: Network, inputs: Tensor, shares: Tensor, weights: Tensor) -
             back = (back @ onward.float()) * (1 - values[layer - 1].square())[:, None]
             onward = hidden[layer - 2].weight
     return torch.cat(parts, 1)
-
-
-def _gram(rows: Tensor) -> Tensor:
-    if not rows.is_cpu:
-        return rows.T @ rows
-    values = rows.numpy()
-    return torch.from_numpy(values.T @ values)
