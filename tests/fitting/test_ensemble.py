@@ -39,6 +39,21 @@ def test_a_drawn_sample_stays_with_its_member(other):
     torch.testing.assert_close(z, state.flat())
 
 
+def test_wrappers_pass_on_draws_and_disagreement():
+    plain = scrambled("lnn")
+    ensemble = pz.Ensemble([plain, scrambled("nss")])
+    wrapped, (x, u) = pz.Projected(pz.Filtered(ensemble, bandwidth=1.0)), sample(ensemble)
+    start = wrapped.initial(x)
+    inner, outer = (
+        model.draw(model.initial(x), torch.Generator().manual_seed(0))
+        for model in (ensemble, wrapped)
+    )
+    size = inner.hidden.shape[1]
+    assert torch.equal(outer.hidden, torch.cat([inner.hidden, start.hidden[:, size:]], 1))
+    assert torch.equal(wrapped.disagreement(outer, u, DT), ensemble.disagreement(inner, u, DT))
+    assert pz.Projected(plain).disagreement(plain.initial(x), u, DT) is None
+
+
 def test_a_diverged_member_spoils_only_its_own_samples():
     ensemble = pz.Ensemble([scrambled("node"), scrambled("node")])
     ensemble.members[0].network.output.bias.data.fill_(torch.nan)

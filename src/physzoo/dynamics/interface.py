@@ -103,6 +103,14 @@ class Dynamics(nn.Module, ABC):
         """What an actor or critic may see, (batch, n), of order one."""
         return torch.cat([self.scales.state(state.x).flatten(1), state.hidden], 1)
 
+    def draw(self, state: State, generator: torch.Generator | None = None) -> State:
+        """Pin each sample to one of the models that the data allow, if there are several."""
+        return state
+
+    def disagreement(self, state: State, u: Tensor, dt: float | Tensor) -> Tensor | None:
+        """How far apart those models step, in spreads, (batch,); None if there is only one."""
+        return None
+
     def energy(self, x: Tensor) -> Tensor | None:
         """The model's own energy at `x`, (batch,), if it has one."""
         return None
@@ -210,7 +218,18 @@ class Wrapper(Dynamics):
         return self.model.observe(state, x)
 
     def features(self, state: State) -> Tensor:
-        return self.model.features(state)
+        return self.model.features(self.inner(state))
+
+    def draw(self, state: State, generator: torch.Generator | None = None) -> State:
+        x, hidden = self.model.draw(self.inner(state), generator)
+        return State(x, torch.cat([hidden, state.hidden[:, hidden.shape[1] :]], 1))
+
+    def disagreement(self, state: State, u: Tensor, dt: float | Tensor) -> Tensor | None:
+        return self.model.disagreement(self.inner(state), u, dt)
+
+    def inner(self, state: State) -> State:
+        """The inner model's state. What a wrapper keeps follows it in `hidden`."""
+        return state
 
     def energy(self, x: Tensor) -> Tensor | None:
         return self.model.energy(x)

@@ -125,8 +125,8 @@ class Filtered(Wrapper):
             torch.where(missing, elapsed, 0.0),
         )
 
-    def features(self, state: State) -> Tensor:
-        return self.model.features(self._split(state)[0])
+    def inner(self, state: State) -> State:
+        return self._split(state)[0]
 
     def learner(self) -> Learner:
         """The model is fitted alone: the filter would hide what it has to learn."""

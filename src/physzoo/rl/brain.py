@@ -104,12 +104,9 @@ class Brain(nn.Module):
     def _doubt(self, state: State, physical: Tensor, actions: Tensor) -> Tensor:
         """Of the reward, and of the dynamics where the model is an ensemble; from 0 to 1."""
         doubt, world = self.curiosity(physical), self.senses.world
-        if (ensemble := world.ensemble) is None:
-            return doubt
-        inner = State(world.tensor(state.x), world.tensor(state.hidden[:, : sum(ensemble.sizes)]))
         u = self.senses.command(world.tensor(actions))
-        spread = ensemble.disagreement(inner, u, world.facts["step"]).to(doubt)
-        return (doubt + (spread / DOUBT).tanh()) / 2
+        spread = world.disagreement(State(*map(world.tensor, state)), u, world.facts["step"])
+        return doubt if spread is None else (doubt + (spread.to(doubt) / DOUBT).tanh()) / 2
 
 
 def lambda_returns(

@@ -6,7 +6,6 @@ from torch import Tensor
 from physzoo.constraints.projected import unprojected
 from physzoo.dynamics.interface import Dynamics, Wrapper
 from physzoo.dynamics.state import State
-from physzoo.fitting.ensemble import Ensemble
 from physzoo.rl.settings import Settings
 from physzoo.system.channels import Velocity
 
@@ -51,14 +50,12 @@ class World(Wrapper):
     def memory(self) -> int:
         return max(self.model.memory, self.clocks)
 
-    @property
-    def ensemble(self) -> Ensemble | None:
-        return next((part for part in self.modules() if isinstance(part, Ensemble)), None)
+    def inner(self, state: State) -> State:
+        return self.split(state)[0]
 
     def drawn(self, z: Tensor) -> Tensor:
         """Flat states, each with its own member of an ensemble and its own factors."""
-        if self.ensemble is not None:
-            z = self.ensemble.draw(State.from_flat(z, self.system)).flat()
+        z = self.draw(State.from_flat(z, self.system)).flat()
         if self.factors:
             end = z.shape[1] - self.clocks
             errors = self.spread * (2 * torch.rand_like(z[:, end - self.factors : end]) - 1)
