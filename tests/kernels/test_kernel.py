@@ -61,6 +61,45 @@ def test_a_kernel_follows_its_tuned_parameters():
     torch.testing.assert_close(kernel.scan(x[:, :2], sequence), eager.scan(x[:, :2], sequence))
 
 
+@pytest.mark.parametrize("batch", [1, 4, 37])
+def test_a_wide_network_is_compiled_with_its_derivatives(batch):
+    torch.manual_seed(0)
+    layers = [nn.Linear(*sizes).double() for sizes in ((6, 250), (250, 250), (250, 30), (30, 24))]
+
+    def network(x):
+        wide = layers[1](layers[1](layers[0](x).tanh()).sin())
+        return layers[3](layers[2](wide))[:, 3:6] + wide[:, :3]
+
+    x = samples(batch)
+    kernel, eager = Kernel(network, x[:1]), Eager(network, None)
+    assert len(kernel.graph.nodes) < 10_000 < 100_000 < kernel.work
+    assert_same(network, x)
+    torch.testing.assert_close(kernel.jacobian(x, 4), eager.jacobian(x, 4))
+    sequence = samples(batch, 9).view(batch, 3, 3)
+    torch.testing.assert_close(kernel.scan(x[:, :3], sequence), eager.scan(x[:, :3], sequence))
+
+
+@pytest.mark.parametrize("function", [torch.sin, torch.cos, torch.tanh, torch.exp, torch.floor])
+def test_elementary_functions_are_exact_to_rounding(function):
+    sizes = torch.logspace(-12, 6, 2000, dtype=torch.float64)
+    quarters = torch.arange(-50, 50, dtype=torch.float64) * torch.pi / 2
+    special = torch.tensor([0, torch.inf, -torch.inf, torch.nan])
+    x = torch.cat([sizes, -sizes, quarters, special])[:, None]
+    found = Kernel(function, x[:1])(x)
+    torch.testing.assert_close(found, function(x), rtol=3e-15, atol=1e-18, equal_nan=True)
+    if function in (torch.sin, torch.cos):
+        assert Kernel(function, x[:1])(sizes[:, None] * 1e200).abs().max() <= 1
+
+
+def test_a_result_does_not_depend_on_the_batch_around_it():
+    x = samples(70)
+    kernel = Kernel(lambda x: solves(x.sin()).tanh().abs() ** x[:, :2], x[:1])
+    assert torch.equal(kernel(x), torch.cat([kernel(part) for part in x.split(3)]))
+    assert kernel(x[:0]).shape == (0, 2)
+    with pytest.raises(ValueError, match="do not fit"):
+        kernel(x[:, :5])
+
+
 @pytest.mark.parametrize(
     "function", [lambda x: x if x.sum() > 0 else -x, lambda x: torch.fft.fft(x).real]
 )

@@ -13,7 +13,7 @@ from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
-from physzoo.kernels.kernel import Kernel
+from physzoo.kernels.kernel import MAX_OPERATIONS, Kernel
 from physzoo.system.channels import Momentum, Velocity
 
 Origin = tuple[int, int]  # a run, and the last row of it that the model sees
@@ -124,8 +124,8 @@ def pace(model: Dynamics) -> float:
 
 
 def affordable(stepper: Stepper, count: int, steps: int) -> tuple[int, int]:
-    """So many free runs of so many steps, or fewer for a model that runs in torch."""
-    if isinstance(stepper.kernel, Kernel):
+    """So many free runs of so many steps, or fewer for a model that is large or runs in torch."""
+    if isinstance(stepper.kernel, Kernel) and stepper.kernel.work <= MAX_OPERATIONS:
         return count, steps
     steps = min(steps, 200)
     if stepper.model.system.domain is None:

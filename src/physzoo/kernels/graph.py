@@ -31,6 +31,8 @@ class Op(IntEnum):
     FLOOR = 16
     ATAN2 = 17
     POW = 18
+    PRODUCT = 19  # its operands, as a row, times a matrix in `Graph.products`
+    ENTRY = 20  # of the product that is its operand; a product's entries follow it, in order
 
 
 ZERO, ONE = 0, 1
@@ -54,10 +56,15 @@ _FOLD = {
 
 
 class Graph:
-    """A node is an index into `nodes`, which holds `(op, *operands)` in an order fit to run."""
+    """A node is an index into `nodes`, which holds `(op, *operands)` in an order fit to run.
 
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
+    It holds up to `limit` nodes, and up to `room` numbers in the matrices of products.
+    """
+
+    def __init__(self, limit: int, room: int = 0) -> None:
+        self.limit, self.room = limit, room
+        self.products: dict[int, np.ndarray] = {}
+        self._matrices: dict[tuple[int, bytes], np.ndarray] = {}
         self.nodes: list[tuple[int, ...]] = []
         self.constants: dict[int, float] = {}
         self._by_value: dict[float, int] = {}
@@ -89,6 +96,26 @@ class Graph:
             if node > self.limit:
                 raise Untraceable(f"it takes more than {self.limit} scalar operations")
         return node
+
+    def product(self, row: Sequence[int], matrix: np.ndarray) -> list[int]:
+        """The nodes of `row @ matrix`, for a matrix of numbers."""
+        if not any(row):
+            return [ZERO] * matrix.shape[1]
+        key = len(matrix), matrix.astype(float, copy=False).tobytes()
+        if key not in self._matrices:
+            self._matrices[key] = np.frombuffer(key[1]).reshape(matrix.shape)
+            self.room -= matrix.size
+        node = len(self.nodes)
+        if self.room < 0 or node > self.limit:
+            raise Untraceable("its matrices are too large")
+        self.products[node] = self._matrices[key]
+        self.nodes += [(Op.PRODUCT, *row), *[(Op.ENTRY, node)] * matrix.shape[1]]
+        return list(range(node + 1, len(self.nodes)))
+
+    @property
+    def work(self) -> int:
+        """The scalar operations in all of it."""
+        return len(self.nodes) + sum(matrix.size for matrix in self.products.values())
 
     def add(self, a: int, b: int) -> int:
         return b if a == ZERO else a if b == ZERO else self.apply(Op.ADD, a, b)
@@ -137,10 +164,15 @@ class Graph:
         self, outputs: Sequence[int], weights: Sequence[int], inputs: Sequence[int]
     ) -> list[int]:
         """The derivative of the weighted sum of `outputs` with respect to each of `inputs`."""
-        adjoint = [ZERO] * (max([*outputs, *inputs, ONE]) + 1)
+        adjoint = [ZERO] * len(self.nodes)
         for output, weight in zip(outputs, weights):
             adjoint[output] = self.add(adjoint[output], weight)
         for node in range(max(outputs, default=ONE), ONE, -1):
+            if node in self.products:
+                matrix = self.products[node]
+                pulled = self.product(adjoint[node + 1 : node + 1 + matrix.shape[1]], matrix.T)
+                for operand, share in zip(self.nodes[node][1:], pulled):
+                    adjoint[operand] = self.add(adjoint[operand], share)
             seed = adjoint[node]
             if seed == ZERO:
                 continue

@@ -1,7 +1,7 @@
 """A batched torch function and its derivatives, compiled where that is possible.
 
 On small tensors torch spends its time between operations, not in them. `compiled` traces a
-function once and runs it as a scalar program. What cannot be traced (a branch on a value, a large
+function once and runs it as a scalar program. What cannot be traced (a branch on a value, a huge
 network, another device) runs in torch behind the same methods.
 """
 
@@ -19,8 +19,9 @@ from physzoo.kernels.tracing import trace
 if TYPE_CHECKING:
     from physzoo.kernels.machine import Program
 
-# Past this many scalar operations, torch's matrix products are the faster way.
-MAX_OPERATIONS = 40_000
+# Past these sizes, torch is the faster way.
+MAX_OPERATIONS = 40_000  # scalar ones; the product with a large, fixed matrix counts by its columns
+MAX_WEIGHTS = 1_500_000  # in such matrices
 
 
 class Eager:
@@ -82,13 +83,15 @@ class Kernel(Eager):
         super().__init__(function, tuned)
         if example.device.type != "cpu":
             raise Untraceable("it is not on the CPU")
-        self.graph = Graph(limit)
+        self.graph = Graph(limit, MAX_WEIGHTS)
         with torch.inference_mode(False):
             sample = example[:1].detach().clone()
             variables = [sample, *self.parameters]
             nodes, self.outputs = trace(self.graph, lambda: function(sample), variables)
         self.inputs, self.shared = nodes[0], [node for group in nodes[1:] for node in group]
-        self.graph.limit *= 1000  # derivatives are a bounded multiple of what was traced
+        self.work = self.graph.work
+        # Derivatives are a bounded multiple of what was traced.
+        self.graph.limit, self.graph.room = 1000 * limit, 2 * MAX_WEIGHTS
         self._jacobians: dict[int, Program] = {}
 
     def __call__(self, inputs: Tensor) -> Tensor:

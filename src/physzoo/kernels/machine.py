@@ -1,19 +1,13 @@
-"""Runs scalar programs, many samples side by side.
+"""Turns part of a graph into instructions, and runs them on many samples side by side."""
 
-The interpreter is compiled once by Numba and cached on disk, so a new model costs no compilation
-and no C++ compiler is needed.
-"""
-
-import math
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit, uint64
 
 from physzoo.kernels.graph import Graph, Op
+from physzoo.kernels.interpreter import BLOCK, CACHE_LINE, Extra, interpreter
 
-LOAD, STORE = 100, 101
-LANES = 64
+NARROW, WIDE = 4, 32  # samples at a time: one vector register of the processor, or eight
 
 
 class Program:
@@ -22,39 +16,15 @@ class Program:
     def __init__(
         self, graph: Graph, inputs: Sequence[int], shared: Sequence[int], outputs: Sequence[int]
     ) -> None:
-        self.outputs = len(outputs)
-        nodes, places = graph.nodes, {node: place for place, node in enumerate(inputs)}
-        stores: dict[int, list[int]] = {}
-        for place, node in enumerate(outputs):
-            stores.setdefault(node, []).append(place)
-
-        # Walk backwards: a node takes a register at its last use and frees it where it is made.
-        fixed = [*shared, *graph.constants]
+        self.inputs, self.shared, self.outputs = len(inputs), len(shared), len(outputs)
         self.constants = np.array(list(graph.constants.values()))
-        register = {node: slot for slot, node in enumerate(fixed)}
-        self.registers = len(fixed)
-        free: list[int] = []
-        code: list[int] = []
-
-        def slot(node: int) -> int:
-            if node not in register:
-                self.registers += not free
-                register[node] = free.pop() if free else self.registers - 1
-            return register[node]
-
-        for node in range(max(outputs, default=-1), -1, -1):
-            for place in stores.get(node, ()):
-                code += STORE, place, slot(node), 0, 0
-            target = register.get(node, -1)
-            if target < len(fixed):
-                continue
-            op, *operands = nodes[node]
-            if op == Op.INPUT:
-                code += LOAD, target, places[node], 0, 0
-            else:
-                code += (op, target, *map(slot, operands), 0, 0)[:5]
-            free.append(target)
-        self.code = np.array(code, dtype=np.uint32).reshape(-1, 5)[::-1].copy()
+        assembler = _Assembler(graph, inputs, shared, outputs)
+        self.code = np.array(assembler.code, dtype=np.uint32).reshape(-1, 5)[::-1].copy()
+        self.registers = assembler.registers
+        space = np.empty(assembler.weight_count + CACHE_LINE)
+        self.weights = space[-space.ctypes.data // 8 % CACHE_LINE :]
+        for offset, matrix in assembler.matrices.values():
+            _pack(matrix, self.weights[offset:])
 
     def __call__(self, start: np.ndarray, sequence: np.ndarray, shared: np.ndarray) -> np.ndarray:
         """Run T times over, and return every output, (batch, T, outputs).
@@ -62,106 +32,124 @@ class Program:
         The first inputs are `start` (batch, n) and from then on the first n outputs of the step
         before. The others come from `sequence` (batch, T, rest).
         """
-        out = np.empty((*sequence.shape[:2], self.outputs))
-        # For None, Numba compiles a version without the loops over lanes.
-        lanes = min(len(out), LANES) if len(out) > 2 else None
+        (batch, steps, given), carried = sequence.shape, start.shape[1]
+        # The machine code checks no bounds.
+        fits = len(start) == batch and len(shared) == self.shared and carried <= self.outputs
+        if not fits or carried + given < self.inputs:
+            raise ValueError(f"{start.shape} and {sequence.shape} do not fit this program.")
+        out = np.empty((batch, steps, self.outputs))
+        if not out.size:
+            return out
+        width = NARROW if batch <= NARROW else WIDE
+        numbers = (
+            np.concatenate([shared, self.constants], dtype=float) if self.shared else self.constants
+        )
+        registers = np.zeros(self.registers * width + CACHE_LINE)
         start, sequence = np.ascontiguousarray(start, float), np.ascontiguousarray(sequence, float)
-        _run(self.code, shared, self.constants, start, sequence, out, self.registers, lanes)
+        arrays = self.code, numbers, self.weights, registers, start, sequence, out
+        sizes = len(self.code), batch, steps, carried, given, self.outputs
+        interpreter(width)(*arrays, *sizes)
         return out
 
 
-@njit(inline="always", fastmath={"contract"}, error_model="numpy")
-def _tanh(x: float) -> float:
-    """Accurate to 1e-15 and, unlike the C library's, it vectorises."""
-    small = (20.0 if x > 20.0 else -20.0 if x < -20.0 else x) * (2 / 512)
-    y = 1 / 40320 + small * (1 / 362880)
-    y = 1 / 120 + small * (1 / 720 + small * (1 / 5040 + small * y))
-    y = small * (1 + small * (1 / 2 + small * (1 / 6 + small * (1 / 24 + small * y))))
-    for _ in range(9):
-        y *= y + 2  # exp(2 a) - 1 from exp(a) - 1
-    return y / (y + 2)
+class _Assembler:
+    """Writes `code` backwards: a node takes a register at its last use, and frees it where it is
+    made. A node with one use is made just before it, and passed on in the accumulator.
+    """
+
+    def __init__(
+        self, graph: Graph, inputs: Sequence[int], shared: Sequence[int], outputs: Sequence[int]
+    ) -> None:
+        self.graph, self.uses = graph, _uses(graph, outputs)
+        self.places = {node: place for place, node in enumerate(inputs)}
+        self.numbers = {node: place for place, node in enumerate([*shared, *graph.constants])}
+        self.matrices: dict[int, tuple[int, np.ndarray]] = {}
+        self.weight_count = 0
+        self.code: list[int] = []
+        self.register: dict[int, int] = {}
+        self.free: list[int] = []
+        # The first registers are scratch space, for the interpreter and for its products.
+        self.registers = 1 + max((sum(m.shape) + BLOCK for m in graph.products.values()), default=0)
+        stores: dict[int, list[int]] = {}
+        for place, node in enumerate(outputs):
+            stores.setdefault(node, []).append(place)
+        for node in range(max(outputs, default=-1), -1, -1):
+            for place in stores.get(node, ()):
+                self.code += Extra.STORE, 0, place, 0, 0
+            if node in graph.products and self.uses[node]:
+                self.product(node)
+            elif node in self.register:
+                self.free.append(self.register[node])
+                self.chain(node, self.register[node])
+            elif node in stores:
+                self.chain(node, 0)
+
+    def slot(self, node: int) -> int:
+        if node not in self.register:
+            self.registers += not self.free
+            self.register[node] = self.free.pop() if self.free else self.registers - 1
+        return self.register[node]
+
+    def chain(self, node: int, target: int) -> None:
+        """The instruction for `node`, and those that lead up to it in the accumulator."""
+        nodes, numbers, uses, slot = self.graph.nodes, self.numbers, self.uses, self.slot
+        while True:
+            op, *operands = nodes[node]
+            if node in numbers:
+                self.code += Op.CONSTANT, 0, numbers[node], 0, target
+                return
+            if op == Op.INPUT:
+                self.code += op, 0, self.places[node], 0, target
+                return
+            if op == Op.ENTRY:
+                rows = len(self.graph.products[operands[0]])
+                self.code += Extra.COPY, rows + node - operands[0], 0, 0, target
+                return
+            a = b = 0
+            if op == Op.FMA:
+                a, b, first = operands
+                a, b = (b, a) if b in numbers else (a, b)
+                op, a = (Extra.ADD_SCALED, numbers[a]) if a in numbers else (op, slot(a))
+                b = slot(b)
+            elif op == Op.MUL or op == Op.ADD:
+                first, a = operands
+                if first in numbers or (uses[a] == 1 and a not in numbers):
+                    first, a = a, first
+                is_scaled = op == Op.MUL and a in numbers
+                op, a = (Extra.SCALE, numbers[a]) if is_scaled else (op, slot(a))
+            else:
+                first, *others = operands
+                a, b = (*map(slot, others), 0, 0)[:2]
+            if uses[first] > 1 or nodes[first][0] == Op.ENTRY:
+                self.code += op, slot(first), a, b, target
+                return
+            self.code += op, 0, a, b, target
+            node, target = first, 0
+
+    def product(self, node: int) -> None:
+        matrix = self.graph.products[node]
+        if id(matrix) not in self.matrices:
+            self.matrices[id(matrix)] = self.weight_count, matrix
+            self.weight_count += BLOCK * (1 + len(matrix) * -(-matrix.shape[1] // BLOCK))
+        self.code += Op.PRODUCT, 0, self.matrices[id(matrix)][0], 0, 0
+        for row, operand in enumerate(self.graph.nodes[node][1:], 1):
+            self.code += Extra.COPY, self.slot(operand), 0, 0, row
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
-def _run(
-    code: np.ndarray,
-    shared: np.ndarray,
-    constants: np.ndarray,
-    start: np.ndarray,
-    sequence: np.ndarray,
-    out: np.ndarray,
-    registers: int,
-    lanes: int | None,
-) -> None:
-    width, carried = uint64(1 if lanes is None else lanes), uint64(start.shape[1])
-    r = np.empty(uint64(registers) * width)
-    for place in range(len(shared) + len(constants)):
-        value = shared[place] if place < len(shared) else constants[place - len(shared)]
-        for i in range(width):
-            r[uint64(place) * width + i] = value
-    for first in range(uint64(0), uint64(len(out)), width):
-        live = width if lanes is None else min(width, uint64(len(out)) - first)
-        for step in range(out.shape[1]):
-            for line in range(len(code)):
-                op, to, source = code[line, 0], code[line, 1], code[line, 2]
-                d, a = to * width, source * width
-                b, c = code[line, 3] * width, code[line, 4] * width
-                if op == Op.FMA.value:
-                    for i in range(live):
-                        r[d + i] = r[a + i] * r[b + i] + r[c + i]
-                elif op == Op.MUL.value:
-                    for i in range(live):
-                        r[d + i] = r[a + i] * r[b + i]
-                elif op == Op.ADD.value:
-                    for i in range(live):
-                        r[d + i] = r[a + i] + r[b + i]
-                elif op == Op.SUB.value:
-                    for i in range(live):
-                        r[d + i] = r[a + i] - r[b + i]
-                elif op == Op.DIV.value:
-                    for i in range(live):
-                        r[d + i] = r[a + i] / r[b + i]
-                elif op == Op.TANH.value:
-                    for i in range(live):
-                        r[d + i] = _tanh(r[a + i])
-                elif op == Op.SELECT.value:
-                    for i in range(live):
-                        r[d + i] = r[b + i] if r[a + i] != 0 else r[c + i]
-                elif op == STORE:
-                    for i in range(live):
-                        out[first + i, step, to] = r[a + i]
-                elif op == LOAD and source >= carried:
-                    for i in range(live):
-                        r[d + i] = sequence[first + i, step, source - carried]
-                elif op == LOAD:
-                    for i in range(live):
-                        sample = first + i
-                        r[d + i] = out[sample, step - 1, source] if step else start[sample, source]
-                elif op == Op.LESS.value:
-                    for i in range(live):
-                        r[d + i] = r[a + i] < r[b + i]
-                elif op == Op.SQRT.value:
-                    for i in range(live):
-                        r[d + i] = math.sqrt(r[a + i])
-                else:
-                    for i in range(live):
-                        r[d + i] = _rare(op, r[a + i], r[b + i])
+def _uses(graph: Graph, outputs: Sequence[int]) -> list[int]:
+    """How often each node is read on the way to `outputs`."""
+    nodes, uses = graph.nodes, [0] * (max(outputs, default=-1) + 1)
+    for node in outputs:
+        uses[node] += 1
+    for node in range(len(uses) - 1, -1, -1):
+        if uses[node]:
+            for operand in nodes[node][1:]:
+                uses[operand] += 1
+    return uses
 
 
-@njit(inline="always", error_model="numpy")
-def _rare(op: int, a: float, b: float) -> float:
-    if op == Op.SIN.value:
-        return math.sin(a)
-    if op == Op.COS.value:
-        return math.cos(a)
-    if op == Op.EQUAL.value:
-        return 1.0 if a == b else 0.0
-    if op == Op.EXP.value:
-        return math.exp(a)
-    if op == Op.LOG.value:
-        return math.log(a)
-    if op == Op.FLOOR.value:
-        return np.floor(a)
-    if op == Op.ATAN2.value:
-        return math.atan2(a, b)
-    return a**b
+def _pack(matrix: np.ndarray, weights: np.ndarray) -> None:
+    """At the start of `weights`, in the order that the interpreter reads."""
+    blocks = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % BLOCK)]).reshape(len(matrix), -1, BLOCK)
+    weights[:2] = blocks.shape[:2]
+    weights[BLOCK : BLOCK + blocks.size] = blocks.transpose(1, 0, 2).ravel()

@@ -28,6 +28,7 @@ _MOVES = {
     **dict.fromkeys(("slice_scatter", "select_scatter"), (0, 1)),
     "index_copy": (0, 3),
 }
+DENSE = 24  # rows and columns, from which a fixed matrix is multiplied as a whole
 _SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "empty_like", "_linalg_check_errors"} | {
     f"new_{fill}" for fill in ("zeros", "ones", "full", "empty")
 }
@@ -52,7 +53,7 @@ def trace(
 class _Tracer(TorchDispatchMode):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self.graph = graph
+        self.graph, self.room = graph, graph.room
         self.elementwise = scalar_ops.elementwise(graph)
         # The storage is kept beside its shadow so that its address is never reused.
         self.shadows: dict[int, tuple[torch.UntypedStorage, Tensor]] = {}
@@ -138,6 +139,10 @@ class _Tracer(TorchDispatchMode):
                 turns = (a, -1), (b, 1), (a, 1), (b, -1)
                 parts = (np.roll(self.nodes(x), shift, -1) for x, shift in turns)
                 return self.each(lambda p, q, r, s: g.sub(g.mul(p, q), g.mul(r, s)), *parts)
+            case ("mm" | "bmm", (a, b)) if self.is_dense(b):
+                return self.product(a, b)
+            case ("addmm" | "baddbmm", (start, a, b)) if not kwargs and self.is_dense(b):
+                return self.each(g.add, self.product(a, b), start)
             case ("mm" | "bmm", (a, b)):
                 return self.matrices(scalar_ops.matmul, a, b)
             case ("mv" | "dot", (a, b)):
@@ -186,6 +191,21 @@ class _Tracer(TorchDispatchMode):
         if name == "mean":
             totals = [g.div(total, g.constant(count)) for total in totals]
         return np.array(totals, dtype=np.int64)
+
+    def is_dense(self, matrix: Tensor) -> bool:
+        if not self.room or self.is_traced(matrix) or min(matrix.shape[-2:]) < DENSE:
+            return False
+        return 2 * int(matrix.count_nonzero()) > matrix.numel()
+
+    def product(self, left: Tensor, right: Tensor) -> np.ndarray:
+        if right.numel() > self.room:
+            raise Untraceable("its matrices are too large")
+        rows, matrices = self.nodes(left), right.numpy(force=True)
+        entries = [
+            self.graph.product(rows[index].tolist(), matrices[index[:-1]])
+            for index in np.ndindex(rows.shape[:-1])
+        ]
+        return np.array(entries, dtype=np.int64).reshape(*rows.shape[:-1], -1)
 
     def matrices(self, function: Callable[..., np.ndarray], *tensors: Tensor) -> np.ndarray:
         """Apply a function of matrices over the leading axes."""
