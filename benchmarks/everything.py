@@ -1,11 +1,11 @@
-"""Time and peak memory of every public function and command, from the start of its process.
+"""Time and peak memory of every public function and command.
 
     python benchmarks/everything.py --list
     python benchmarks/everything.py "physzoo list" "predict:*" "*:lnn"   # no pattern runs them all
 
-Each case runs on a small input and on one ten times larger, in a new process each time. With
---warm, that process is forked from one that has done the imports. It needs Linux. Otherwise this
-file imports nothing heavy, because a child's peak memory starts from its parent's.
+Each case runs on a small input and on one ten times larger, in a process of its own. That process
+is forked from one that has done the case "start-up", unless --cold starts it from nothing. It needs
+Linux. This file imports nothing heavy, because a child's peak memory starts from its parent's.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -56,6 +57,7 @@ COMMANDS = [
 ]
 # Statements see `pz`, `np`, the size `n` (1 or 10), and the names of everything_inputs.py.
 FUNCTIONS = {
+    "start-up": "start_up()",
     "families": "pz.families()",
     "pretrained": "pz.pretrained()",
     "pull": "pz.pull('cartpole-lnn')",
@@ -139,16 +141,6 @@ def warm(arguments):
     exec(arguments[1], {})
 
 
-def warm_up():
-    import numpy as np
-
-    import physzoo as pz
-
-    pz.fit, pz.read_logs, pz.report  # noqa: B018
-    pz.load(RELEASED["ude"]).predict(0.01 * np.arange(100), [[0, 0]], np.zeros(100))
-    gc.freeze()
-
-
 def measure(start, arguments, folder):
     """Wall seconds, CPU seconds and peak MB; or the last line of a failure."""
     with tempfile.TemporaryDirectory(dir=folder) as work, tempfile.TemporaryFile("w+") as said:
@@ -174,7 +166,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("patterns", nargs="*", default=["*"], help="names, with * and ?")
     parser.add_argument("--list", action="store_true", help="print the names, and run nothing")
-    parser.add_argument("--warm", action="store_true", help="leave start-up out")
+    parser.add_argument("--cold", action="store_true", help="pay for start-up in every case")
+    parser.add_argument("--sizes", nargs="+", type=int, choices=(1, 10), default=(1, 10))
+    parser.add_argument("--inputs", type=Path, help="a folder that keeps them for the next run")
     options = parser.parse_args()
     chosen = {
         name: case
@@ -185,20 +179,20 @@ def main():
         parser.error("no case has such a name; see --list")
     if options.list:
         return print(*chosen, sep="\n")
-    with_model = [name.split(":") for name in chosen if name.split(":")[0] in WITH_A_MODEL]
-    needed = [family for _, family in with_model]
     with tempfile.TemporaryDirectory() as scratch:
-        prepare = [HERE / "everything_inputs.py", scratch, *needed, "ude"]
-        subprocess.run([sys.executable, *prepare], check=True)
-        if options.warm:
-            warm_up()
-        print("| case | wall s | CPU s | peak MB | x10: wall s | CPU s | peak MB |")
-        print("|---" * 7 + "|", flush=True)
+        inputs = (options.inputs or Path(scratch, "inputs")).resolve()
+        if not inputs.exists():
+            subprocess.run([sys.executable, HERE / "everything_inputs.py", inputs], check=True)
+        if not options.cold:
+            import_module("everything_inputs").start_up()
+            gc.freeze()
+        print("| case |", *(f"x{n}: wall s | CPU s | peak MB |" for n in options.sizes))
+        print("|---" * (1 + 3 * len(options.sizes)) + "|", flush=True)
         failed = False
         for name, case in chosen.items():
             results = [
-                measure(warm if options.warm else cold, case(n), Path(scratch, str(n)))
-                for n in (1, 10)
+                measure(cold if options.cold else warm, case(n), inputs / str(n))
+                for n in options.sizes
             ]
             failed |= any(isinstance(result, str) for result in results)
             cells = [

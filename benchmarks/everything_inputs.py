@@ -5,6 +5,7 @@ was tuned on the rotor: an unbalanced wheel with cogging and quadratic drag, und
 """
 
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,14 @@ import physzoo as pz
 
 n = 10 if Path.cwd().parent.name == "10" else 1
 ROTOR = pz.System([pz.Angle("q"), pz.Velocity("w", of="q")], [pz.Input("u", limits=(-2, 2))])
+
+
+def start_up():
+    """What nearly every case begins with: torch, pandas, SciPy, and the kernels' interpreter."""
+    pz.fit, pz.read_logs  # noqa: B018
+    with warnings.catch_warnings(action="ignore"):
+        past = [[0, np.nan]] * 10
+        pz.load(RELEASED["ude"]).predict(0.01 * np.arange(100), past, np.zeros(100))
 
 
 def stored(name, system):
@@ -115,7 +124,7 @@ def _own_run(name, n):
     return model.system, t, model.predict(t, replay["x"][:1], u), u
 
 
-def _write(folder, n, families):
+def _write(folder, n):
     import pandas as pd
 
     from physzoo.data.simulated_graphs import spring_chain
@@ -123,7 +132,7 @@ def _write(folder, n, families):
     def keep(name, t, x, u):
         np.savez(folder / name, t=t, x=x, u=u)
 
-    folder.mkdir()
+    folder.mkdir(parents=True)
     keep("rotor", *(runs := _rotor(4, 250 * n)))
     for name, (t, x, u) in {"rotor": runs, "long": _rotor(100, 250 * n)}.items():
         columns = np.c_[
@@ -143,7 +152,7 @@ def _write(folder, n, families):
     faces = [f"f {i} {i + 1} {i + 2}" for i in range(1, 1000 * n - 1)]
     (folder / "mesh.obj").write_text("\n".join([*nodes, *faces]))
 
-    for family in set(families):
+    for family in RELEASED:
         _, t, x, u = _own_run(RELEASED[family], n)
         keep(family, [t], [x], [u])
     system, t, x, u = _own_run(RELEASED["ude"], n)
@@ -152,8 +161,6 @@ def _write(folder, n, families):
 
 
 if __name__ == "__main__":
-    import warnings
-
     warnings.simplefilter("ignore")
     for size in (1, 10):
-        _write(Path(sys.argv[1], str(size)), size, sys.argv[2:])
+        _write(Path(sys.argv[1], str(size)), size)

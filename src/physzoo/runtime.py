@@ -1,9 +1,12 @@
 """Seeds, threads and devices, set for one piece of work and then put back."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 from physzoo.errors import PhyszooError
 
@@ -17,13 +20,20 @@ def seeded(seed: int) -> Iterator[None]:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Small tensors gain nothing from more threads, whose waiting costs CPU time."""
+    """In torch, NumPy and SciPy. Small arrays gain nothing from more, whose waiting costs time."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield
+        with _blas("scipy.linalg" in sys.modules).limit(limits=1):
+            yield
     finally:
         torch.set_num_threads(before)
+
+
+@cache
+def _blas(has_scipy: bool) -> ThreadpoolController:
+    """Finding the libraries takes milliseconds, so it is redone only when SciPy adds its own."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 def usable_device(name: str | torch.device) -> torch.device:

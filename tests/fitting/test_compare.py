@@ -4,7 +4,9 @@ import torch
 from rigs import PENDULUM, pendulum, simulate
 
 import physzoo as pz
+from physzoo.dynamics.effort import Effort
 from physzoo.fitting.candidates import candidates, inputs_lead
+from physzoo.fitting.compare import ranked
 
 DATA = simulate(PENDULUM, pendulum, 5, 120, noise=0.005)
 
@@ -20,6 +22,18 @@ def test_families_are_ranked_beside_the_baselines_alike_on_any_number_of_cores()
     rows = found[0].rows
     assert [row["model"] for row in rows] == ["lnn", "linear", "persistence", "fno"]
     assert rows[0]["note"] == "kept" and rows[-1]["error"] is None and rows[-1]["note"]
+    assert found[0].best.config() == found[1].best.config()
+
+
+def test_a_hopeless_candidate_is_dropped_alike_on_any_number_of_cores():
+    system, t = pz.System([pz.Scalar("a")]), 0.05 * np.arange(100)
+    runs = [np.sign(a) / np.sqrt(a**-2 + 2 * t) for a in (1, -2, 0.5, 3, -1.5)]
+    data, found = pz.Trajectories(system, [t] * 5, runs), []
+    options = {"width": 0, "known": {"a": "0.002 - k*a^3"}, "constants": {"k": 1}, "learned": []}
+    for cores in (1, 2):
+        effort = Effort(cores=cores)
+        found.append(ranked(data, ["ude", "node"], effort, 0.2, False, "cpu", options))
+    assert found[0].rows[-1]["model"] == "node" and "dropped" in found[0].rows[-1]["note"]
     assert found[0].best.config() == found[1].best.config()
 
 

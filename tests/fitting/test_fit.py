@@ -116,3 +116,13 @@ def test_windows_follow_each_other_without_overlap():
         ]
     assert scores.windows == 6
     assert scores.rmse["q"] == pytest.approx(np.sqrt(np.mean(np.square(errors)[..., 0])), rel=0.02)
+
+
+def test_a_free_run_that_is_scored_does_not_cross_a_pause_in_logging():
+    data = simulate(PENDULUM, pendulum, 3, 100)
+    model = pz.fit("ude", data, known={"w": "-9.81*sin(q) - 0.2*w + u"}, learned=[], holdout=0)
+    pieces = [data[0], data[1], data[2].rows(0, 3)]
+    t = np.concatenate([run.t + 100 * index for index, run in enumerate(pieces)])
+    x, u = np.vstack([run.x for run in pieces]), np.vstack([run.u for run in pieces])
+    scores = pz.evaluate(model, pz.Trajectories(PENDULUM, [t], [x], [u]), past=5)
+    assert scores.windows == 2 and scores.rmse["q"] < 1e-2

@@ -1,10 +1,10 @@
 """How a learner is asked to work."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from tqdm import tqdm
 
 from physzoo.data.trajectories import Trajectories
@@ -18,7 +18,8 @@ class Effort:
     quick: bool = False  # one of many refits in a learning loop, which needs only short horizons
     final: bool = False  # just fitted on most of these runs, it now takes in the rest, briefly
     held_out: Trajectories | None = None  # runs to stop early by, which are not to be fitted
-    rival: float = math.inf  # the score of a model that this one is of use only if it beats
+    review: Callable[[float], None] | None = None  # is told a first score, and may raise to stop
+    cores: int = field(default_factory=lambda: torch.get_num_threads())  # for fits side by side
     penalties: tuple[Any, ...] = ()  # soft constraints, each with `bind(model, data)`
     devices: int = 1  # processes or GPUs that share each batch of the gradient learner
     updates: int | None = None  # of the gradient learner, in place of its own choice

@@ -1,6 +1,7 @@
 """Free runs from measured rows, in NumPy and in the user's units."""
 
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, cast
 from weakref import WeakKeyDictionary, proxy
 
@@ -20,12 +21,14 @@ from physzoo.dynamics.estimation import Pasts
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import DivergenceError, PhyszooError
+from physzoo.runtime import one_thread
 from physzoo.system.channels import Angle
 
 if TYPE_CHECKING:
     from physzoo.dynamics.interface import Dynamics
 
 WORTH_COMPILING = 50  # steps
+WORTH_THREADS = 60_000  # weights in a layer
 MARGIN = 0.25  # of the range of the data, by which a prediction may leave it unremarked
 
 _steppers: "WeakKeyDictionary[Dynamics, tuple[int, Stepper]]" = WeakKeyDictionary()
@@ -47,11 +50,12 @@ def predict(model: "Dynamics", t: ArrayLike, past: ArrayLike, u: ArrayLike | Non
 
     if model.facts.get("lead"):
         inputs = np.concatenate([inputs[1:], inputs[-1:]])
-    stepper = stepper_for(model, len(times))
-    z = Pasts(model, [Run(times[:known], rows, inputs[:known])]).estimated(stepper)[0]
-    if known < len(times):
-        held, dt = model.tensor(inputs[None, known - 1 : -1]), np.diff(times[known - 1 :])
-        z = torch.cat([z, stepper.rollout(z[-1:], held, model.tensor(dt[None]))[0]])
+    with threads_for(model):
+        stepper = stepper_for(model, len(times))
+        z = Pasts(model, [Run(times[:known], rows, inputs[:known])]).estimated(stepper)[0]
+        if known < len(times):
+            held, dt = model.tensor(inputs[None, known - 1 : -1]), np.diff(times[known - 1 :])
+            z = torch.cat([z, stepper.rollout(z[-1:], held, model.tensor(dt[None]))[0]])
     x = State.from_flat(z, system).x.cpu().numpy().astype(np.float64)
 
     for column in system.indices(Angle):
@@ -116,11 +120,22 @@ def stepper_for(model: "Dynamics", steps: int) -> Stepper:
     """A stepper for the model as it is now. Its kernels are kept until the model changes."""
     if steps < WORTH_COMPILING or model.system.domain is not None:
         return Stepper(model, compile=False)
-    weights = (tensor.cpu().numpy().tobytes() for tensor in model.state_dict().values())
-    version = hash((repr(model.config()), model.scales.center.device, *weights))
+    version = fingerprint(model)
     if _steppers.get(model, (None,))[0] != version:
         _steppers[model] = version, Stepper(cast("Dynamics", proxy(model)))
     return _steppers[model][1]
+
+
+def fingerprint(model: "Dynamics") -> int:
+    """Changes when the model does, and so tells when a compiled snapshot is out of date."""
+    weights = (tensor.cpu().numpy().tobytes() for tensor in model.state_dict().values())
+    return hash((repr(model.config()), model.scales.center.device, *weights))
+
+
+def threads_for(model: "Dynamics") -> AbstractContextManager[None]:
+    """One thread, unless the model is a field or has a wide layer."""
+    is_wide = any(weights.numel() > WORTH_THREADS for weights in model.parameters())
+    return nullcontext() if is_wide or model.system.domain is not None else one_thread()
 
 
 def _run_on(predicted: np.ndarray, given: np.ndarray) -> None:

@@ -1,7 +1,9 @@
 """`compare`: fit the families that suit a system, and rank them by held-out free runs."""
 
+import mmap
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from physzoo.data.splitting import held_out
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.prediction import threads_for
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
 from physzoo.fitting import diagnostics
@@ -24,11 +27,11 @@ from physzoo.fitting.scores import free_runs
 from physzoo.fitting.second_order import EXACT, is_scarce
 from physzoo.fitting.tables import ranking_table
 from physzoo.parallel import side_by_side
-from physzoo.runtime import one_thread, seeded, usable_device
+from physzoo.runtime import seeded, usable_device
 
 CLEARLY = 0.9  # a later candidate, which assumes less, must cut the error to this share
 FEW_ROWS, CLEARLY_ON_FEW = 500, 0.7  # held out
-WHITE = 1 - CLEARLY**2  # errors that correlate less from row to row leave no clear gain
+HOPELESS = 2.5  # times an earlier candidate's score, which longer windows will not make up
 MEMBERS = 10  # fits that are averaged where the data leave the result to the seed
 LEAD = (
     "Each step takes the input logged at its end, which predicts far better: the input is logged "
@@ -55,6 +58,11 @@ class _Trial(NamedTuple):
     scores: dict[str, Any]
     weights: dict[str, np.ndarray]
     facts: dict[str, Any]
+    first_score: float = 0.0  # the learner's, after its first long windows
+
+
+class _Hopeless(Exception):
+    """Ends a candidate's fit."""
 
 
 def compare(
@@ -95,19 +103,26 @@ def ranked(
     best: tuple[Candidate, _Trial] | None = None
     tried: list[tuple[Candidate, _Trial]] = []
 
+    # The first score above which a candidate is dropped, in memory that the workers share. It only
+    # falls, and is applied again in order, so a worker that sees it late wastes time and no more.
+    ceiling = np.frombuffer(mmap.mmap(-1, 8))
+    ceiling[0] = np.inf
+
     def attempt(index: int) -> _Trial:
         fitted, held = splits[entries[index].lead]
         own = replace(effort, held_out=held, progress=False)
-        if best and not exhaustive:  # known only where candidates take turns on one core
-            own = replace(own, rival=best[1].facts.get("schedule", {}).get("score", np.inf))
-        return _trial(entries[index], fitted, own, place)
+        return _trial(entries[index], fitted, own, place, ceiling)
 
     # A field keeps all the cores busy by itself, and a GPU cannot be forked.
     is_small = data.system.domain is None and place.type == "cpu" and effort.devices == 1
-    trials = side_by_side(attempt, len(entries)) if is_small else map(attempt, range(len(entries)))
-    with tqdm(total=len(entries), disable=not effort.progress, leave=False) as bar:
+    cores = effort.cores if is_small else 1
+    trials = side_by_side(attempt, len(entries), cores, "last" if exhaustive else "first")
+    with closing(trials), tqdm(total=len(entries), disable=not effort.progress, leave=False) as bar:
         bar.set_description("comparing")
         for entry, trial in zip(entries, trials):
+            if trial.first_score > ceiling[0]:
+                note = f"dropped, at over {HOPELESS} times the error of another"
+                trial = _Trial(trial.row | {"error": None, "note": note}, {}, {}, {})
             rows.append(trial.row)
             tried.append((entry, trial))
             bar.update()
@@ -117,9 +132,11 @@ def ranked(
             margin = CLEARLY if held and held.rows >= FEW_ROWS else CLEARLY_ON_FEW
             if best is None or _merit(entry, trial, lead) < margin * _merit(*best, lead):
                 best = entry, trial
-            if not exhaustive and _leaves_nothing(best[1].scores):
-                break
-    del trials  # which ends the jobs that are no longer needed
+            if not exhaustive:
+                if _leaves_nothing(best[1].scores, margin):
+                    break
+                score = trial.facts.get("schedule", {}).get("score", np.inf)
+                ceiling[0] = min(ceiling[0], HOPELESS * score * _handicap(entry, lead))
     if best is None:
         reasons = " ".join(f"{row['model']}: {row['note']}" for row in rows if row["error"] is None)
         raise PhyszooError(f"No family could be fitted. {reasons}")
@@ -172,22 +189,33 @@ def _buildable(
     return found
 
 
-def _trial(entry: Candidate, fitted: Trajectories, effort: Effort, place: torch.device) -> _Trial:
+def _trial(
+    entry: Candidate, fitted: Trajectories, effort: Effort, place: torch.device, ceiling: np.ndarray
+) -> _Trial:
     began, note = time.process_time(), "baseline" * (entry.family == BASELINE)
     row: dict[str, Any] = {"model": entry.label, "error": None, "seconds": 0.0, "note": note}
+    first_score = 0.0
+
+    def review(score: float) -> None:
+        nonlocal first_score
+        first_score = score
+        if score > ceiling[0]:
+            raise _Hopeless
+
     with seeded(effort.seed):
         model = entry.build(fitted.system).to(place)
         try:
-            learn(model, fitted, effort)
-            with one_thread():
+            learn(model, fitted, replace(effort, review=review))
+            with threads_for(model):
                 stepper = Stepper(model.eval())
                 tune_estimation(stepper, fitted, thorough=False)
                 scores = free_runs(stepper, effort.held_out or fitted)
-        except PhyszooError as error:
-            return _Trial(row | {"note": str(error)}, {}, {}, {})
+        except (PhyszooError, _Hopeless) as error:
+            row.update(note=str(error), seconds=time.process_time() - began)
+            return _Trial(row, {}, {}, {}, first_score)
     row.update(error=scores["model"]["error"], seconds=time.process_time() - began)
     weights = {name: value.numpy(force=True) for name, value in model.state_dict().items()}
-    return _Trial(row, scores, weights, dict(model.facts))
+    return _Trial(row, scores, weights, dict(model.facts), first_score)
 
 
 def _cautious(
@@ -205,9 +233,14 @@ def _cautious(
 
 
 def _merit(entry: Candidate, trial: _Trial, lead: bool) -> float:
+    return trial.row["error"] * _handicap(entry, lead)
+
+
+def _handicap(entry: Candidate, lead: bool) -> float:
     """An input from a step's end could be feedback, so it must halve the error."""
-    return trial.row["error"] * (2 if entry.lead and not lead else 1)
+    return 2 if entry.lead and not lead else 1
 
 
-def _leaves_nothing(scores: dict[str, Any]) -> bool:
-    return scores["model"]["error"] < EXACT or scores["correlation"] < WHITE
+def _leaves_nothing(scores: dict[str, Any], margin: float = CLEARLY) -> bool:
+    """Whether even a perfect model could not cut the error to the share `margin`."""
+    return scores["model"]["error"] < max(EXACT, scores["noise"] / margin)

@@ -8,6 +8,7 @@ Chua et al., "Deep Reinforcement Learning in a Handful of Trials" (2018).
 
 import copy
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -154,8 +155,8 @@ class Ensemble(Dynamics):
         # A field keeps all the cores busy by itself, and a GPU cannot be forked.
         is_small = self.system.domain is None and self.scales.center.is_cpu and effort.devices == 1
         count = len(self.members)
-        results = side_by_side(fitted, count) if is_small else map(fitted, range(count))
-        with effort.bar(count) as bar:
+        results = side_by_side(fitted, count, effort.cores if is_small else 1)
+        with closing(results), effort.bar(count) as bar:
             for (weights, facts), member in zip(results, self.members):
                 member.load_state_dict({name: torch.tensor(v) for name, v in weights.items()})
                 for part, found in zip(_models_in(member), facts):

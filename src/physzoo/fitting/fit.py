@@ -3,7 +3,6 @@
 import copy
 import warnings
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from physzoo.data.splitting import held_out
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import FitWarning, ranges
+from physzoo.dynamics.prediction import FitWarning, ranges, threads_for
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
 from physzoo.fitting import diagnostics
@@ -21,7 +20,7 @@ from physzoo.fitting.gradient import fit_gradient
 from physzoo.fitting.scores import free_runs
 from physzoo.fitting.second_order import fit_second_order
 from physzoo.models.table import build
-from physzoo.runtime import one_thread, seeded, usable_device
+from physzoo.runtime import seeded, usable_device
 
 LAST_UPDATES = 50  # of the gradient learner, once the held-out runs have joined the rest
 CHECKS = ("estimation", "bands", "range", "notes", "held_out")  # facts that a new fit outdates
@@ -45,12 +44,15 @@ def fit(
 
     "auto" takes the best of the families that suit the system. A share `holdout` of the data
     decides when to stop and how wide the bands are, and is fitted last. With `lead`, each step
-    takes the input that is logged at its end.
+    takes the input that is logged at its end. A list of data, one for each graph or grid, is fitted
+    whole.
     """
     effort = Effort(seed, progress, penalties=tuple(penalties), devices=devices, updates=updates)
     if isinstance(data, list | tuple):
         from physzoo.fitting.graphs import fit_graphs
 
+        if lead:
+            raise PhyszooError("lead takes one Trajectories. Shift the inputs with data.led().")
         return fit_graphs(model, data, effort, device, options)
     if not isinstance(data, Trajectories):
         raise PhyszooError(f"fit needs Trajectories, not {type(data).__name__}.")
@@ -85,6 +87,11 @@ def learn(model: Dynamics, data: Trajectories, effort: Effort) -> None:
     if not effort.final:
         for name in CHECKS:
             model.facts.pop(name, None)
+    with threads_for(model):
+        _learn(model, data, effort)
+
+
+def _learn(model: Dynamics, data: Trajectories, effort: Effort) -> None:
     if not effort.warm:
         model.adapt(data)
     learner = model.learner()
@@ -95,8 +102,7 @@ def learn(model: Dynamics, data: Trajectories, effort: Effort) -> None:
     elif callable(learner) and not (is_refined and effort.warm):
         learner(data, replace(effort, learn=learn))
     if learner == "second-order" or is_refined:
-        with one_thread():
-            fit_second_order(model, data, effort)
+        fit_second_order(model, data, effort)
     model.settle(data)
 
 
@@ -109,7 +115,7 @@ def conclude(
 ) -> None:
     """Check a model that has learned `fitted` on the held-out runs; then let it learn them too."""
     held, facts = effort.held_out, model.facts
-    with one_thread() if model.system.domain is None else nullcontext():
+    with threads_for(model):
         stepper = Stepper(model.eval())
         tune_estimation(stepper, data)
         facts["bands"] = measured_bands(stepper, held, fitted)

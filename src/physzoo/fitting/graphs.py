@@ -9,6 +9,7 @@ from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError
 from physzoo.models.table import build
 from physzoo.runtime import seeded, usable_device
+from physzoo.system.domains import Grid
 
 
 def fit_graphs(
@@ -27,6 +28,8 @@ def fit_graphs(
     for index, runs in enumerate(data):
         if (runs.system.state, runs.system.inputs) != (system.state, system.inputs):
             raise PhyszooError(f"Data set {index} has other channels than data set 0.")
+    if family == "auto":
+        family = "fno" if isinstance(system.domain, Grid) else "gnn"
     with seeded(effort.seed):
         model = build(family, system, **options).to(usable_device(device))
         data = [runs.away_from_limits() for runs in data]

@@ -7,7 +7,6 @@ states touch one window each, so a Schur complement eliminates them.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -56,12 +55,3 @@ class NormalEquations:
         through = torch.linalg.solve_ex(own, self.coupling)[0]
         reduction = self.coupling.flatten(0, 1).T @ through.flatten(0, 1)
         return inverse, through, self.curvature - reduction
-
-
-def gram(rows: Tensor) -> Tensor:
-    """rowsᵀ rows. NumPy sees that the product is symmetric, and takes half the time."""
-    if rows.device.type != "cpu":
-        return rows.T @ rows
-    values = rows.numpy()
-    with np.errstate(all="ignore"):
-        return torch.from_numpy(values.T @ values)

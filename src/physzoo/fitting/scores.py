@@ -11,7 +11,7 @@ import torch
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.bands import half_widths
 from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import beyond_range, stepper_for
+from physzoo.dynamics.prediction import beyond_range, stepper_for, threads_for
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
 from physzoo.fitting.forecasts import (
@@ -66,18 +66,21 @@ def evaluate(
     """Run freely through each run after its first `past` rows, or after `start` seconds.
 
     With a `horizon` in seconds, a new free run starts that often, from all the rows before it.
+    A pause in logging ends a run.
     """
-    data, system = aligned(model, data), model.system
+    whole, system = aligned(model, data), model.system
+    data = whole.split_at_gaps()
     stepper, spread = stepper_for(model, data.rows), model.scales.spread.cpu().numpy()
-    windows = list(_windows(data, horizon, past, start))
+    windows = list(_windows(data, horizon, past, start, may_skip=data is not whole))
     sums, notes = np.zeros((4, system.size)), list[str]()
     count = max(
-        VALUES // ((max(steps for _, steps in windows) + LONGEST_HISTORY) * stepper.size), 1
+        VALUES // ((max((n for _, n in windows), default=0) + LONGEST_HISTORY) * stepper.size), 1
     )
     for first in range(0, len(windows), min(count, 128)):
         origins, steps = zip(*windows[first : first + min(count, 128)])
         forecasts = Forecasts(model, data, origins, LONGEST_HISTORY, steps)
-        errors, held = forecasts.errors(stepper), forecasts.persistence(model)
+        with threads_for(model):
+            errors, held = forecasts.errors(stepper), forecasts.persistence(model)
         for (run, row), length, error, still in zip(origins, steps, errors, held):
             error, still = (e[:length].reshape(length, -1, system.size) for e in (error, still))
             t = data.t[run][row : row + length + 1]
@@ -107,7 +110,7 @@ def usual_past(rows: int) -> int:
 
 
 def _windows(
-    data: Trajectories, horizon: float | None, past: int | None, start: float | None
+    data: Trajectories, horizon: float | None, past: int | None, start: float | None, may_skip: bool
 ) -> Iterator[tuple[Origin, int]]:
     if (horizon is not None and not horizon > 0) or (past is not None and past < 1):
         raise PhyszooError("horizon must be above 0 seconds, and past at least 1 row.")
@@ -119,6 +122,8 @@ def _windows(
         if start is not None:
             row = int(np.searchsorted(t, t[0] + start - slack))
         if row >= len(t) - 1:
+            if may_skip:
+                continue
             raise PhyszooError(f"{label} ends before a free run would start; give a shorter past.")
         rows = np.array([row, len(t) - 1])
         if horizon is not None and t[-1] - t[row] > horizon:
@@ -139,7 +144,10 @@ def standard_forecasts(stepper: Stepper, data: Trajectories) -> tuple[Forecasts,
 
 
 def free_runs(stepper: Stepper, data: Trajectories) -> dict[str, Any]:
-    """`facts["held_out"]`: the overall error, and each channel's by horizon in the user's units."""
+    """`facts["held_out"]`: the overall error, and each channel's by horizon in the user's units.
+
+    "noise" is the part of the overall error that no model could predict.
+    """
     forecasts, shortest = standard_forecasts(stepper, data)
     model = stepper.model
     errors = {"model": forecasts.errors(stepper), "persistence": forecasts.persistence(model)}
@@ -159,10 +167,13 @@ def free_runs(stepper: Stepper, data: Trajectories) -> dict[str, Any]:
             "error": overall(error[..., forecasts.telling], shortest),
             "rmse": np.where(counts > 0, rmse, np.array(None)).tolist(),
         }
-    later = errors["model"][..., forecasts.telling].clip(-LOST, LOST)
-    later = np.moveaxis(later, 1, 0).reshape(later.shape[1], -1, later.shape[-1])
-    pairs = later[1:] * later[:-1]
-    squares = np.nansum(later[1:] ** 2 * ~np.isnan(pairs), (0, 1))
-    # Of each error with the next. Where no two in succession were measured, it is not known.
-    shares = np.divide(np.nansum(pairs, (0, 1)), squares, np.ones_like(squares), where=squares > 0)
-    return result | {"correlation": float(shares.max())}
+    # An unstable model's errors are rough too, but noise is no rougher than the data.
+    noise = min(_roughness(error[..., forecasts.telling], shortest) for error in errors.values())
+    return result | {"noise": noise}
+
+
+def _roughness(errors: np.ndarray, shortest: int) -> float:
+    """Third differences leave white noise as it is, and take out what moves smoothly."""
+    rough = np.diff(errors.clip(-LOST, LOST), 3, 1) / 20**0.5
+    is_seen = (~np.isnan(rough)).reshape(-1, rough.shape[-1]).any(0).all()
+    return overall(rough, shortest) if is_seen else 0.0

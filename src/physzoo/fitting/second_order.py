@@ -32,7 +32,6 @@ STRONGER = 4.0  # each prior that is tried, than the one before
 CHANCE = 1.03  # held-out errors within this ratio are as good as equal
 EXACT = 1e-4  # of the spread: held-out free runs this close need no longer windows
 FEW_CONSTANTS = 12  # a model with no more parameters has none to spare, and cannot overfit
-HOPELESS = 2.5  # times the error of a rival, which longer windows will not make up
 SCARCE = 60  # measurements for each parameter
 CAUTION = 0.6  # on scarce data, a bolder fit must cut the error to this share
 
@@ -109,6 +108,7 @@ class _Fitter:
         ladder = {min(first * GROWTH**k, stages.longest) for k in range(STAGES)}
         ladder |= set() if stages.is_latent or self.is_regressed else {1}
         failures, is_strengthened = 0, False
+        review = None if is_scarce(self.model, self.data) else self.effort.review
         with self.effort.bar(len(ladder)) as bar:
             for steps in sorted(ladder):
                 is_early = steps <= first
@@ -126,8 +126,9 @@ class _Fitter:
                     self.kept.restore(self.model)
                 if is_early:
                     continue
-                if self.kept.score > HOPELESS * self.effort.rival:
-                    return
+                if review:
+                    review(self.kept.score)
+                    review = None
                 is_white = persistence(shooting) < 2
                 if self.is_flexible and self.effort.held_out and not (is_white or is_strengthened):
                     score, is_strengthened = self.strengthen(shooting, steps, score), True

@@ -21,8 +21,9 @@ from torch.nn.utils import parameters_to_vector
 from physzoo.data.windows import Batch
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
-from physzoo.fitting.normal_equations import NormalEquations, Step, gram
+from physzoo.fitting.normal_equations import NormalEquations, Step
 from physzoo.kernels.kernel import trainable
+from physzoo.models.least_squares import gram
 
 CHUNK = 1_500_000  # Jacobian entries at a time; more would fall out of the processor's cache
 LARGEST_CHUNK = 8_000_000  # but long windows are worth taking side by side

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 from physzoo.kernels import scalar_ops
 from physzoo.kernels.graph import ONE, ZERO, Graph, Op, Untraceable
@@ -66,7 +66,7 @@ class _Tracer(TorchDispatchMode):
         kwargs, name = kwargs or {}, op.overloadpacket.__name__
         if torch.Tag.nondeterministic_seeded in op.tags:
             raise Untraceable("it draws random numbers")
-        traced = any(map(self.is_traced, tree_leaves((args, kwargs))))
+        traced = self.holds_traced((*args, *kwargs.values()))
         if not traced or op.is_view or name in _SHAPE_ONLY or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
         in_place = name.endswith("_")
@@ -83,6 +83,12 @@ class _Tracer(TorchDispatchMode):
 
     def is_traced(self, value: Any) -> bool:
         return isinstance(value, Tensor) and value.untyped_storage().data_ptr() in self.shadows
+
+    def holds_traced(self, values: Sequence[Any]) -> bool:
+        return any(
+            self.holds_traced(value) if isinstance(value, list | tuple) else self.is_traced(value)
+            for value in values
+        )
 
     def nodes(self, value: Any) -> np.ndarray:
         if self.is_traced(value):
@@ -173,7 +179,7 @@ class _Tracer(TorchDispatchMode):
     def move(self, op: Any, places: tuple[int, ...], args: Any, kwargs: Any) -> np.ndarray:
         args = list(args)
         indices = [arg for place, arg in enumerate(args) if place not in places]
-        if any(map(self.is_traced, tree_leaves(indices))):
+        if self.holds_traced(indices):
             raise Untraceable("it indexes by a computed value")
         for place in places:
             args[place] = tree_map(lambda x: torch.from_numpy(self.nodes(x)), args[place])
