@@ -40,3 +40,16 @@ def test_json_holds_the_terms_that_are_not_known(log, capsys):
 def test_a_bad_term_is_named(log, capsys):
     assert main([*log, "--add", "level**2"]) == 1
     assert "'level'" in capsys.readouterr().err
+
+
+def test_saved_equations_remember_their_clock_and_notice_another(log, tmp_path, capsys):
+    model, other = str(tmp_path / "model"), tmp_path / "other.csv"
+    assert main([*log, "--time-unit", "min", "--out", model]) == 0
+    capsys.readouterr()
+    assert main(["evaluate", model, log[1], "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["rmse"]["niveau é"] < 1e-3
+    # Another time column does not inherit the unit of the first.
+    other.write_text("clock,niveau é\n0,8\n0.002,8\n0.004,8\n", encoding="utf-8")
+    assert main(["predict", model, str(other), "--time", "clock", "--json"]) == 0
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["t"][-1] == 0.004 and "--time-unit" in printed.err

@@ -34,6 +34,8 @@ FORMS = {
     "a row of units": "\n".join([HEADER, "s,rad,rad/s,Nm", *LINES]),
     "other order, extra columns": FRAME.assign(note="a, b")[["note", *"uwqt"]].to_csv(),
     "milliseconds": with_times("t [ms]", [0, 20, 50]),
+    "a unit spelled out": with_times("Time (msec)", [0, 20, 50]),
+    "a unit at the end": with_times("time_us", [0, 20_000, 50_000]),
     "epoch seconds": with_times("t", ["1700000000.00", "1700000000.02", "1700000000.05"]),
     "epoch nanoseconds": with_times("t", [17 * 10**17 + n * 10**7 for n in (0, 2, 5)]),
     "ISO": with_times("timestamp", [f"2024-01-31T12:00:00.0{n}Z" for n in (0, 2, 5)]),
@@ -55,6 +57,33 @@ def assert_clean(run):
 def test_ordinary_forms_give_one_result(tmp_path, form):
     (run,) = read(tmp_path, FORMS[form])
     assert_clean(run)
+
+
+@pytest.mark.parametrize(
+    ("q", "w", "speed"),
+    [
+        ("q [°]", "w (deg/s)", 180 / np.pi),
+        ("q_deg", "w_deg_s", 180 / np.pi),
+        ("q/deg", "rpm", 30 / np.pi),
+    ],
+)
+def test_degrees_become_radians(q, w, speed):
+    frame = (FRAME * [1, 180 / np.pi, speed, 1]).set_axis(["t", q, w, "u"], axis=1)
+    with pytest.warns(UserWarning, match="converted to radians"):
+        assert_clean(pz.read_logs(frame, PENDULUM, columns={"q": q, "w": w})[0])
+
+
+@pytest.mark.parametrize("angle", [pz.Angle("q_deg"), pz.Angle("q", unit="deg")])
+def test_an_angle_cannot_be_declared_in_degrees(angle):
+    with pytest.raises(pz.PhyszooError, match="held in radians"):
+        pz.read_logs(FRAME.rename(columns={"q": angle.name}), pz.System([angle]))
+
+
+def test_a_pattern_names_files_and_a_channel_may_be_called_run(tmp_path):
+    for name in ("a1.csv", "a2.csv", "b.csv"):
+        (tmp_path / name).write_text(CLEAN.replace(HEADER, "t,run,w,u"))
+    data = pz.read_logs(tmp_path / "a*.csv", pz.System([pz.Scalar("run")]))
+    assert (len(data), data.rows) == (2, 6)
 
 
 def test_other_formats_give_the_same(tmp_path):
@@ -94,7 +123,9 @@ def test_a_velocity_need_not_be_logged(tmp_path):
         (with_times("t", [0, 2, 1]), r"log.csv, row 4, column 't': time goes backward"),
         ("Rig\n" + CLEAN.replace("0.75", "fault"), r"log.csv, row 4, column 'q': 'fault' is not a"),
         (CLEAN.replace(HEADER, "t,q1,w,u"), r"log.csv has no column 'q'.*Did you mean 'q1'"),
-        (CLEAN.replace(HEADER, "t,q [deg],w,u"), "degrees"),
+        (CLEAN.replace(HEADER, "t,q,w [deg s^-1],u"), "degrees"),
+        (CLEAN.replace(HEADER, "t,q [°],w,u").encode("cp1252"), "another encoding"),
+        (CLEAN.replace(HEADER, "t [µs],q,w,u").encode("cp1252"), "another encoding"),
         (CLEAN.replace(HEADER, "t,q,q,u"), "both called 'q'"),
         (CLEAN.replace("0.75", "inf"), "row 3, column 'q': the value is infinite"),
         (CLEAN.replace("0.75", "0,75"), "row 3: it has more cells"),

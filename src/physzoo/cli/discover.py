@@ -75,6 +75,7 @@ def run(options: argparse.Namespace) -> None:
     else:
         print(found.latex if options.latex else found)
     if options.out:
+        found.facts["logs"] = shared.log_settings(options)
         found.save(options.out, overwrite=options.overwrite)
     if options.plot:
         found.plot(options.plot, overwrite=options.overwrite)

@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import re
+import statistics
 import sys
 import tomllib
 import warnings
@@ -40,6 +41,7 @@ LOG_SETTINGS = {
 }
 SECTIONS = {"state": list, "inputs": list, "logs": dict, "options": dict}
 DATASET = "dataset:"
+OTHER_UNIT = 200  # times a model's step, at which a log's is more likely in another unit
 MAX_SYSTEM_FILE = 2**20  # bytes
 # tomllib takes time and memory by the square of the parts of a key such as a.b.c.
 LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|'[^'\n]*+'|"(?:[^"\\\n]|\\.)*+")[ \t]*+){32}""")
@@ -140,15 +142,25 @@ def read_data(
             raise PhyszooError("A named data set stands alone: it brings its system and its logs.")
         return dataset(*options.logs[0].removeprefix(DATASET).split("/", 1))
     system, given = system or read_system(options), log_settings(options)
-    if given.keys() & {"time", "step"}:
-        defaults = {name: value for name, value in defaults.items() if name not in ("time", "step")}
+    if any(given[name] != defaults.get(name) for name in given.keys() & {"time", "step"}):
+        clock = "time", "time_unit", "step"
+        defaults = {name: value for name, value in defaults.items() if name not in clock}
     with notes_shown():
         return read_logs(options.logs, system, **defaults | given)
 
 
 def read_for(model: "Dynamics", options: argparse.Namespace) -> "Trajectories":
     """The logs, read as those were that the model was fitted on."""
-    return read_data(options, model.system, **model.facts.get("logs", {}))
+    data = read_data(options, model.system, **model.facts.get("logs", {}))
+    step = statistics.median(data.intervals[:1000])
+    fitted = model.facts.get("step", step)
+    if not 1 / OTHER_UNIT < step / fitted < OTHER_UNIT:
+        print(
+            f"physzoo: these logs have steps of {step:.3g}, and the model was fitted on steps of "
+            f"{fitted:.3g}. If their clock has another unit, give --time-unit.",
+            file=sys.stderr,
+        )
+    return data
 
 
 @contextmanager

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="rows that the model sees; default: 50, or all measured rows if the rest hold none",
     )
     parser.add_argument(
-        "--ahead", type=float, help="seconds to run on past the log, under its last inputs"
+        "--ahead", type=float, help="seconds to run on past the log, under its last step's inputs"
     )
     parser.add_argument("--level", type=float, default=0.9, help="of the bands (0.9)")
     parser.add_argument("--out", type=Path, metavar="FILE", help="a CSV file; default: print it")
@@ -46,7 +46,8 @@ def run(options: argparse.Namespace) -> None:
     with shared.notes_shown(fit_warnings=True):
         tables = [pd.DataFrame(_columns(model, run, options)) for run in data]
     if len(tables) > 1:
-        tables = [table.assign(run=place) for place, table in enumerate(tables)]
+        title = "run number" if "run" in model.system.names else "run"
+        tables = [table.assign(**{title: place}) for place, table in enumerate(tables)]
     table = pd.concat(tables)
     if options.out:
         write_atomically(options.out, table.to_csv(index=False), overwrite=options.overwrite)

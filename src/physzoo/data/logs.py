@@ -1,7 +1,9 @@
 """`read_logs`: from a rig's files to runs. Columns are matched by name."""
 
 import difflib
+import glob
 import os
+import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -10,14 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from physzoo.data.tables import BINARY, TEXT, Table, from_arrays, from_frame, key, read_table
+from physzoo.data import tables
+from physzoo.data.tables import Table, from_arrays, from_frame, key, read_table
 from physzoo.data.trajectories import Run, Trajectories
+from physzoo.data.units import PER_SECOND, in_radians, last_word, ticks_per_second
 from physzoo.errors import PhyszooError, unknown
 from physzoo.system.channels import Angle, Momentum, Velocity
 from physzoo.system.system import System
 
-TIME_NAMES = ("t", "time", "timestamp")
-PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "\u03bcs": 1e6, "ns": 1e9, "min": 1 / 60, "h": 1 / 3600}
+TIME_NAMES = [
+    name + unit for unit in ("", "_s", "_ms", "_us", "_ns") for name in ("t", "time", "timestamp")
+]
+FOLDER_SUFFIXES = (*tables.TEXT[:2], *tables.BINARY)
 EPOCH = (9e8, 4.2e9)  # seconds from 1970 to the years 1998 and 2103
 
 
@@ -75,6 +81,8 @@ def read_logs(
         places = _places(table, system, titles)
         clock = None if step else _clock(table, clocks)
         grouping = table.find(run or "run")
+        if not run and grouping in places.values():
+            grouping = None
         if run and grouping is None:
             raise _missing(table, run, "")
         used = [*places.values(), *([] if clock is None else [clock])]
@@ -82,6 +90,8 @@ def read_logs(
         if table.frame.empty:
             raise PhyszooError(f"{table.source} has no rows of data.")
         values = {name: table.numbers(place) for name, place in places.items()}
+        for name, size in _angular_units(table, system, places).items():
+            values[name] = size * values[name]
         if all(np.isnan(values[name]).all() for name in system.names if name in values):
             raise PhyszooError(f"{table.source} holds no value of {', '.join(system.names)}.")
         ticks = None if clock is None else _readings(table, clock, time_unit)
@@ -115,12 +125,14 @@ def _tables(sources: Any, wanted: list[str], encoding: str) -> Iterator[Table]:
             )
         elif Path(source).is_dir():
             found = sorted(Path(source).glob("[!.]*"))
-            files = [path for path in found if path.suffix.lower() in (*TEXT[:2], *BINARY)]
+            files = [path for path in found if path.suffix.lower() in FOLDER_SUFFIXES]
             if not files:
                 raise PhyszooError(f"{source} holds no CSV, TSV, Parquet, NumPy or MAT file.")
             yield from (read_table(path, wanted, encoding) for path in files)
         else:
-            yield read_table(Path(source), wanted, encoding)
+            pattern = os.path.expanduser(source)  # no shell has expanded it in Python or on Windows
+            matches = [] if Path(source).exists() else sorted(glob.glob(pattern))
+            yield from (read_table(Path(path), wanted, encoding) for path in matches or [source])
 
 
 def _places(table: Table, system: System, titles: Mapping[str, str]) -> dict[str, int]:
@@ -137,17 +149,34 @@ def _places(table: Table, system: System, titles: Mapping[str, str]) -> dict[str
             remedy = f" Say which column holds it (--column {name}=TITLE, or columns=)"
             other = ", or that none does (--unmeasured, or unmeasured=)." if name in kinds else "."
             raise _missing(table, title, remedy + other)
-        degrees = table.unit(place).startswith(("deg", "°"))
-        if degrees and isinstance(kinds.get(name), Angle | Velocity):
-            raise PhyszooError(
-                f"{table.source}: the column {table.titles[place]!r} is in degrees. Convert angles "
-                "and their velocities to radians."
-            )
         places[name] = place
     if absent:
         message = f"{table.source} has no column {', '.join(absent)}: taken as not measured."
         warnings.warn(message, stacklevel=3)
     return places
+
+
+def _angular_units(table: Table, system: System, places: Mapping[str, int]) -> dict[str, float]:
+    """The factor to radians of each angle and angular velocity whose title names another unit."""
+    sizes, angles = {}, {system.names[column] for column in system.indices(Angle)}
+    for channel in system.state:
+        name, of = channel.name, channel.of if isinstance(channel, Velocity) else channel.name
+        if of not in angles or name not in places:
+            continue
+        title, unit = table.titles[places[name]].strip(), table.unit(places[name])
+        own, stated = tables.split_unit(name)
+        if in_radians(key(channel.unit)) or in_radians(stated or last_word(own)):
+            raise PhyszooError(
+                f"Angles are held in radians, and the name or unit of {name!r} says otherwise. "
+                f"Declare it without, and say which column holds it (--column NAME={title}, or "
+                "columns=)."
+            )
+        if size := in_radians(unit):
+            sizes[name] = size
+            warnings.warn(f"{table.source}: {title!r} is converted to radians.", stacklevel=3)
+        elif re.match(r"°|deg(rees?|s)?\b", unit):
+            raise PhyszooError(f"{table.source}: {title!r} is in degrees. Convert it to radians.")
+    return sizes
 
 
 def _clock(table: Table, names: list[str]) -> int:
@@ -162,6 +191,8 @@ def _missing(table: Table, name: str, remedy: str) -> PhyszooError:
     titles = [title.strip()[:30] for title in table.titles if title.strip()]
     close = difflib.get_close_matches(key(name), map(key, titles), n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
+    if any(tables.UNREADABLE in title for title in titles) and not name.isascii():
+        hint, remedy = "", f" {tables.ENCODING_REMEDY}"
     listed = ", ".join(map(repr, titles[:20])) + ", ..." * (len(titles) > 20)
     return PhyszooError(f"{table.source} has no column {name!r}, only {listed}.{hint}{remedy}")
 
@@ -187,7 +218,7 @@ def _readings(table: Table, place: int, unit: str | None) -> _Clock:
             place, (stamps - stamps.iloc[0]).dt.as_unit("ns").to_numpy("int64"), 1e9, True
         )
     ticks = column.to_numpy("int64") if column.dtype.kind in "iu" else table.numbers(place)
-    stated = PER_SECOND.get(unit or table.unit(place))
+    stated = ticks_per_second(unit or table.unit(place))
     for rate in [stated] if stated else [1, 1e3, 1e6, 1e9]:
         if EPOCH[0] < ticks[0] / rate < EPOCH[1]:
             return _Clock(place, ticks, rate, True)

@@ -13,11 +13,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from physzoo.data.units import last_word
 from physzoo.errors import PhyszooError, require
 
 TEXT = (".csv", ".tsv", ".txt", ".dat", ".log")
 BINARY = (".parquet", ".pq", ".npz", ".npy", ".mat")
 HEAD = 200  # lines in which the header is looked for
+UNREADABLE = "\N{REPLACEMENT CHARACTER}"
+ENCODING_REMEDY = (
+    "The file has another encoding: Excel on Windows writes cp1252 (--encoding, or encoding=)."
+)
 _WITH_UNIT = re.compile(r"(.*?\S)\s*[\[(]([^\[\]()]*)[\])]")
 _EMPTY = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
 
@@ -61,7 +66,15 @@ class Table:
         return None
 
     def unit(self, place: int) -> str:
-        return split_unit(self.titles[place])[1] or self.units.get(place, "")
+        """Of the clock or an angle, for which it matters: in brackets, under it or at its end."""
+        title, unit = split_unit(self.titles[place])
+        unit = unit or self.units.get(place) or last_word(title)
+        if UNREADABLE in unit:
+            raise PhyszooError(
+                f"{self.source}: the unit of the column {self.titles[place]!r} cannot be read. "
+                + ENCODING_REMEDY
+            )
+        return unit
 
     def fault(self, position: int, place: int, problem: str) -> PhyszooError:
         row, title = self.frame.index[position], self.titles[place].strip()
