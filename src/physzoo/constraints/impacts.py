@@ -9,6 +9,8 @@ from torch import Tensor
 from physzoo.constraints.constraint import Contact, Pointwise, Space
 from physzoo.constraints.quadratic import RIDGE, multipliers
 from physzoo.constraints.shapes import length
+from physzoo.models.basis import solve_positive
+from physzoo.models.energies import placed
 
 
 def impact(x: Tensor, touching: Tensor, joints: Sequence[Pointwise], space: Space) -> Tensor:
@@ -33,6 +35,15 @@ def impact(x: Tensor, touching: Tensor, joints: Sequence[Pointwise], space: Spac
             sliding = space.placed(x[:, joint.partners(space)], joint.partners(space))
             x = x - reach * _rubbed_off(sliding / reach, normal, joint.friction * impulse.abs())
     return x
+
+
+def jolted(x: Tensor, limited: Tensor, mass: Tensor, q: list[int], v: list[int]) -> Tensor:
+    """`x` with its free joints moved as by the impulses that stop the others, as in `limited`."""
+    stopped = (limited[:, q] != x[:, q]).to(x)[..., None]
+    free, change = 1 - stopped, torch.stack([(limited - x)[:, q], (limited - x)[:, v]], 2)
+    matrix = mass * free * free.mT + torch.diag_embed(stopped[..., 0])
+    moves = [solve_positive(matrix, f) for f in (free * (mass @ (stopped * change))).unbind(2)]
+    return x - placed(torch.zeros_like(x), q + v, torch.cat(moves, 1))
 
 
 def held_back(x: Tensor, before: Tensor, contact: Contact, space: Space) -> Tensor:

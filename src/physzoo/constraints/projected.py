@@ -15,15 +15,16 @@ from torch import Tensor
 
 from physzoo import constraints as kinds
 from physzoo.constraints.constraint import Constraint, Space
+from physzoo.constraints.impacts import jolted
 from physzoo.constraints.projector import Limits, Projector
-from physzoo.constraints.shortcut import Shortcut
+from physzoo.constraints.shortcut import Shortcut, is_followed
 from physzoo.data.trajectories import Run, checked_inputs, checked_states, checked_times
 from physzoo.dynamics import prediction, storage
 from physzoo.dynamics.estimation import Pasts
 from physzoo.dynamics.interface import Dynamics, Learner, Wrapper
 from physzoo.dynamics.state import State, per_sample
 from physzoo.errors import DivergenceError, PhyszooError, unknown
-from physzoo.system.channels import Quaternion
+from physzoo.system.channels import Quaternion, Velocity
 
 
 class InfeasibleError(DivergenceError):
@@ -46,7 +47,8 @@ class Projected(Wrapper):
 
     `limits` replaces those of the channels that it names. `weights` gives channels a mass in the
     distance that is minimised. Where no feasible state is found, `step` gives NaN for that sample
-    and `predict` raises `InfeasibleError`.
+    and `predict` raises `InfeasibleError`. With `coupled`, a joint's stop jolts the other joints
+    through the model's `inertia`, if it has one.
     """
 
     family = "projected"
@@ -58,6 +60,7 @@ class Projected(Wrapper):
         *,
         limits: Mapping[str, tuple[float | None, float | None] | None] | None = None,
         weights: Mapping[str, float] | None = None,
+        coupled: bool = True,
     ) -> None:
         given = constraints if isinstance(constraints, list | tuple) else [constraints]
         super().__init__(model)
@@ -70,11 +73,16 @@ class Projected(Wrapper):
             "constraints": [constraint.to_dict() for constraint in self.constraints],
             "limits": dict(limits or {}),
             "weights": dict(weights or {}),
+            "coupled": bool(coupled),
         }
         space = Space(system, self.scales, weights or {})
         self.projector = Projector(self.constraints, bounds, space)
         self.limits = Limits(system, _rounded_inward(bounds, model))
         self._only_limits = not self.constraints and not system.indices(Quaternion)
+        self._joints = system.pairs(Velocity)
+        has_stops = len(self._joints[0]) > 1 and np.isfinite(bounds[:, self._joints[0]]).any()
+        rest = self.scales.center[None]
+        self._jolts = bool(coupled and has_stops) and model.inertia(rest) is not None
         is_closed = self.projector.solver is None and system.domain is None
         self._shortcut = Shortcut(self.projector.closed) if is_closed else None
 
@@ -82,6 +90,7 @@ class Projected(Wrapper):
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
     ) -> State:
         x, hidden = self.model.advance(state, u, dt, generator)
+        x = self._jolted(x, state.x)
         if self._only_limits:
             return State(self.limits(x), hidden)
         if self._shortcut:
@@ -102,7 +111,7 @@ class Projected(Wrapper):
             raise PhyszooError(
                 f"States must be shaped (batch, *sites, {self.system.size}), not {tuple(x.shape)}."
             )
-        projected, feasible, converged = self.projector(x, before)
+        projected, feasible, converged = self.projector(self._jolted(x, before), before)
         finite = projected.isfinite().flatten(1).all(1)
         feasible = finite if feasible is None else finite & feasible
         with torch.no_grad():
@@ -168,6 +177,17 @@ class Projected(Wrapper):
         from physzoo.fitting.fit import learn
 
         return lambda data, effort: learn(self.model, data, effort)
+
+    def _jolted(self, x: Tensor, before: Tensor) -> Tensor:
+        """The inertia is that of the state before, which a kernel has worked out already."""
+        if not self._jolts:
+            return x
+        limited = self.limits(x)
+        if not is_followed() and torch.equal(limited, x):
+            return x
+        mass = self.model.inertia(self.tensor(before))
+        assert mass is not None
+        return jolted(x, limited, mass.to(x), *self._joints)
 
 
 def unprojected(model: Dynamics) -> Dynamics:

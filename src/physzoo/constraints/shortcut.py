@@ -22,7 +22,7 @@ class Shortcut:
         self.kernel: Eager | None = None
 
     def __call__(self, rows: Tensor) -> Tensor:
-        if rows.requires_grad or not rows.is_cpu or _is_followed() or not len(rows):
+        if rows.requires_grad or not rows.is_cpu or is_followed() or not len(rows):
             return self.function(rows)
         if self.kernel is None:
             self.calls += 1
@@ -32,7 +32,8 @@ class Shortcut:
         return self.kernel(rows)
 
 
-def _is_followed() -> bool:
+def is_followed() -> bool:
+    """Whether operations are being recorded, so that none may be left out for some values."""
     return bool(
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()

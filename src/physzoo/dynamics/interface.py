@@ -115,6 +115,13 @@ class Dynamics(nn.Module, ABC):
         """The model's own energy at `x`, (batch,), if it has one."""
         return None
 
+    def inertia(self, x: Tensor) -> Tensor | None:
+        """The mass matrix (batch, joints, joints), in the order of `system.pairs(Velocity)`.
+
+        Only where the model's structure fixes it: many learned ones give the same smooth motion.
+        """
+        return None
+
     def adapt(self, data: Trajectories) -> None:
         """Take scales and step sizes from the data, before the first fit."""
         self.scales.measure(data)
@@ -233,6 +240,9 @@ class Wrapper(Dynamics):
 
     def energy(self, x: Tensor) -> Tensor | None:
         return self.model.energy(x)
+
+    def inertia(self, x: Tensor) -> Tensor | None:
+        return self.model.inertia(x)
 
     def adapt(self, data: Trajectories) -> None:
         self.model.adapt(data)

@@ -117,6 +117,11 @@ class RigidBodies(Flow):
         momentum = (mass @ v[..., None])[..., 0] + self._losses()[2] * v
         return potential + 0.5 * (momentum * v + self.stiffness * (q - self.slack).square()).sum(1)
 
+    def inertia(self, x: Tensor) -> Tensor:
+        mass = self.mechanism(x[:, self.q], x[:, self.v])[0] + torch.diag_embed(self._losses()[2])
+        order = [self.q.index(column) for column in sorted(self.q)]
+        return mass[:, order][:, :, order]
+
     @torch.no_grad()
     def physical(self) -> dict[str, dict[str, Any]]:
         """The present values, by the names of bodies and joints. Motion fixes only combinations."""

@@ -20,6 +20,8 @@ WRAPPERS = {
     "filtered": "physzoo.filtering.filtered:Filtered",
     "projected": "physzoo.constraints.projected:Projected",
 }
+# Options that a config may lack, with the value under which it was saved.
+IMPLIED = {"projected": {"coupled": False}}
 MAX_CHANNELS = 4096
 MAX_STATE = 2**22  # numbers in one state
 _FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.full}
@@ -70,7 +72,8 @@ class Allowance(TorchFunctionMode):
 
 def _rebuild(config: dict[str, Any], functions: Mapping[str, Any], size: int) -> Dynamics:
     family = config["family"]
-    options = {name: functions.get(name, value) for name, value in config["options"].items()}
+    saved = IMPLIED.get(family, {}) | config["options"]
+    options = {name: functions.get(name, value) for name, value in saved.items()}
     for name, value in options.items():
         if isinstance(value, dict) and value == storage.FUNCTION:
             raise PhyszooError(f"its option {name!r} was a function. Pass {name}=... to load.")
