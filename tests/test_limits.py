@@ -6,6 +6,9 @@ import sys
 
 import pytest
 
+import physzoo as pz
+from physzoo.dynamics import storage
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
 
 CAPPED = """
@@ -73,6 +76,7 @@ def damaged_json():
 
 def config():
     yield from damaged_json()
+    yield '{"a":[' + "[]," * (2**26 // 3 - 4) + "[]]}", "fit in memory"
     yield " " * (2**26 + 1), "64 MiB"
 
 
@@ -95,3 +99,16 @@ def test_extreme_input_is_read_or_refused_within_the_caps(tmp_path, cases):
     assert done.returncode == 0, (done.stdout, done.stderr[-1000:])
     for words, outcome in zip(expected, done.stdout.splitlines(), strict=True):
         assert words in outcome, done.stdout
+
+
+@pytest.mark.parametrize("kind", ["certificate", "operator"])
+def test_a_small_file_cannot_ask_for_a_huge_network(tmp_path, kind):
+    system = pz.System([pz.Scalar("y")]).to_dict()
+    wide = {"inputs": 1, "outputs": 1, "width": 512, "depth": 32, "held": None, "modes": 4}
+    load, config = {
+        "certificate": (pz.Certificate.load, {"system": system, "width": 7000}),
+        "operator": (pz.load_operator, wide | {"grid": {"shape": [64], "extent": [1]}}),
+    }[kind]
+    storage.save(tmp_path, {kind: config}, {})
+    with pytest.raises(pz.PhyszooError, match="far larger than its weights"):
+        load(tmp_path)

@@ -79,6 +79,12 @@ def test_an_angle_cannot_be_declared_in_degrees(angle):
         pz.read_logs(FRAME.rename(columns={"q": angle.name}), pz.System([angle]))
 
 
+def test_many_logs_give_one_notice():
+    with pytest.warns(UserWarning, match="and 2 more: no column 'w'") as notices:
+        pz.read_logs([FRAME.drop(columns="w")] * 3, PENDULUM)
+    assert len(notices) == 1
+
+
 def test_a_pattern_names_files_and_a_channel_may_be_called_run(tmp_path):
     for name in ("a1.csv", "a2.csv", "b.csv"):
         (tmp_path / name).write_text(CLEAN.replace(HEADER, "t,run,w,u"))
@@ -111,7 +117,7 @@ def test_empty_cells_are_unmeasured_and_inputs_are_held(tmp_path):
 
 
 def test_a_velocity_need_not_be_logged(tmp_path):
-    with pytest.warns(UserWarning, match="no column w"):
+    with pytest.warns(UserWarning, match="no column 'w'"):
         data = read(tmp_path, FRAME.drop(columns="w").to_csv(index=False))
     assert data.measured.tolist() == [True, False]
 
@@ -123,6 +129,7 @@ def test_a_velocity_need_not_be_logged(tmp_path):
         (with_times("t", [0, 2, 1]), r"log.csv, row 4, column 't': time goes backward"),
         ("Rig\n" + CLEAN.replace("0.75", "fault"), r"log.csv, row 4, column 'q': 'fault' is not a"),
         (CLEAN.replace(HEADER, "t,q1,w,u"), r"log.csv has no column 'q'.*Did you mean 'q1'"),
+        pytest.param(CLEAN.replace(HEADER, HEADER + ",a" * 50_000), "fewer columns", id="wide"),
         (CLEAN.replace(HEADER, "t,q,w [deg s^-1],u"), "degrees"),
         (CLEAN.replace(HEADER, "t,q [°],w,u").encode("cp1252"), "another encoding"),
         (CLEAN.replace(HEADER, "t [µs],q,w,u").encode("cp1252"), "another encoding"),

@@ -40,6 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (PhyszooError, OSError) as error:
         print(f"physzoo: {error}", file=sys.stderr)
         return 1
+    except MemoryError:
+        print("physzoo: out of memory. Give fewer or shorter runs.", file=sys.stderr)
+        return 1
     except KeyboardInterrupt as interrupt:
         print(f"physzoo: interrupted. {interrupt}".strip(), file=sys.stderr)
         return 130

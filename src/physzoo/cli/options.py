@@ -3,10 +3,8 @@
 import argparse
 import json
 import math
-import re
 import statistics
 import sys
-import tomllib
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from physzoo.errors import PhyszooError, unknown
+from physzoo.files import read_toml
 
 if TYPE_CHECKING:
     from physzoo.data.trajectories import Trajectories
@@ -42,9 +41,6 @@ LOG_SETTINGS = {
 SECTIONS = {"state": list, "inputs": list, "logs": dict, "options": dict}
 DATASET = "dataset:"
 OTHER_UNIT = 200  # times a model's step, at which a log's is more likely in another unit
-MAX_SYSTEM_FILE = 2**20  # bytes
-# tomllib takes time and memory by the square of the parts of a key such as a.b.c.
-LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|'[^'\n]*+'|"(?:[^"\\\n]|\\.)*+")[ \t]*+){32}""")
 
 
 def add_system_arguments(parser: argparse.ArgumentParser) -> None:
@@ -194,15 +190,7 @@ def system_file(options: argparse.Namespace) -> dict[str, Any]:
     """What the TOML file says; nothing if there is none."""
     if not getattr(options, "system", None):
         return {}
-    if options.system.stat().st_size > MAX_SYSTEM_FILE:
-        raise PhyszooError(f"{options.system} is over 1 MiB, the limit for a system file.")
-    try:
-        text = options.system.read_text(encoding="utf-8-sig")
-        content = None if LONG_KEY.search(text) else tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise PhyszooError(f"{options.system} is not TOML in UTF-8: {error}") from error
-    if content is None:
-        raise PhyszooError(f"{options.system} has a dotted key of more than 32 parts.")
+    content = read_toml(options.system)
     if "state" not in content:
         raise PhyszooError(
             f'{options.system} needs a list such as state = [{{kind = "angle", name = "q"}}].'

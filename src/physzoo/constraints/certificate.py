@@ -25,6 +25,7 @@ from physzoo.dynamics.scales import Scales
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
 from physzoo.models.layers import Network
+from physzoo.models.restoring import Allowance
 from physzoo.runtime import one_thread, seeded
 from physzoo.system.system import System
 
@@ -108,14 +109,14 @@ class Certificate(nn.Module):
     def load(cls, folder: str | Path) -> "Certificate":
         config, tensors = storage.read(Path(folder))
         try:
-            with seeded(0):
+            with seeded(0), Allowance(tensors):
                 self = cls(
                     System.from_dict(config["certificate"]["system"]),
                     config["certificate"]["width"],
                 )
             self.load_state_dict(tensors)
             self.scores = config["certificate"]["scores"]
-        except (LookupError, TypeError, RuntimeError) as error:
+        except (LookupError, TypeError, ValueError, RuntimeError) as error:
             raise PhyszooError(f"{folder} does not hold a certificate: {error!r}") from error
         return self.requires_grad_(False)
 

@@ -5,6 +5,7 @@ import glob
 import os
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,8 +78,12 @@ def read_logs(
     clocks = [time] if time else [name for name in TIME_NAMES if name not in titles.values()]
 
     runs, labels = [], []
+    notices = defaultdict(list)  # each with the sources that it is true of
     for table in _tables(sources, [*titles.values(), *clocks, run or "run"], encoding):
         places = _places(table, system, titles)
+        if absent := [name for name in titles if name not in places]:
+            notice = f"no column {', '.join(map(repr, absent))}, so it is taken as not measured."
+            notices[notice].append(table.source)
         clock = None if step else _clock(table, clocks)
         grouping = table.find(run or "run")
         if not run and grouping in places.values():
@@ -92,6 +97,7 @@ def read_logs(
         values = {name: table.numbers(place) for name, place in places.items()}
         for name, size in _angular_units(table, system, places).items():
             values[name] = size * values[name]
+            notices[f"{name!r} is converted to radians."].append(table.source)
         if all(np.isnan(values[name]).all() for name in system.names if name in values):
             raise PhyszooError(f"{table.source} holds no value of {', '.join(system.names)}.")
         ticks = None if clock is None else _readings(table, clock, time_unit)
@@ -102,6 +108,8 @@ def read_logs(
             u = [_held(table, places[name], values[name], rows) for name in system.input_names]
             runs.append(Run(t, x, np.stack(u, 1) if u else np.zeros((len(rows), 0))))
             labels.append(label)
+    for notice, (first, *others) in notices.items():
+        warnings.warn(f"{first}{f' and {len(others)} more' * bool(others)}: {notice}", stacklevel=2)
     return Trajectories.from_runs(system, runs, labels)
 
 
@@ -138,21 +146,16 @@ def _tables(sources: Any, wanted: list[str], encoding: str) -> Iterator[Table]:
 def _places(table: Table, system: System, titles: Mapping[str, str]) -> dict[str, int]:
     """The column of each channel. Only a velocity or a momentum may be absent."""
     places: dict[str, int] = {}
-    absent = []
     kinds = dict(zip(system.names, system.columns))
     for name, title in titles.items():
         place = table.find(title)
         if place is None and title == name and isinstance(kinds.get(name), Velocity | Momentum):
-            absent.append(name)
             continue
         if place is None or place in places.values():
             remedy = f" Say which column holds it (--column {name}=TITLE, or columns=)"
             other = ", or that none does (--unmeasured, or unmeasured=)." if name in kinds else "."
             raise _missing(table, title, remedy + other)
         places[name] = place
-    if absent:
-        message = f"{table.source} has no column {', '.join(absent)}: taken as not measured."
-        warnings.warn(message, stacklevel=3)
     return places
 
 
@@ -173,7 +176,6 @@ def _angular_units(table: Table, system: System, places: Mapping[str, int]) -> d
             )
         if size := in_radians(unit):
             sizes[name] = size
-            warnings.warn(f"{table.source}: {title!r} is converted to radians.", stacklevel=3)
         elif re.match(r"°|deg(rees?|s)?\b", unit):
             raise PhyszooError(f"{table.source}: {title!r} is in degrees. Convert it to radians.")
     return sizes

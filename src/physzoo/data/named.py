@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import tomllib
 import zipfile
 from importlib import import_module
 from pathlib import Path, PurePosixPath
@@ -14,7 +13,7 @@ import numpy as np
 from physzoo.data.simulation import simulated
 from physzoo.data.trajectories import Run, Trajectories
 from physzoo.errors import PhyszooError, unknown
-from physzoo.files import write_atomically
+from physzoo.files import read_toml, write_atomically
 from physzoo.system.system import System
 
 MANIFESTS = Path(__file__).parent.parent / "manifests"
@@ -35,13 +34,11 @@ def datasets() -> dict[str, str]:
 def manifest(name: str | Path) -> dict[str, Any]:
     """By name, or from a TOML file of the same form."""
     known = {path.stem: path for path in sorted(MANIFESTS.glob("*.toml"))}
-    path = Path(name) if str(name).endswith(".toml") else known.get(str(name).replace("_", "-"))
+    is_file = Path(name).suffix.lower() == ".toml"
+    path = Path(name) if is_file else known.get(str(name).replace("_", "-"))
     if path is None:
         raise unknown("data set", name, known)
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
-        raise PhyszooError(f"{path} cannot be read as a manifest: {error}") from error
+    return read_toml(path)
 
 
 def dataset(

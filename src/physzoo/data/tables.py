@@ -19,6 +19,7 @@ from physzoo.errors import PhyszooError, require
 TEXT = (".csv", ".tsv", ".txt", ".dat", ".log")
 BINARY = (".parquet", ".pq", ".npz", ".npy", ".mat")
 HEAD = 200  # lines in which the header is looked for
+LINE = 100_000  # characters in one of those
 UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 ENCODING_REMEDY = (
     "The file has another encoding: Excel on Windows writes cp1252 (--encoding, or encoding=)."
@@ -141,6 +142,8 @@ def read_table(path: Path, wanted: Collection[str], encoding: str) -> Table:
         raise
     except (ValueError, OSError, EOFError, LookupError, csv.Error, zipfile.BadZipFile) as error:
         raise PhyszooError(f"{path} cannot be read: {str(error).strip()}") from error
+    except MemoryError as error:
+        raise PhyszooError(f"{path} does not fit in memory. Split it. {error}") from error
 
 
 def from_frame(frame: pd.DataFrame, source: str) -> Table:
@@ -210,9 +213,11 @@ def _read_mat(path: Path) -> dict[str, Any]:
 
 def _read_text(path: Path, wanted: set[str], encoding: str) -> Table:
     with path.open(encoding=encoding, errors="replace") as file:
-        head = list(islice(iter(lambda: file.readline(100_000), ""), HEAD))
+        head = list(islice(iter(lambda: file.readline(LINE), ""), HEAD))
     if not "".join(head).strip():
         raise PhyszooError(f"{path} is empty.")
+    if max(map(len, head)) == LINE:
+        raise PhyszooError(f"{path} has a line of {LINE} characters or more. Save fewer columns.")
 
     def places(cells: list[str]) -> list[int]:
         return [i for i, cell in enumerate(cells) if {key(cell), split_unit(cell)[0]} & wanted]

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from physzoo.data.trajectories import Trajectories
 from physzoo.discovery.candidates import EVERY, Candidate, Explicit
@@ -200,7 +199,7 @@ def announced(model: Discovery) -> Discovery:
 @contextmanager
 def quietly() -> Iterator[None]:
     """Most candidates are wrong and some overflow; all are too small to gain from threads."""
-    with np.errstate(all="ignore"), one_thread(), threadpool_limits(1):
+    with np.errstate(all="ignore"), one_thread():
         yield
 
 

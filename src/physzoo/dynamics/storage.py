@@ -96,6 +96,8 @@ def parse(content: bytes, where: object) -> dict[str, Any]:
         value = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise PhyszooError(f"{where} is damaged, or is not physzoo's: {error}") from error
+    except MemoryError:
+        raise PhyszooError(f"{where} holds more values than fit in memory.") from None
     if not isinstance(value, dict):
         raise PhyszooError(f"{where} is damaged, or is not physzoo's: it is no JSON object.")
     level: list[Any] = [value]

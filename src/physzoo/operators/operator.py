@@ -13,6 +13,7 @@ from physzoo.dynamics import storage
 from physzoo.errors import PhyszooError
 from physzoo.models.fno_network import FourierNetwork
 from physzoo.models.layers import whole_number
+from physzoo.models.restoring import Allowance
 from physzoo.operators.steady import Meshes, SteadyNetwork
 from physzoo.runtime import seeded
 from physzoo.system.domains import Graph, Grid
@@ -95,7 +96,7 @@ class Operator(nn.Module):
 def load_operator(folder: str | Path) -> Operator:
     config, tensors = storage.read(Path(folder))
     try:
-        with seeded(0):
+        with seeded(0), Allowance(tensors):
             operator = Operator(**config["operator"])
         operator.load_state_dict(tensors)
         operator.facts.update(config["facts"])
