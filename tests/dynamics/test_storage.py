@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import physzoo as pz
 import zoo
+from physzoo.cli import main
 from physzoo.dynamics import storage
 from physzoo.dynamics.storage import CONFIG, WEIGHTS
 from physzoo.models.restoring import restore
@@ -160,3 +161,13 @@ def test_no_change_of_bytes_gives_another_model(name, share, inserted, removed):
             assert storage.verified(folder) == before
         except pz.PhyszooError as error:
             assert name in str(error)
+
+
+def test_a_copy_of_an_interrupted_save_in_the_home_folder_loads(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    pz.load("pendulum-sindy").save("~/arm")
+    (tmp_path / "arm" / storage.CONFIG).rename(tmp_path / "arm" / storage.NEXT_CONFIG)
+    assert main(["pull", "~/arm", "--out", "copy"]) == 0
+    assert pz.load("copy").family == "sindy"

@@ -76,3 +76,12 @@ def test_a_difference_takes_the_short_way_round(gap, angle, turns):
     a = torch.tensor([1, angle + gap + math.tau * turns, -0.6, 0, -0.8, 0], dtype=torch.float64)
     b = torch.tensor([0, angle, 0.6, 0, 0.8, 0], dtype=torch.float64)
     np.testing.assert_allclose(Geometry(BODY).difference(a, b), [1, gap, 0, 0, 0, 0], atol=1e-9)
+
+
+def test_a_lone_channel_or_axis_needs_no_list():
+    lone = pz.System(pz.Scalar("y"), pz.Input("u"), pz.Grid(8, 1.0))
+    assert lone == pz.System([pz.Scalar("y")], [pz.Input("u")], pz.Grid((8,), (1.0,)))
+    with pytest.raises(pz.PhyszooError, match="Grid or a Graph"):
+        pz.System(lone.state, domain=(8,))
+    with pytest.raises(pz.PhyszooError, match="needs a System"):
+        pz.Trajectories(["y"], [[0, 1]], [[0, 1]])

@@ -17,11 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     folder = pull(options.source, index=options.index)
-    storage.verified(folder)
+    config, weights = storage.verified(folder)  # an interrupted save leaves an older config.json
     if options.out:
-        names = storage.WEIGHTS, storage.CONFIG
+        files = {storage.WEIGHTS: weights, storage.CONFIG: storage.as_json(config).encode()}
         if not options.overwrite:
-            refuse_existing(*(options.out / name for name in names))
-        for name in names:
-            write_atomically(options.out / name, (folder / name).read_bytes(), overwrite=True)
+            refuse_existing(*(options.out / name for name in files))
+        for name, content in files.items():
+            write_atomically(options.out / name, content, overwrite=True)
     print(options.out or folder.resolve())

@@ -42,6 +42,8 @@ class Trajectories:
         u: Sequence[ArrayLike] | None = None,
         labels: Sequence[str] | None = None,
     ) -> None:
+        if not isinstance(system, System):
+            raise PhyszooError(f"Trajectories needs a System first, not {type(system).__name__}.")
         if len(t) and np.ndim(t[0]) == 0:
             raise PhyszooError("Give a list with one array a run: t=[t1], x=[x1], u=[u1].")
         inputs: Sequence[Any] = [None] * len(t) if u is None else u

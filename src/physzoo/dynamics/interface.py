@@ -1,5 +1,6 @@
 """`Dynamics`: the one interface that every family and wrapper meets."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -163,7 +164,8 @@ class Dynamics(nn.Module, ABC):
         return prediction.predict(self, t, past, u)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        storage.save(Path(folder), self.config(), self.state_dict(), overwrite=overwrite)
+        folder = Path(os.path.expanduser(folder))  # as `load` takes it
+        storage.save(folder, self.config(), self.state_dict(), overwrite=overwrite)
 
     def config(self) -> dict[str, Any]:
         """All but the weights."""

@@ -35,7 +35,7 @@ def pull(source: str | Path, *, index: str | Path | None = None) -> Path:
         if pinned and not downloads.DIGEST.fullmatch(digest.lower()):
             raise PhyszooError(f"{text}: a SHA-256 checksum is 64 hexadecimal digits.")
         return _from_server(_folder_of(address), digest.lower())
-    path = Path(text).expanduser()
+    path = Path(os.path.expanduser(text))
     if path.name in (CONFIG, WEIGHTS) and path.is_file():
         return path.parent
     if not indexes.NAME.fullmatch(text) or any((path / f).exists() for f in (CONFIG, WEIGHTS)):

@@ -79,11 +79,11 @@ def priced(texts: Iterable[str], rarity: float) -> Prices:
     return dict.fromkeys(texts, rarity + 2 * math.log(max(len(texts), 1)))
 
 
-def written(terms: Iterable[tuple[float, str]], digits: int = 17) -> str:
+def written(terms: Iterable[tuple[float, str]]) -> str:
     """A sum of constants times terms, as equation text."""
     text = ""
     for value, term in terms:
-        number = f"{abs(value):.{digits}g}" if digits < 17 else repr(abs(float(value)))
+        number = repr(abs(float(value)))
         if term == "1" or term.startswith("1/"):
             part = number + term[1:]
         else:

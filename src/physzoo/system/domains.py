@@ -17,8 +17,8 @@ class Grid:
     periodic: bool = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(int(points) for points in self.shape))
-        object.__setattr__(self, "extent", tuple(float(length) for length in self.extent))
+        object.__setattr__(self, "shape", tuple(map(int, np.atleast_1d(self.shape))))
+        object.__setattr__(self, "extent", tuple(map(float, np.atleast_1d(self.extent))))
         if not self.shape or len(self.shape) != len(self.extent):
             raise PhyszooError(f"A grid of shape {self.shape} needs one extent for each axis.")
         if min(self.shape) < 2 or not all(0 < length < np.inf for length in self.extent):

@@ -1,7 +1,7 @@
 """The declaration of a system: its channels and its domain, and none of its physics."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -22,8 +22,11 @@ class System:
     domain: Grid | Graph | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "state", tuple(self.state))
-        object.__setattr__(self, "inputs", tuple(self.inputs))
+        for part in ("state", "inputs"):
+            given = getattr(self, part)
+            object.__setattr__(self, part, tuple(given if isinstance(given, Iterable) else [given]))
+        if not isinstance(self.domain, Grid | Graph | None):
+            raise PhyszooError(f"domain must be a Grid or a Graph, not {self.domain!r:.100}.")
         if not self.state:
             raise PhyszooError("A system needs at least one state channel.")
         for channel in self.state:
