@@ -140,7 +140,7 @@ def _tables(sources: Any, wanted: list[str], encoding: str) -> Iterator[Table]:
         else:
             pattern = os.path.expanduser(source)  # no shell has expanded it in Python or on Windows
             matches = [] if Path(source).exists() else sorted(glob.glob(pattern))
-            yield from (read_table(Path(path), wanted, encoding) for path in matches or [source])
+            yield from (read_table(Path(path), wanted, encoding) for path in matches or [pattern])
 
 
 def _places(table: Table, system: System, titles: Mapping[str, str]) -> dict[str, int]:
