@@ -73,12 +73,13 @@ def file(arguments):
 def cores(_):
     seconds = []
     for count in (1, 2):
-        began, threads = time.perf_counter(), {"OMP_NUM_THREADS": str(count)}
+        began, threads = os.times(), {"OMP_NUM_THREADS": str(count)}
         command = [sys.executable, "-m", "physzoo", "compare", "dataset:cartpole"]
         subprocess.run(command, env=os.environ | threads, check=True, stdout=subprocess.DEVNULL)
-        seconds.append(time.perf_counter() - began)
-    one, two = seconds
-    print(f"compare: {one:.0f} s on one core, {two:.0f} s on two: {one / two:.2f}x")
+        *_, user, system, wall = (after - before for after, before in zip(os.times(), began))
+        print(f"{count} cores: {wall:.1f} s, and {user + system:.1f} CPU s", flush=True)
+        seconds.append(wall)
+    print(f"speed-up {seconds[0] / seconds[1]:.2f}x")
 
 
 if __name__ == "__main__":

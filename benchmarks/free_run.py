@@ -47,7 +47,7 @@ def main():
     data = rigs.simulate(rigs.PENDULUM, rigs.pendulum, noise=0.01)
     run = rigs.simulate(rigs.PENDULUM, rigs.pendulum, runs=1, rows=STEPS + 1, seed=1, reach=1)[0]
     models = {"2 x 16, fitted": copy.deepcopy(pz.fit("node", data))}
-    for width in (64, 256):
+    for width in (64, 256, 1024):
         torch.manual_seed(0)
         models[f"2 x {width}, random"] = model = build("node", rigs.PENDULUM, width=width)
         model.adapt(data)

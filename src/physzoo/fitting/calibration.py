@@ -10,11 +10,10 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.bands import LEVELS
 from physzoo.dynamics.estimation import SMOOTHED_STEPS, can_smooth
 from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import ranges
+from physzoo.dynamics.prediction import ranges, threads_for
 from physzoo.dynamics.stepper import Stepper
 from physzoo.fitting.forecasts import Forecasts, affordable, aligned, pace, spread_origins
 from physzoo.fitting.levels import tuned_levels
-from physzoo.runtime import one_thread
 
 PASTS = (1, 10, 100)  # rows of history after which errors are measured
 HALF_NORMAL = 0.755  # the deviation of the size of a normal error, over its mean
@@ -24,7 +23,7 @@ FAR = 10.0  # spreads; the width of a band whose free runs diverged
 def calibrate(model: Dynamics, data: Trajectories) -> None:
     """Tune the state estimate and measure the bands, in place, on runs that were not fitted."""
     data = aligned(model, data).split_at_gaps()
-    with one_thread():
+    with threads_for(model):
         stepper = Stepper(model)
         tune_estimation(stepper, data)
         model.facts["bands"] = measured_bands(stepper, data, None)

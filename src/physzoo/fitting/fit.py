@@ -15,6 +15,7 @@ from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
 from physzoo.fitting import diagnostics
 from physzoo.fitting.calibration import measured_bands, tune_estimation
+from physzoo.fitting.doubt import widen_bands
 from physzoo.fitting.forecasts import aligned
 from physzoo.fitting.gradient import fit_gradient
 from physzoo.fitting.scores import free_runs
@@ -127,8 +128,10 @@ def conclude(
             model, data, replace(effort, warm=True, final=True, held_out=None, updates=LAST_UPDATES)
         )
     else:
-        message = "No data were held out, so bands and scores come from the fitted rows."
+        message = "No data were held out, so the scores come from the fitted rows."
         notes.append(diagnostics.Note("unchecked", message))
+    with threads_for(model):
+        widen_bands(model, data)
     facts["range"], facts["notes"] = ranges(model, data), [note._asdict() for note in notes]
 
 

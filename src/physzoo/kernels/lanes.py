@@ -81,7 +81,7 @@ class Lanes:
     def _apply(self, emit: Callable[..., Any], *others: "Operand") -> "Lanes":
         kind = self.vector.type
         vectors = [
-            other.vector if isinstance(other, Lanes) else kind([float(other)] * kind.count)
+            other.vector if isinstance(other, Lanes) else kind([DOUBLE(float(other))] * kind.count)
             for other in others
         ]
         return Lanes(self.builder, emit(self.vector, *vectors))

@@ -28,7 +28,8 @@ _MOVES = {
     **dict.fromkeys(("slice_scatter", "select_scatter"), (0, 1)),
     "index_copy": (0, 3),
 }
-DENSE = 24  # rows and columns, from which a fixed matrix is multiplied as a whole
+# A fixed matrix is multiplied as a whole if it has so many rows and columns, or so many entries.
+DENSE_SIDE, DENSE_SIZE = 24, 2048
 _SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "empty_like", "_linalg_check_errors"} | {
     f"new_{fill}" for fill in ("zeros", "ones", "full", "empty")
 }
@@ -199,7 +200,9 @@ class _Tracer(TorchDispatchMode):
         return np.array(totals, dtype=np.int64)
 
     def is_dense(self, matrix: Tensor) -> bool:
-        if not self.room or self.is_traced(matrix) or min(matrix.shape[-2:]) < DENSE:
+        rows, columns = matrix.shape[-2:]
+        is_large = min(rows, columns) >= DENSE_SIDE or rows * columns >= DENSE_SIZE
+        if not (self.room and is_large) or self.is_traced(matrix):
             return False
         return 2 * int(matrix.count_nonzero()) > matrix.numel()
 
