@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -23,6 +23,9 @@ from physzoo.rl.search import Search
 from physzoo.rl.senses import Senses
 from physzoo.rl.settings import Settings
 from physzoo.runtime import seeded, usable_device
+
+if TYPE_CHECKING:
+    from physzoo.rl.navigator import Navigator
 
 
 class Agent:
@@ -58,6 +61,8 @@ class Agent:
                 correction.reset()
         if "_search" in vars(self):
             self._search.reset()
+        if "navigator" in vars(self):
+            self.navigator.reset()
 
     @torch.no_grad()
     def act(self, observation: ArrayLike, noise: ArrayLike = 0.0) -> np.ndarray:
@@ -69,10 +74,7 @@ class Agent:
             )
         x = self.reader(values)
         state = self._take_in(self.model.tensor(x))
-        features = self.senses(state).float()
-        residual = self._search(state) if self.settings.plan else self.brain.residual(features)
-        u = self._command(features, residual + torch.as_tensor(noise).to(residual))
-        action = u[0].cpu().numpy().clip(*self.bounds)
+        action = self._decide(state, noise)[0].cpu().numpy().clip(*self.bounds)
         if self.compensator:
             action = self.compensator(x[0], action).clip(*self.bounds)
         if self.guard:
@@ -84,7 +86,7 @@ class Agent:
 
     def policy(self, state: State) -> Tensor:
         """The inputs (batch, inputs) for the model's states, with no safety filter or PhyFilter."""
-        if self.settings.plan or self.settings.primitive is not None:
+        if self.settings.plan or self.settings.route or self.settings.primitive is not None:
             raise PhyszooError("An agent that plans or keeps a clock is no function of the state.")
         unseen = state.x.new_zeros(len(state.x), self.senses.world.factors)
         features = self.senses(State(state.x, torch.cat([state.hidden, unseen], 1))).float()
@@ -93,6 +95,7 @@ class Agent:
     def imagination(self) -> Imagination:
         """The model as it is now, compiled. From here on, a planning agent searches with it."""
         vars(self).pop("_search", None)
+        vars(self).pop("navigator", None)
         parts = int(self.brain.parts) or most_parts(self.senses, self.dt, self.action_repeat)
         return Imagination(self.senses, self.dt * self.action_repeat, parts)
 
@@ -114,6 +117,22 @@ class Agent:
     @cached_property
     def _search(self) -> Search:
         return Search(self.brain, self.imagination(), guided=bool(self.history))
+
+    @cached_property
+    def navigator(self) -> "Navigator":
+        from physzoo.rl.navigator import Navigator
+
+        parts = most_parts(self.senses, self.dt, self.action_repeat)
+        return Navigator(self.brain, self.imagination(), parts)
+
+    def _decide(self, state: State, noise: ArrayLike) -> Tensor:
+        """A route is followed without noise."""
+        if self.settings.route and self.senses.goal.found:
+            if (action := self.navigator(state.x[0].numpy(force=True))) is not None:
+                return self.senses.command(self.model.tensor(action[None]))
+        features = self.senses(state).float()
+        residual = self._search(state) if self.settings.plan else self.brain.residual(features)
+        return self._command(features, residual + torch.as_tensor(noise).to(residual))
 
     def _command(self, features: Tensor, residual: Tensor) -> Tensor:
         return self.senses.command(self.model.tensor(self.brain.action(features, residual)))

@@ -14,6 +14,7 @@ from physzoo.rl.senses import PHASES, Senses
 from physzoo.rl.settings import Settings
 from physzoo.system.channels import Position
 
+ROUTES = 3  # that are remembered
 WARINESS = 0.3  # of the cost that a safe policy pays near a limit
 DOUBT = 0.02  # an ensemble's disagreement, in spreads, that earns most of the bonus
 
@@ -22,6 +23,8 @@ class Brain(nn.Module):
     """A value is a discounted mean reward. Features are those of `senses`."""
 
     parts: Tensor  # the substeps that imagination cuts a decision into
+    routes: Tensor  # (ROUTES, decisions, channels + inputs): a `Navigator`'s, the best first
+    route_lengths: Tensor
 
     def __init__(self, senses: Senses, settings: Settings) -> None:
         super().__init__()
@@ -37,6 +40,10 @@ class Brain(nn.Module):
         self.curiosity = Curiosity(senses.physical)
         self.register_buffer("parts", torch.tensor(0))
         system = senses.world.system
+        if settings.route:
+            shape = ROUTES, settings.route, system.size + self.actions
+            self.register_buffer("routes", torch.zeros(shape))
+            self.register_buffer("route_lengths", torch.zeros(ROUTES, dtype=torch.long))
         self._has_rails = any(system.columns[i].limits for i in system.indices(Position))
         self.known: Formula | None = None
         if settings.reward is not None:
@@ -78,6 +85,13 @@ class Brain(nn.Module):
         tensor = self.senses.world.tensor
         return self.known(tensor(x), self.senses.command(tensor(actions)))[:, 0].to(features)
 
+    def wariness(self, x: Tensor) -> Tensor | float:
+        """The cost of nearing a limit: the model knows impacts least, and a bounce is tempting."""
+        if not (self.settings.safety or self._has_rails):
+            return 0.0
+        cost = self.outcomes.unit * (1.0 if self.settings.safety else WARINESS)
+        return cost * trespass(self.senses.world, x)
+
     def returns(self, rollout: Rollout, trace: float, discount: float) -> tuple[Tensor, Tensor]:
         """The lambda-return from before each decision, and the chance of being alive after it.
 
@@ -89,10 +103,7 @@ class Brain(nn.Module):
         rewards = self.reward(state.x, physical, actions)
         if weight := float(self.curiosity.weight) * self.outcomes.unit:
             rewards = rewards + weight * self._doubt(state, physical, actions)
-        if self.settings.safety or self._has_rails:
-            # Impacts are what the model knows least, and a bounce is a tempting local optimum.
-            cost = self.outcomes.unit * (1.0 if self.settings.safety else WARINESS)
-            rewards = rewards - cost * trespass(self.senses.world, state.x)
+        rewards = rewards - self.wariness(state.x)
         rewards, values = (
             torch.where(sound > 0, part.view_as(sound), self.outcomes.span[0])
             for part in (rewards, self.value(features))

@@ -78,7 +78,7 @@ class Imagination:
     def _decide(self, row: Tensor) -> Tensor:
         exact = self.world.tensor(row)
         before = State.from_flat(exact[:, : self.size], self.world.system)
-        after = _advance(self.senses, before, exact[:, self.size :], self.length, self.parts)
+        after = advance(self.senses, before, exact[:, self.size :], self.length, self.parts)
         sizes = torch.cat([self.world.scales.state(after.x).flatten(1), after.hidden / FAR], 1)
         sound = (sizes.abs() < FAR).all(1)
         after = after.where(sound, before)
@@ -96,17 +96,17 @@ def enough_parts(senses: Senses, dt: float, repeat: int, visited: Tensor) -> int
     most, world = most_parts(senses, dt, repeat), senses.world
     state = State.from_flat(visited[torch.randint(len(visited), (128,))], world.system)
     action = 2 * torch.rand(128, len(senses.middle)).to(visited) - 1
-    reference = _advance(senses, state, action, dt * repeat, most).x
+    reference = advance(senses, state, action, dt * repeat, most).x
     for parts in (n for n in (1, 2, 4) if n < most):
         errors = world.scales.error(
-            _advance(senses, state, action, dt * repeat, parts).x, reference
+            advance(senses, state, action, dt * repeat, parts).x, reference
         )
         if errors.abs().flatten(1).amax(1).nan_to_num(1).median() < STEP_TOLERANCE:
             return parts
     return most
 
 
-def _advance(senses: Senses, state: State, action: Tensor, length: float, parts: int) -> State:
+def advance(senses: Senses, state: State, action: Tensor, length: float, parts: int) -> State:
     u, dt = senses.command(action), action.new_full((len(action),), length / parts)
     for _ in range(parts):
         state = senses.world.advance(state, u, dt)

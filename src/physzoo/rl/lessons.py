@@ -71,6 +71,13 @@ def practise(
         actor.load_state_dict(max(reversed(trials), key=lambda trial: trial[0])[1])
 
 
+def rehearse(agent: Agent, starts: Starts, seed: int) -> None:
+    """Improve the routes that the agent remembers, if it follows any."""
+    if agent.settings.route and agent.senses.goal.found:
+        firsts = State.from_flat(starts.firsts, agent.model.system).x
+        agent.navigator.rehearse(firsts.double().numpy(force=True), seed)
+
+
 def _curiosity(agent: Agent, rewards: Tensor, progress: float) -> float:
     """The weight of the bonus. Where episodes can end, the unknown mostly leads to that end."""
     brain, given = agent.brain, agent.settings.explore

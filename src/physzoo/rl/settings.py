@@ -8,7 +8,7 @@ from physzoo.errors import PhyszooError, unknown
 
 GRADIENTS = ("model", "score")
 # What an agent's networks are built for. A run that starts from an agent keeps these.
-STRUCTURE = ("width", "features", "shaping", "base", "mirror", "equivariant", "primitive")
+STRUCTURE = ("width", "features", "shaping", "base", "mirror", "equivariant", "primitive", "route")
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Settings:
     explore: float | None = None  # the bonus for disagreement; by default 1 while reward is sparse
     gradient: str = "model"  # or "score", which needs no slope of model or reward
     plan: int = 0  # plans sampled for each action
+    route: int = 0  # the most decisions of an optimised route to the goal
 
     safety: bool = False  # keep to the system's limits, by `SafetyFilter`
     phyfilter: bool = False  # cancel what the model misses, by `Compensator`
@@ -64,6 +65,7 @@ class Settings:
         for name in ("dt", "rate", "primitive", "noise"):
             self._check(name, float, 1e-12, 1e12)
         self._check("plan", int, 0, 10**5)
+        self._check("route", int, 0, 2000)
         self._check("explore", float, 0, 1000)
         self._check("calming", float, 1e-6, 1)
         self._check("trace", float, 0, 1)
@@ -78,6 +80,8 @@ class Settings:
             raise PhyszooError(f"options must map names to values, not {self.options!r}.")
         if self.mirror != "all" and not isinstance(self.mirror, list | tuple):
             raise PhyszooError(f'mirror must be "all" or a list of names, not {self.mirror!r}.')
+        if self.route and (self.base != "lqr" or self.route < 4):
+            raise PhyszooError('route needs 4 decisions or more, and base="lqr" to hold the goal.')
         if self.equivariant and not self.mirror:
             raise PhyszooError("equivariant needs mirror: the channels and inputs that flip.")
 

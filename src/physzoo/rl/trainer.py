@@ -33,7 +33,7 @@ from physzoo.rl.episodes import (
     straying,
 )
 from physzoo.rl.experience import Experience
-from physzoo.rl.lessons import practise, prepare
+from physzoo.rl.lessons import practise, prepare, rehearse
 from physzoo.rl.run_folder import RunFolder
 from physzoo.rl.settings import Settings
 from physzoo.runtime import seeded
@@ -142,14 +142,16 @@ class Trainer:
             experience = self._experience(self.agent.reader, self.agent.dt)
             if self.history:
                 learn(self.agent.model, experience.data, Effort(seed, warm=True, quick=True))
+            starts = prepare(self.agent, experience, progress)
             practise(
                 self.agent,
                 self.behaviour,
-                prepare(self.agent, experience, progress),
+                starts,
                 progress,
                 effort,
                 lambda done: bar.update(before + done * (min(progress, 1) - before) - bar.n),
             )
+            rehearse(self.agent, starts, seed)
             self._record(time.process_time() - started)
 
     def _experience(self, reader: Reader, dt: float) -> Experience:
