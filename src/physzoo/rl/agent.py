@@ -12,6 +12,7 @@ from torch import Tensor
 from physzoo.constraints.safety import SafetyFilter
 from physzoo.dynamics import storage
 from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.prediction import fingerprint
 from physzoo.dynamics.state import State
 from physzoo.envs.observations import Reader, bounded
 from physzoo.errors import PhyszooError
@@ -51,8 +52,8 @@ class Agent:
         self._last: tuple[State, Tensor] | None = None
         settings, interval = self.settings, self.dt * self.action_repeat
         # Each is a compiled snapshot of the model, so it is kept until the model changes.
-        weights = [tensor.cpu().numpy().tobytes() for tensor in self.model.state_dict().values()]
-        if (version := (settings.safety, settings.phyfilter, interval, weights)) != self._version:
+        version = settings.safety, settings.phyfilter, interval, fingerprint(self.model)
+        if version != self._version:
             self.guard = SafetyFilter(self.model, interval) if settings.safety else None
             self.compensator = Compensator(self.model, interval) if settings.phyfilter else None
             self._version = version

@@ -15,7 +15,7 @@ from physzoo.rl.course import Course
 LIMIT = 0.99  # of an action, so that feedback has some room
 ITERATIONS = 5  # for each weight of the gaps
 LENGTHS, DAMPINGS = np.array([0.0, 0.1, 0.4, 1.0]), np.array([10, 3, 1.3, 0.4])
-RIGID = 1e14
+RIGID, CLOSED = 1e14, 1e-5
 
 
 class Collocation:
@@ -32,11 +32,14 @@ class Collocation:
         self.damping = np.full(len(routes), 0.3)
 
     def solve(self, weights: np.ndarray) -> list[np.ndarray]:
-        """The routes after their gaps have cost each of the rising `weights` in turn."""
+        """The routes after their gaps have cost each of the `weights` in turn, or have closed."""
         for weight in weights:
             for _ in range(ITERATIONS):
                 self._improve(weight)
-            self.multipliers += weight * self._gaps(self.points)
+            gaps = self._gaps(self.points)
+            self.multipliers += weight * gaps
+            if weight == weights[-1] and abs(gaps).max() < CLOSED:
+                break
         return np.split(self.points, self.firsts[1:])
 
     def merits(self, points: np.ndarray, weight: float, multipliers: np.ndarray) -> np.ndarray:

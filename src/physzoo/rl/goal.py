@@ -12,7 +12,7 @@ from physzoo.system.channels import Momentum, Velocity
 Step = Callable[[Tensor, Tensor], Tensor]  # states (batch, channels) and actions to next states
 Reward = Callable[[Tensor, Tensor], Tensor]  # likewise to (batch,), in units of its span
 
-CANDIDATES, CLIMBS = 32, 20
+CANDIDATES, CLIMBS = 96, 32
 PROBE = 1e-4  # of a spread
 HOLDING_COST = 0.1  # of reward, for a full action: what holds a state is not free to steady it
 
@@ -88,8 +88,9 @@ class Goal(nn.Module):
             points = (points.detach() + move.clamp(-0.3, 0.3) * units).clamp(low, high)
         rests = self._drift(step, points, units)[0].abs().amax(1) < 1e-3
         worths = torch.where(rests, worth(points), -torch.inf)
-        # A rest that earns less than motion does is no goal.
-        self.found.fill_(float(worths.max() > rewards.quantile(0.75) - 0.1))
+        # A rest that earns less than motion does is no goal, and none is while all earn the same.
+        earns = worths.max() > rewards.quantile(0.75) - 0.1 and rewards.min() < rewards.max()
+        self.found.fill_(float(earns))
         top = points[worths.argmax()] if self.found else torch.cat([seen[best[0]], 0 * self.action])
         self.state.copy_(top[: system.size])
         self.action.copy_(top[system.size :])

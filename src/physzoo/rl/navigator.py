@@ -15,10 +15,11 @@ from physzoo.rl.collocation import Collocation
 from physzoo.rl.course import Course, Journey
 from physzoo.rl.imagination import Imagination
 
-GUESSES, DRAWS = 12, 16  # in one search; the imagined runs that each is the best of
+GUESSES, DRAWS = 16, 64  # in one search; the imagined runs that each is the best of
 SHORTEST, SLACK = 0.3, 0.3  # of the longest route; of a guess, the rest at the goal that is added
 FINALISTS = 4  # of a search, which are polished at the data's own rate
-SEARCH, POLISH = np.geomspace(30, 3e5, 14), np.geomspace(3e4, 1e6, 3)  # weights of the gaps
+SEARCH = np.geomspace(0.3, 3e5, 18)  # the weights of the gaps
+POLISH = np.geomspace(1e4, 1e9, 7).clip(max=3e6)
 NEAR, ASTRAY = 0.5, 0.03  # in spreads: a route that can be joined; one that should be mended
 MENDING = 10  # decisions between attempts to mend
 
@@ -58,10 +59,10 @@ class Navigator:
             self._remember([])
             return
         state, known = states[0], self._remembered()
-        varied = [self._varied(known[i % len(known)]) for i in range(GUESSES // 2)] if known else []
+        varied = [self._varied(known[i % len(known)]) for i in range(GUESSES // 3)] if known else []
         found = self._search(state, varied) + self._polished(self._fitted(known, state), state)
-        if found:
-            self._remember(sorted(found, key=lambda journey: journey.regret))
+        found += [self.course.drive(route, state) for route in known]
+        self._remember(_ranked(found))
 
     @cached_property
     def _coarse(self) -> Course:
@@ -100,39 +101,39 @@ class Navigator:
         return self._polished([routes[index] for index in order[:FINALISTS]], state)
 
     def _polished(self, routes: list[np.ndarray], state: np.ndarray) -> list[Journey]:
-        """Those that arrive, the best first."""
         routes = Collocation(self.course, routes).solve(POLISH) if routes else []
-        journeys = [self.course.drive(route, state) for route in routes]
-        return sorted((j for j in journeys if np.isfinite(j.regret)), key=lambda j: j.regret)
+        return _ranked([self.course.drive(route, state) for route in routes])
 
     def _fitted(self, routes: list[np.ndarray], state: np.ndarray) -> list[np.ndarray]:
         """With their ends moved to `state` and to the goal."""
-        first = [np.concatenate([state, route[0, len(state) :]]) for route in routes]
-        return [np.vstack([a, route[1:-1], self.course.goal]) for a, route in zip(first, routes)]
+        course, fitted = self.course, [route.copy() for route in routes]
+        for route in fitted:
+            bend = np.linspace(0, 1, len(route))[:, None] ** 4
+            route[:, : course.size] += bend * course.difference(course.goal, route[-1])
+            route[0, : course.size], route[-1, course.size :] = state, course.goal[course.size :]
+        return fitted
 
     def _guesses(self, state: np.ndarray, count: int) -> list[np.ndarray]:
-        """Runs of the shaken policy, cut where they pass nearest the goal and bent to meet it."""
+        """Runs, half of them led by the policy, cut near the goal and bent to meet it."""
         course, brain, world, runs = self.course, self.brain, self.dream.world, count * DRAWS
         noise = self._smooth_noise((self.longest, runs, brain.actions))
         shakes = world.tensor(noise * 0.3 * 10 ** self.random.random((runs, 1))).float()
+        led = (torch.arange(runs) // DRAWS % 2 == 0).to(shakes)[:, None]
         rollout = self.dream.rollout(
             world.initial(world.tensor(state * self.spread)[None]).flat().float().expand(runs, -1),
-            lambda k, features: brain.action(features, brain.residual(features) + shakes[k]),
+            lambda k, features: brain.action(features, led * brain.residual(features) + shakes[k]),
             self.longest,
         )
         states = rollout.z[:-1, :, : course.size] / course.spread
         points = torch.cat([states, rollout.actions], 2).double().numpy(force=True)
-        misses = course.difference(course.goal, points)
-        distances = np.square(misses) @ np.where(course.turn, 1, 0.2)
+        distances = course.difference(course.goal, points) ** 2 @ np.where(course.turn, 1, 0.2)
         guesses = []
         for group in np.arange(runs).reshape(count, DRAWS):
             latest = max(2, int(self.longest / (1 + SLACK) * SHORTEST ** self.random.random()))
             earliest = max(1, latest * 3 // 4)
             end, draw = divmod(distances[earliest:latest, group].argmin(), DRAWS)
             end, run = end + earliest, group[draw]
-            route = points[: end + 1, run].copy()
-            route[:, : course.size] += np.linspace(0, 1, end + 1)[:, None] ** 4 * misses[end, run]
-            route[-1, course.size :] = course.goal[course.size :]
+            route = self._fitted([points[: end + 1, run]], state)[0]
             guesses.append(np.pad(route, ((0, int(SLACK * end)), (0, 0)), "edge"))
         return guesses
 
@@ -158,3 +159,9 @@ class Navigator:
         for index, (points, _, _) in zip(range(len(self.brain.routes)), journeys):
             self.brain.routes[index, : len(points)] = torch.from_numpy(points)
             self.brain.route_lengths[index] = len(points)
+
+
+def _ranked(journeys: list[Journey]) -> list[Journey]:
+    """Those that arrive, the best first. Of two that are equally long, the worse is left out."""
+    arriving = sorted((j for j in journeys if np.isfinite(j.regret)), key=lambda j: -j.regret)
+    return sorted({len(j.points): j for j in arriving}.values(), key=lambda j: j.regret)
