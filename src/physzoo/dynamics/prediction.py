@@ -1,5 +1,6 @@
 """Free runs from measured rows, in NumPy and in the user's units."""
 
+import math
 import warnings
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, cast
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from physzoo.dynamics.interface import Dynamics
 
 WORTH_COMPILING = 50  # steps
-WORTH_THREADS = 60_000  # weights in a layer
+WIDE_LAYER, MANY_SITES = 60_000, 8192  # weights, and sites in a batch: from here on threads help
 MARGIN = 0.25  # of the range of the data, by which a prediction may leave it unremarked
 
 _steppers: "WeakKeyDictionary[Dynamics, tuple[int, Stepper]]" = WeakKeyDictionary()
@@ -50,7 +51,7 @@ def predict(model: "Dynamics", t: ArrayLike, past: ArrayLike, u: ArrayLike | Non
 
     if model.facts.get("lead"):
         inputs = np.concatenate([inputs[1:], inputs[-1:]])
-    with threads_for(model):
+    with threads_for(model, batch=1):
         stepper = stepper_for(model, len(times))
         z = Pasts(model, [Run(times[:known], rows, inputs[:known])]).estimated(stepper)[0]
         if known < len(times):
@@ -132,10 +133,16 @@ def fingerprint(model: "Dynamics") -> int:
     return hash((repr(model.config()), model.scales.center.device, *weights))
 
 
-def threads_for(model: "Dynamics") -> AbstractContextManager[None]:
-    """One thread, unless the model is a field or has a wide layer."""
-    is_wide = any(weights.numel() > WORTH_THREADS for weights in model.parameters())
-    return nullcontext() if is_wide or model.system.domain is not None else one_thread()
+def is_small(model: "Dynamics", batch: int = 8) -> bool:
+    """Whether its arrays are too small to be shared among threads."""
+    if model.system.domain is not None:
+        return batch * math.prod(model.system.sites) < MANY_SITES
+    return all(weights.numel() < WIDE_LAYER for weights in model.parameters())
+
+
+def threads_for(model: "Dynamics", batch: int = 8) -> AbstractContextManager[None]:
+    """One thread for a small model. On a busy machine, more can make it fifty times slower."""
+    return one_thread() if is_small(model, batch) else nullcontext()
 
 
 def _run_on(predicted: np.ndarray, given: np.ndarray) -> None:

@@ -20,6 +20,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.data.windows import Batch
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics, Learner
+from physzoo.dynamics.prediction import is_small
 from physzoo.dynamics.state import State, per_sample
 from physzoo.errors import PhyszooError
 from physzoo.fitting.stacking import advance_each
@@ -152,10 +153,11 @@ class Ensemble(Dynamics):
             weights = {name: value.numpy(force=True) for name, value in member.state_dict().items()}
             return weights, [dict(part.facts) for part in _models_in(member)]
 
-        # A field keeps all the cores busy by itself, and a GPU cannot be forked.
-        is_small = self.system.domain is None and self.scales.center.is_cpu and effort.devices == 1
+        # A large field keeps all the cores busy by itself, and a GPU cannot be forked.
+        may_fork = self.scales.center.is_cpu and effort.devices == 1
+        may_fork &= self.system.domain is None or is_small(self)
         count = len(self.members)
-        results = side_by_side(fitted, count, effort.cores if is_small else 1)
+        results = side_by_side(fitted, count, effort.cores if may_fork else 1)
         with closing(results), effort.bar(count) as bar:
             for (weights, facts), member in zip(results, self.members):
                 member.load_state_dict({name: torch.tensor(v) for name, v in weights.items()})

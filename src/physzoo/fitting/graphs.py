@@ -6,6 +6,7 @@ from typing import Any
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.prediction import threads_for
 from physzoo.errors import PhyszooError
 from physzoo.models.table import build
 from physzoo.runtime import seeded, usable_device
@@ -33,6 +34,7 @@ def fit_graphs(
     with seeded(effort.seed):
         model = build(family, system, **options).to(usable_device(device))
         data = [runs.away_from_limits() for runs in data]
-        model.adapt(data[0])
-        model.learn_together(data, effort)
+        with threads_for(model):
+            model.adapt(data[0])
+            model.learn_together(data, effort)
     return model.eval()
