@@ -227,7 +227,7 @@ METHODS = {"physzoo": with_physzoo, "torchdiffeq": with_torchdiffeq, "diffrax": 
 
 
 def report(curves):
-    print("| system | noise | peer | its error | its time | `node`'s time | ratio | whole fit |")
+    print("| system | noise | peer | its error | its time | `node` passes it | stays under | whole fit |")
     print("|---" * 8 + "|")
     for name, noise, peer in product(SYSTEMS, TUNED, ("torchdiffeq", "diffrax")):
         theirs, ours = (curves.get(f"{who}/{name}/{noise}") for who in (peer, "physzoo"))
@@ -235,9 +235,12 @@ def report(curves):
             mark = min(error for _, error in theirs)
             their_time = next(seconds for seconds, error in theirs if error <= 1.1 * mark)
             our_time = next((seconds for seconds, error in ours if error <= mark), np.inf)
+            above = [index for index, (_, error) in enumerate(ours) if not error <= mark]
+            settled = [*ours, (np.inf, 0)][max(above, default=-1) + 1][0]
             print(
                 f"| {name} | {noise:.0%} | {peer} | {mark:.2g} | {their_time:.1f} s | "
-                f"{our_time:.1f} s | {their_time / our_time:.0f}x | "
+                f"{our_time:.2f} s, {their_time / our_time:.0f}x | "
+                f"{settled:.2f} s, {their_time / settled:.0f}x | "
                 f"{ours[-1][1]:.2g} in {ours[-1][0]:.1f} s |"
             )
 

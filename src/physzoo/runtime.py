@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 
 import torch
@@ -21,10 +21,12 @@ def seeded(seed: int) -> Iterator[None]:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """In torch, NumPy and SciPy. Small arrays gain nothing from more, whose waiting costs time."""
-    before = torch.get_num_threads()
+    before, blas = torch.get_num_threads(), _blas("scipy.linalg" in sys.modules)
+    # After a fork, setting any limit would start OpenBLAS's threads again.
+    is_threaded = any(library.num_threads > 1 for library in blas.lib_controllers)
     torch.set_num_threads(1)
     try:
-        with _blas("scipy.linalg" in sys.modules).limit(limits=1):
+        with blas.limit(limits=1) if is_threaded else nullcontext():
             yield
     finally:
         torch.set_num_threads(before)
