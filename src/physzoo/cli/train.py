@@ -123,7 +123,7 @@ def _draw(agent: Any, folder: Path) -> None:
 
     write_atomically(folder / "curve.png", learning_curve(agent.history), overwrite=True)
     print(f"Learning curve: {folder / 'curve.png'}")
-    plant = Plant(agent.env)
+    plant = Plant(agent.env, agent.model.system)
     if agent.settings.eval_episodes and plant.mujoco_model is not None:
         poses = plant.record_poses()
         evaluate(plant, agent, 1)

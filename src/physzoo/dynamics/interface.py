@@ -136,6 +136,11 @@ class Dynamics(nn.Module, ABC):
         """How many rows `observe` needs to find `hidden`; a learner's windows are longer."""
         return 0
 
+    @property
+    def has_stops(self) -> bool:
+        """Whether it models contact with the system's limits itself, and so learns from it."""
+        return False
+
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         """Named terms, whose sum the gradient learner descends."""
         state, states = self.initial(batch.start), []
@@ -255,6 +260,10 @@ class Wrapper(Dynamics):
     @property
     def memory(self) -> int:
         return self.model.memory
+
+    @property
+    def has_stops(self) -> bool:
+        return self.model.has_stops
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         return self.model.loss(batch)

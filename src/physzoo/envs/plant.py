@@ -88,7 +88,7 @@ class Plant:
         self._poses = []
         return self._poses
 
-    def describe(self, runs: list[np.ndarray]) -> tuple[Reader, float]:
+    def describe(self, runs: list[np.ndarray], otherwise: float = 1.0) -> tuple[Reader, float]:
         """The reader of observations and the length of a step, given some runs of observations."""
         if self.system is None:
             reader, dt = observations.infer(runs, self.dt)
@@ -97,7 +97,7 @@ class Plant:
             # A wrapper that repeats actions lengthens the step, and leaves `dt` as it was.
             if self.dt and dt and abs(dt / self.dt - 1) < 0.4:
                 dt = self.dt
-        return replace(reader, system=self.bounded(reader.system)), dt or self.dt or 1.0
+        return replace(reader, system=self.bounded(reader.system)), dt or self.dt or otherwise
 
     def bounded(self, system: System) -> System:
         return observations.bounded(system, self.bounds)

@@ -129,6 +129,10 @@ class Ensemble(Dynamics):
     def memory(self) -> int:
         return max(member.memory for member in self.members)
 
+    @property
+    def has_stops(self) -> bool:
+        return all(member.has_stops for member in self.members)
+
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         return {
             f"{name} {index}": term / len(self.members)

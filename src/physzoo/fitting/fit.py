@@ -84,7 +84,7 @@ def learn(model: Dynamics, data: Trajectories, effort: Effort) -> None:
     """Fit in place. Contacts with the limits are left out: they are `Projected`'s to model."""
     if not data.measured.any():
         raise PhyszooError("The data hold no measurement.")
-    data = data.away_from_limits()
+    data = data if model.has_stops else data.away_from_limits()
     if not effort.final:
         for name in CHECKS:
             model.facts.pop(name, None)

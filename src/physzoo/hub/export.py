@@ -107,9 +107,9 @@ def routines_of(subject: Any, dt: float | None = None) -> Routines:
                 "An agent with safety=True cannot be exported: its SafetyFilter searches for each "
                 "action. Turn it off, and guard the limits in the controller."
             )
-        if agent.settings.plan or agent.settings.primitive is not None:
+        if agent.settings.plan or agent.settings.route or agent.settings.primitive is not None:
             raise PhyszooError(
-                "An agent with plan or primitive cannot be exported: it has no fixed policy."
+                "An agent with plan, route or primitive cannot be exported: it has no fixed policy."
             )
         dt = agent.dt * agent.action_repeat
         compensator = Compensator(model, dt) if agent.settings.phyfilter else None

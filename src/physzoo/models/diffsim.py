@@ -1,11 +1,11 @@
 """`diffsim`: a differentiable rigid-body simulator.
 
-    M(q) v' + b(q, v) = motors - springs - friction
+    M(q) v' + b(q, v) = motors + contacts - springs - friction
 
 The tree of hinges and slides comes from MJCF, in SI units. Whatever is learned stays physical:
 masses are positive, inertias are those of a real body, and friction only dissipates. Unfitted, it
-reproduces MuJoCo's RK4 and Euler steps, except for contacts, joint limits and dry friction, which
-is smooth here. The optional residual guarantees nothing.
+reproduces MuJoCo's RK4 and Euler steps, except for dry friction, which is smooth here. Contacts
+and joint limits act only with `contacts`. The optional residual guarantees nothing.
 Sutanto et al., "Encoding Physical Constraints in Differentiable Newton-Euler Algorithm" (2020).
 """
 
@@ -26,14 +26,15 @@ from physzoo.dynamics.interface import Learner
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError, unknown
 from physzoo.models.basis import NETWORK_WEIGHT, solve_positive
+from physzoo.models.contacts import Contacts
 from physzoo.models.forces import STICKING_SPEED, scaled_inputs
 from physzoo.models.layers import Network, joint_columns, refuse_domain
-from physzoo.models.mechanism import Mechanism
+from physzoo.models.mechanism import Frame, Mechanism
 from physzoo.models.tree import Tree, from_mjcf, planar_chain
 from physzoo.system.channels import Angle, Velocity
 from physzoo.system.system import System
 
-GROUPS = ("inertia", "friction", "gears", "lengths")
+GROUPS = ("inertia", "friction", "gears", "lengths", "springs", "contacts")
 
 
 class RigidBodies(Flow):
@@ -56,6 +57,7 @@ class RigidBodies(Flow):
         *,
         mjcf: str | Path | Tree | None = None,
         learn: Sequence[str] | None = None,
+        contacts: bool = False,
         residual: bool = False,
         width: int = 8,
         integrator: str = "auto",
@@ -65,15 +67,19 @@ class RigidBodies(Flow):
         q, v = joint_columns(system, self.family, Velocity)
         if not isinstance(mjcf, str | Path | dict | None):
             raise PhyszooError(f"mjcf must be a path or XML text, not {type(mjcf).__name__}.")
-        given = from_mjcf(mjcf) if isinstance(mjcf, str | Path) else mjcf
+        given = from_mjcf(mjcf, contacts) if isinstance(mjcf, str | Path) else mjcf
         tree = given or planar_chain([system.columns[column] for column in q])
+        if contacts and "contacts" not in tree:
+            raise PhyszooError("contacts needs mjcf: the shapes of the bodies and of the ground.")
         if learn is None:
             learn = GROUPS[: 4 if given is None else 2 if tree["motors"] else 3]
+            learn += ("contacts",) * bool(contacts)
         learn = [learn] if isinstance(learn, str) else list(learn)
         for group in set(learn) - set(GROUPS):
             raise unknown("group to learn:", group, GROUPS)
         options = {"mjcf": given, "learn": learn, "residual": residual, "width": width}
         super().__init__(system, integrator=integrator, adjoint=adjoint, **options)
+        self.options |= {"contacts": True} if contacts else {}
         self.tree, self.mechanism = tree, Mechanism(tree, learn)
         self.q, self.v = _matched(system, tree, q, v)
         self.rest = [i for i in range(system.size) if i not in q + v]
@@ -92,6 +98,11 @@ class RigidBodies(Flow):
         self.register_buffer("slack", column("slack"), persistent=False)
         self.friction = nn.Parameter(torch.zeros(3, len(q)), "friction" in learn)
         self.gears = nn.Parameter(torch.zeros(len(system.inputs), len(q)), "gears" in learn)
+        self.springs = nn.Parameter(torch.zeros(len(q))) if "springs" in learn else None
+        sizes = len(tree["bodies"]), len(q)
+        self.contacts = (
+            Contacts(tree["contacts"], *sizes, "contacts" in learn) if contacts else None
+        )
         outputs = len(q) * bool(residual) + len(self.rest)
         seen = self.geometry.embedded_size + len(system.inputs)
         self.network = Network(seen, outputs, width, 1) if outputs else None
@@ -113,12 +124,12 @@ class RigidBodies(Flow):
     def energy(self, x: Tensor) -> Tensor:
         """Kinetic, gravitational and spring energy (batch,), in joules."""
         q, v = x[:, self.q], x[:, self.v]
-        mass, _, potential = self.mechanism(q, v)
+        mass, _, potential = self.mechanism(self._frames(x))
         momentum = (mass @ v[..., None])[..., 0] + self._losses()[2] * v
-        return potential + 0.5 * (momentum * v + self.stiffness * (q - self.slack).square()).sum(1)
+        return potential + 0.5 * (momentum * v + self._springs() * (q - self.slack).square()).sum(1)
 
     def inertia(self, x: Tensor) -> Tensor:
-        mass = self.mechanism(x[:, self.q], x[:, self.v])[0] + torch.diag_embed(self._losses()[2])
+        mass = self.mechanism(self._frames(x))[0] + torch.diag_embed(self._losses()[2])
         order = [self.q.index(column) for column in sorted(self.q)]
         return mass[:, order][:, :, order]
 
@@ -142,10 +153,14 @@ class RigidBodies(Flow):
     def adapt(self, data: Trajectories) -> None:
         super().adapt(data)
         center = self.scales.center[None]
-        mass = self.mechanism(center[:, self.q], center[:, self.v])[0][0].diagonal()
+        mass = self.mechanism(self._frames(center))[0][0].diagonal()
         self.force.copy_((mass + self.nominal[2].square()) * self.scales.rate[self.v])
         if self.friction.requires_grad:  # a square has no slope at zero, so a fit could not start
             self.friction.copy_(0.1 * (self.nominal == 0))
+
+    @property
+    def has_stops(self) -> bool:
+        return self.contacts is not None
 
     def learner(self) -> Learner:
         is_guessed = self.options["mjcf"] is None and "lengths" in self.options["learn"]
@@ -167,6 +182,13 @@ class RigidBodies(Flow):
             self.load_state_dict(best.state_dict())
         effort.learn(self, data, effort)
 
+    def _frames(self, x: Tensor) -> list[Frame]:
+        return self.mechanism.frames(x[:, self.q], x[:, self.v])
+
+    def _springs(self) -> Tensor:
+        """Only the springs that the file names are there to be learned."""
+        return self.stiffness if self.springs is None else self.stiffness * self.springs.exp()
+
     def _losses(self) -> Tensor:
         """Damping, dry friction and armature, (3, joints)."""
         speed, rate = self.scales.spread[self.v], self.scales.rate[self.v].clamp(min=1e-30)
@@ -176,16 +198,18 @@ class RigidBodies(Flow):
     def _slope(self, x: Tensor, u: Tensor, h: Tensor | None) -> Tensor:
         """With `h`, damping acts at the velocity after a step that long, as in MuJoCo's Euler."""
         scales, q, v = self.scales, x[:, self.q], x[:, self.v]
-        mass, bias, _ = self.mechanism(q, v)
+        mass, bias, _ = self.mechanism(frames := self._frames(x))
         damping, dry, armature = self._losses()
         friction = damping * v + dry * (v / (STICKING_SPEED * scales.spread[self.v])).tanh()
-        force = self._motors(q, v, u) - bias - friction - self.stiffness * (q - self.slack)
+        force = self._motors(q, v, u) - bias - friction - self._springs() * (q - self.slack)
         rates = x[:, :0]
         if self.network is not None:
             learned = self.network(torch.cat([scales.state(x), scales.inputs(u)], 1))
             rates = learned[:, : len(self.rest)] * scales.rate[self.rest]
             if self.options["residual"]:
                 force = force + NETWORK_WEIGHT * self.force * learned[:, len(self.rest) :]
+        if self.contacts is not None:
+            force = force + self.contacts(frames, q, v, mass + torch.diag_embed(armature), force)
         mass = mass + torch.diag_embed(armature if h is None else armature + h * damping)
         return torch.cat([v, solve_positive(mass, force), rates], 1)[:, self.order]
 

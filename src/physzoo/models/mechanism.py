@@ -3,15 +3,16 @@
 Featherstone, "Rigid Body Dynamics Algorithms" (2008).
 """
 
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Collection
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.linalg import cross
 
-from physzoo.models.tree import Tree
+if TYPE_CHECKING:
+    from physzoo.models.tree import Tree
 
 
 class Frame(NamedTuple):
@@ -41,7 +42,7 @@ class Mechanism(nn.Module):
     zero: Tensor
     gravity: Tensor
 
-    def __init__(self, tree: Tree, learn: Collection[str]) -> None:
+    def __init__(self, tree: "Tree", learn: Collection[str]) -> None:
         super().__init__()
         bodies, self.joints = tree["bodies"], tree["joints"]
         self.parents = [body["parent"] for body in bodies]
@@ -76,11 +77,11 @@ class Mechanism(nn.Module):
     def positions(self) -> Tensor:
         return self.position + self.length * self.position_offset
 
-    def forward(self, q: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, frames: list[Frame]) -> tuple[Tensor, Tensor, Tensor]:
         """M (batch, joints, joints) and b (batch, joints) of M v' + b = force; the potential."""
-        bias, potential = torch.zeros_like(q), q.new_zeros(len(q))
-        matrix = torch.diag_embed(bias)
-        for frame, mass, offset, own in zip(self._frames(q, v), *self.inertias()):
+        bias = torch.zeros_like(frames[0].axes[:, :, 0, 0])
+        matrix, potential = torch.diag_embed(bias), bias[:, 0]
+        for frame, mass, offset, own in zip(frames, *self.inertias()):
             center = frame.position + frame.rotation @ offset
             inertia = frame.rotation @ own @ frame.rotation.mT
             turning, spin = frame.axes[:, :, 0], frame.velocity[:, 0]
@@ -93,7 +94,8 @@ class Mechanism(nn.Module):
             potential = potential - mass * (center @ self.gravity)
         return matrix, bias, potential
 
-    def _frames(self, q: Tensor, v: Tensor) -> Iterator[Frame]:
+    def frames(self, q: Tensor, v: Tensor) -> list[Frame]:
+        """One for each body."""
         batch, still = len(q), q.new_zeros(len(q), 2, 3)
         lifted = torch.stack([0 * self.gravity, -self.gravity]).expand_as(still)
         upright = torch.eye(3).to(q).expand(batch, 3, 3)
@@ -108,7 +110,7 @@ class Mechanism(nn.Module):
                 if joint["body"] == body:
                     frame = self._moved(frame, index, q[:, index] - self.zero[index], v[:, index])
             frames[body] = frame
-            yield frame
+        return list(frames.values())[1:]
 
     def _moved(self, frame: Frame, joint: int, q: Tensor, v: Tensor) -> Frame:
         rotation, position, local = frame.rotation, frame.position, self.axis[joint]

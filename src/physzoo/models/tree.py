@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from physzoo.errors import PhyszooError
+from physzoo.models.contacts import read_contacts
 from physzoo.system.channels import Angle, Channel
 
 MAX_BODIES = 64
 Tree = dict[str, Any]
 
 
-def from_mjcf(source: str | Path) -> Tree:
-    """From a file or from XML text. Contacts and joint limits are left out."""
+def from_mjcf(source: str | Path, contacts: bool = False) -> Tree:
+    """From a file or from XML text. Contacts and joint limits are read only if asked for."""
     import mujoco
 
     is_text = isinstance(source, str) and source.lstrip().startswith("<")
@@ -93,7 +94,7 @@ def from_mjcf(source: str | Path) -> Tree:
         "timestep": float(model.opt.timestep),
         "integrator": "rk4" if is_rk4 else "semi-implicit",
         "implicit_damping": enabled("EULERDAMP"),
-    }
+    } | ({"contacts": read_contacts(model)} if contacts else {})
 
 
 def planar_chain(coordinates: list[Channel]) -> Tree:

@@ -101,7 +101,7 @@ class Agent:
         return Imagination(self.senses, self.dt * self.action_repeat, parts)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        storage.save(Path(folder), self.config(), self.tensors(), overwrite=overwrite)
+        storage.save(Path(folder).expanduser(), self.config(), self.tensors(), overwrite=overwrite)
 
     def config(self) -> dict[str, Any]:
         settings = self.settings.described()

@@ -108,12 +108,13 @@ def run_episode(
     return Episode(np.array(observations), np.array(actions, float), np.array(rewards), terminated)
 
 
-def straying(episodes: list[Episode], reader: Reader) -> Callable[[np.ndarray], bool]:
+def straying(episodes: list[Episode], agent: Agent) -> Callable[[np.ndarray], bool]:
     """Tells when a position has run far beyond all that the `episodes` have shown.
 
     The policy was not trained there, so the rest of such an episode would be wasted.
     """
-    columns = reader.system.indices(Position)
+    reader, free = agent.reader, agent.settings.invariant
+    columns = [i for i in reader.system.indices(Position) if reader.system.names[i] not in free]
     seen = np.concatenate([reader(episode.observations)[..., columns] for episode in episodes])
     low, high = np.quantile(seen, [0.05, 0.95], axis=0)
     middle, reach = (low + high) / 2, STRAY * (high - low) / 2

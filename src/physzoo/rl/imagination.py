@@ -98,9 +98,7 @@ def enough_parts(senses: Senses, dt: float, repeat: int, visited: Tensor) -> int
     action = 2 * torch.rand(128, len(senses.middle)).to(visited) - 1
     reference = advance(senses, state, action, dt * repeat, most).x
     for parts in (n for n in (1, 2, 4) if n < most):
-        errors = world.scales.error(
-            advance(senses, state, action, dt * repeat, parts).x, reference
-        )
+        errors = world.scales.error(advance(senses, state, action, dt * repeat, parts).x, reference)
         if errors.abs().flatten(1).amax(1).nan_to_num(1).median() < STEP_TOLERANCE:
             return parts
     return most

@@ -152,7 +152,9 @@ class Navigator:
 
     def _remembered(self) -> list[np.ndarray]:
         routes, lengths = self.brain.routes.numpy(force=True), self.brain.route_lengths.tolist()
-        return [route[:length].astype(float) for route, length in zip(routes, lengths) if length > 1]
+        return [
+            route[:length].astype(float) for route, length in zip(routes, lengths) if length > 1
+        ]
 
     def _remember(self, journeys: list[Journey]) -> None:
         self.brain.route_lengths.zero_()

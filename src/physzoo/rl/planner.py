@@ -12,11 +12,13 @@ from physzoo.rl.formulas import Given
 from physzoo.rl.settings import Settings
 from physzoo.runtime import seeded
 
+KEPT = ("safety", "phyfilter")
+
 
 class Planner(Agent):
     """At each `act` it samples `samples` plans of `horizon` decisions, and follows the best.
 
-    `source` is a model, or an agent whose model, observations and timing it takes over. With a
+    `source` is a model, or an agent whose model, timing and filters it takes over. With a
     model, observations are states and a decision lasts `dt`, by default the step of its data.
     A new goal is a new `Planner`, which costs a fraction of a second.
     """
@@ -35,7 +37,8 @@ class Planner(Agent):
         if isinstance(source, Agent):
             model, reader, env = source.model, source.reader, source.env
             repeat = max(1, round(dt / source.dt)) if dt else source.action_repeat
-            settings = replace(settings, dt=source.dt, action_repeat=repeat)
+            kept = {name: getattr(source.settings, name) for name in KEPT}
+            settings = replace(settings, dt=source.dt, action_repeat=repeat, **kept)
         elif isinstance(source, Dynamics) and "step" in source.facts:
             model, reader, env = source, Reader(source.system), None
             settings = replace(settings, dt=dt or source.facts["step"], action_repeat=1)

@@ -22,7 +22,7 @@ SETTINGS, LOCK = "settings.json", ".lock"
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
 
     def saved_settings(self) -> dict[str, Any]:
         """What the run was started with: `env`, `system`, `prior` and `settings`."""

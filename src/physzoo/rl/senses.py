@@ -78,7 +78,7 @@ class Senses(nn.Module):
         return self(State.from_flat(self.world.tensor(z), self.world.system)).to(z)
 
     def of_x(self, x: Tensor) -> Tensor:
-        scales, geometry = self.world.scales, self.world.geometry
+        scales, geometry, x = self.world.scales, self.world.geometry, self.world.pinned(x)
         if self.world.system.domain is not None:
             return scales.state(x).flatten(1)
         # Zero is special in most tasks, unless the data lie far from it.

@@ -8,7 +8,10 @@ from physzoo.errors import PhyszooError, unknown
 
 GRADIENTS = ("model", "score")
 # What an agent's networks are built for. A run that starts from an agent keeps these.
-STRUCTURE = ("width", "features", "shaping", "base", "mirror", "equivariant", "primitive", "route")
+STRUCTURE = (
+    *("width", "features", "shaping", "base", "mirror", "equivariant"),
+    *("invariant", "primitive", "route"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Settings:
     base: Any = None  # a controller that the actor adds to: a formula, or "lqr"
     mirror: Any = ()  # the channels and inputs that a symmetry flips, or "all"
     equivariant: bool = False  # build the mirror into the policy as well as the data
+    invariant: Any = ()  # channels that neither motion nor reward depends on
     primitive: float | None = None  # seconds of a movement primitive, in place of a network
     curriculum: bool = True  # also imagine from around the best state of rest
     randomize: float = 0.0  # the largest relative error that imagination gives the model
@@ -80,6 +84,10 @@ class Settings:
             raise PhyszooError(f"options must map names to values, not {self.options!r}.")
         if self.mirror != "all" and not isinstance(self.mirror, list | tuple):
             raise PhyszooError(f'mirror must be "all" or a list of names, not {self.mirror!r}.')
+        if not isinstance(self.invariant, list | tuple):
+            raise PhyszooError(f"invariant must be a list of names, not {self.invariant!r}.")
+        if self.invariant and self.base == "lqr":
+            raise PhyszooError('base="lqr" holds every channel, so none can be invariant.')
         if self.route and (self.base != "lqr" or self.route < 4):
             raise PhyszooError('route needs 4 decisions or more, and base="lqr" to hold the goal.')
         if self.equivariant and not self.mirror:

@@ -3,7 +3,7 @@
 import copy
 import time
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -111,7 +111,7 @@ class Trainer:
                 limit = min(limit, max(self.steps, FIRST_DECISIONS * self._repeat()))
             with seeded(seed):
                 explorer = self._explorer(self.plant, seed)
-                cut = [straying(self.episodes, self.agent.reader)] if self.learned_steps else []
+                cut = [straying(self.episodes, self.agent)] if self.learned_steps else []
                 episode = run_episode(self.plant, explorer, seed, limit, *cut)
             if self.folder is not None:
                 self.folder.add_episode(len(self.episodes), episode)
@@ -155,7 +155,15 @@ class Trainer:
             self._record(time.process_time() - started)
 
     def _experience(self, reader: Reader, dt: float) -> Experience:
-        return Experience(self.episodes, self.prior.logs, reader, dt, self.settings)
+        logs = self.prior.logs
+        if logs is not None:
+            logs = (logs.led() if self._given_facts().get("lead") else logs).split_at_gaps()
+        return Experience(self.episodes, logs, reader, dt, self.settings)
+
+    def _given_facts(self) -> dict[str, Any]:
+        """Of the model to start from, if there is one."""
+        model = self.settings.model if self.prior.agent is None else self.prior.agent.model
+        return model.facts if isinstance(model, Dynamics) else {}
 
     def _begin(self, seed: int) -> None:
         model, reader, dt = self._first_model(seed)
@@ -169,13 +177,15 @@ class Trainer:
     def _first_model(self, seed: int) -> tuple[Dynamics, Reader, float]:
         """The first data show what the system is, and how large its quantities are."""
         logs = self.prior.logs
+        # An environment that has no clock is taken to run on that of the logs or of the model.
+        dt = self._given_facts().get("step", 1.0) if logs is None else np.median(logs.intervals)
         if self.plant is None:
             assert logs is not None
-            reader, dt = Reader(_bounded_as_logged(logs)), float(np.median(logs.intervals))
+            reader = Reader(_bounded_as_logged(logs))
         else:
             runs = [episode.observations for episode in self.episodes]
-            reader, dt = self.plant.describe(runs or [self.plant.reset(seed)[None]])
-        dt = self.settings.dt or dt
+            reader, dt = self.plant.describe(runs or [self.plant.reset(seed)[None]], dt)
+        dt = self.settings.dt or float(dt)
         model = self._new_model(reader.system, seed).to(self.device)
         effort = Effort(seed, warm="step" in model.facts, quick=logs is None)
         learn(model, self._experience(reader, dt).data, effort)
@@ -238,7 +248,7 @@ class Trainer:
 
 
 def _limited(model: Dynamics) -> Dynamics:
-    has_limits = np.isfinite(model.system.bounds).any()
+    has_limits = np.isfinite(model.system.bounds).any() and not model.has_stops
     return Projected(model) if has_limits and not isinstance(model, Projected) else model
 
 

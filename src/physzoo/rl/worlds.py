@@ -6,6 +6,7 @@ from torch import Tensor
 from physzoo.constraints.projected import unprojected
 from physzoo.dynamics.interface import Dynamics, Wrapper
 from physzoo.dynamics.state import State
+from physzoo.errors import unknown
 from physzoo.rl.settings import Settings
 from physzoo.system.channels import Velocity
 
@@ -14,6 +15,7 @@ class World(Wrapper):
     """`hidden` is the model's, then the factors of `randomize`, then the clock of `primitive`.
 
     The factors scale each input, and the change in each velocity. The agent never sees them.
+    A channel that is `invariant` is put back at its centre after each step.
     """
 
     family = "world"
@@ -24,6 +26,10 @@ class World(Wrapper):
         self.spread, self.clocks = settings.randomize, int(settings.primitive is not None)
         velocities = torch.eye(self.system.size)[self.system.indices(Velocity)]
         self.velocities = self.tensor(velocities)
+        for name in (name for name in settings.invariant if name not in self.system.names):
+            raise unknown("channel in invariant:", name, self.system.names)
+        self.is_pinned = self.tensor([n in settings.invariant for n in self.system.names]).bool()
+        self.has_pins = bool(settings.invariant)
         self.factors = (len(self.system.inputs) + len(velocities)) * bool(self.spread)
 
     def initial(self, x: Tensor) -> State:
@@ -44,7 +50,10 @@ class World(Wrapper):
         if self.factors:
             shares = errors[:, u.shape[1] :] @ self.velocities
             x = x + (x - inner.x) * shares.reshape(len(x), *[1] * (x.ndim - 2), -1)
-        return State(x, torch.cat([hidden, errors, clock + dt[:, None]], 1))
+        return State(self.pinned(x), torch.cat([hidden, errors, clock + dt[:, None]], 1))
+
+    def pinned(self, x: Tensor) -> Tensor:
+        return torch.where(self.is_pinned, self.scales.center, x) if self.has_pins else x
 
     @property
     def memory(self) -> int:
