@@ -16,6 +16,7 @@ from physzoo.rl.imagination import Imagination, enough_parts
 from physzoo.rl.starts import Starts
 
 SPARSE = 20  # reward is sparse until this many steps have earned half the most
+SCOUTING = 0.25  # the share of a run in which routes, which never stray, try out unseen rests
 UPDATES, SLOW_UPDATES = 100, 40  # in a round; the second for a model that runs in torch
 TRIALS, TRIAL_DECISIONS = 8, 150  # of the last round's actors
 SETTLING = 50  # decisions in which a regulator must bring a state nearer
@@ -82,7 +83,8 @@ def _curiosity(agent: Agent, rewards: Tensor, progress: float) -> float:
     """The weight of the bonus. Where episodes can end, the unknown mostly leads to that end."""
     brain, given = agent.brain, agent.settings.explore
     is_sparse = (rewards > (rewards.min() + rewards.max()) / 2).sum() < SPARSE
-    usual = float(is_sparse and not brain.outcomes.ends)
+    is_scouting = agent.settings.route and progress < SCOUTING
+    usual = float((is_sparse or is_scouting) and not brain.outcomes.ends)
     return (usual if given is None else given) * max(0.0, 1 - progress / 0.9)
 
 
@@ -116,10 +118,14 @@ def _locate_goal(agent: Agent, x: Tensor, rewards: Tensor) -> Tensor:
         z = model.initial(x).flat()
         return stepper.step(z, senses.command(action), length, int(brain.parts))[:, : x.shape[1]]
 
-    def reward(x: Tensor, action: Tensor) -> Tensor:
-        return brain.reward(x, senses.of_x(x).float(), action.float()).to(x) / brain.outcomes.unit
+    def bonus(x: Tensor) -> Tensor:
+        return brain.curiosity.weight * brain.curiosity(senses.of_x(x).float())
 
-    goals = senses.goal.locate(step, reward, x, rewards / brain.outcomes.unit)
+    def reward(x: Tensor, action: Tensor) -> Tensor:
+        earned = brain.reward(x, senses.of_x(x).float(), action.float()) / brain.outcomes.unit
+        return (earned + bonus(x)).to(x)
+
+    goals = senses.goal.locate(step, reward, x, rewards / brain.outcomes.unit + bonus(x))
     if senses.has_regulator and len(goals):
         senses.goal.regulate(step, SETTLING)
     return goals

@@ -45,7 +45,7 @@ def sweep(
     names = [
         [part] if isinstance(part, str) else list(dict.fromkeys(part)) for part in (envs, models)
     ]
-    jobs, folder = list(product(*names, dict.fromkeys(seeds))), Path(out).resolve()
+    jobs, folder = list(product(*names, dict.fromkeys(seeds))), Path(out).expanduser().resolve()
     if not jobs or settings.keys() & {"seed", "model"} or settings.get("eval_episodes") == 0:
         raise PhyszooError("A sweep needs tasks, models and seeds as lists, and eval_episodes > 0.")
     for _, model, seed in jobs:
