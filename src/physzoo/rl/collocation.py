@@ -12,7 +12,7 @@ from scipy.linalg import cho_solve_banded, cholesky_banded
 
 from physzoo.rl.course import Course
 
-LIMIT = 0.99  # of an action, so that feedback has some room
+LIMIT = 0.997  # of an action, so that feedback has some room
 ITERATIONS = 5  # for each weight of the gaps
 LENGTHS, DAMPINGS = np.array([0.0, 0.1, 0.4, 1.0]), np.array([10, 3, 1.3, 0.4])
 RIGID, CLOSED = 1e14, 1e-5

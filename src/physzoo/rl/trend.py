@@ -7,7 +7,7 @@ the first few episodes to states that were never seen, which a network alone doe
 import torch
 from torch import Tensor, nn
 
-ROWS, ITERATIONS = 2000, 20
+ROWS, ITERATIONS = 2000, 40
 MOST_TERMS = 400  # with more, the network is left to itself
 
 
@@ -25,7 +25,11 @@ class Trend(nn.Module):
         return _combined(self._terms(features, actions), self.weights)[0]
 
     def fit(self, features: Tensor, actions: Tensor, targets: Tensor, leeway: Tensor) -> None:
-        """Levenberg-Marquardt on n log(mean squared error) + |weights|²; `leeway` scales errors."""
+        """Levenberg-Marquardt on n log(mean squared error) + Σ log(1 + weight²).
+
+        That prior lets a sharp reward take one large weight, where |weights|² would spread it over
+        whatever the policy happened to do there. `leeway` scales errors.
+        """
         if len(self.weights) > MOST_TERMS:
             return
         rows = torch.cat(
@@ -40,7 +44,7 @@ class Trend(nn.Module):
 
         def cost(weights: Tensor) -> Tensor:
             errors = (_combined(terms, weights)[0] - targets) * gains
-            return worth * (errors.square().mean() + 1e-10).log() + weights.square().sum()
+            return worth * (errors.square().mean() + 1e-10).log() + weights.square().log1p().sum()
 
         weights, damping = torch.zeros_like(self.weights, dtype=torch.float64), 1e-2
         for _ in range(ITERATIONS):
@@ -49,9 +53,10 @@ class Trend(nn.Module):
             jacobian = (terms[..., None] * (slopes * gains[:, None])[:, None]).flatten(1)
             precision = worth / (errors.square().sum() + 1e-10 * len(rows))
             curvature = precision * jacobian.T @ jacobian
-            gradient = precision * jacobian.T @ errors + weights.flatten()
+            prior = 1 / (1 + weights.flatten().square())
+            gradient = precision * jacobian.T @ errors + prior * weights.flatten()
             for _ in range(8):
-                damped = curvature + torch.diag(1 + damping * curvature.diagonal())
+                damped = curvature + torch.diag(prior + damping * curvature.diagonal())
                 trial = weights - torch.linalg.solve_ex(damped, gradient)[0].view_as(weights)
                 if cost(trial) < cost(weights):
                     weights, damping = trial, damping / 5
