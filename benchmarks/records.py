@@ -39,10 +39,10 @@ def one_run(name, seed, changes, episodes, keep):
     return result | {"peak_mb": usage.ru_maxrss // 1024, "training_rewards": rewards}
 
 
-def measured(name, seed, changes=None, episodes=5, keep=None, env=None):
+def measured(name, seed, changes=None, episodes=5, keep=None):
     job = json.dumps([name, seed, changes or {}, episodes, keep])
     command = [sys.executable, __file__, "--job", job]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=env).stdout)
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
 def main():

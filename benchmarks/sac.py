@@ -15,7 +15,6 @@ os.environ.setdefault("MUJOCO_GL", "disable")
 import gymnasium as gym
 import numpy as np
 import torch
-from stable_baselines3 import SAC
 
 EVALUATION_SEED = 10_000
 
@@ -48,9 +47,10 @@ class Suite(gym.Env):
         return self.flatten(step), reward, False, step.last(), {}
 
 
-def score(agent, env, episodes):
+def score(agent, env, episodes, reset=lambda: None):
     total = 0.0
     for episode in range(episodes):
+        reset()
         observation, done = env.reset(seed=EVALUATION_SEED + episode)[0], False
         while not done:
             action = agent.predict(observation, deterministic=True)[0]
@@ -67,11 +67,13 @@ def main():
     parser.add_argument("--every", type=int, default=4000, help="steps between evaluations")
     parser.add_argument("--episodes", type=int, default=2)
     parser.add_argument("--target", type=float, default=float("inf"))
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="of CPU, at most")
     parser.add_argument("--repeat", type=int, default=1, help="action repeat (dm_control only)")
     parser.add_argument("--width", type=int, default=256)
     parser.add_argument("--rate", type=float, default=1e-3)
     options = parser.parse_args()
     torch.set_num_threads(1)
+    from stable_baselines3 import SAC
 
     def make():
         if options.task.startswith("dmc:"):
@@ -86,12 +88,16 @@ def main():
         seed=options.seed,
     )
     test, scoring, curve = make(), 0.0, []
-    for steps in range(options.every, options.steps + 1, options.every):
-        agent.learn(options.every // options.repeat, reset_num_timesteps=False)
-        start = time.process_time()
+
+    def has_time(*_):
+        return time.process_time() - scoring < options.seconds
+
+    for _ in range(options.steps // options.every):
+        agent.learn(options.every // options.repeat, has_time, reset_num_timesteps=False)
+        start, steps = time.process_time(), agent.num_timesteps * options.repeat
         curve.append((steps, round(score(agent, test, options.episodes), 1)))
         scoring += time.process_time() - start
-        if curve[-1][1] > options.target:
+        if curve[-1][1] > options.target or not has_time():
             break
     result = {
         "method": "sac",

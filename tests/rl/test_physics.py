@@ -110,3 +110,34 @@ def test_disagreement_is_low_only_where_there_are_data():
     curiosity, seen = Curiosity(3), 0.3 * torch.randn(2000, 3) + 1
     curiosity.fit(seen)
     assert curiosity(seen).mean() < 0.1 * curiosity(-seen).mean()
+
+
+def test_an_invariant_channel_is_never_seen_and_never_ends_an_episode(tmp_path):
+    agent = reloaded(train(reward="tanh(v / 2)", invariant=["s"], curriculum=False), tmp_path)
+    assert agent.act([0.0, 1.0]) == agent.act([1e4, 1.0]) > 3
+    assert agent.history[-1]["episodes"] == 200 // 40
+    with pytest.raises(pz.PhyszooError, match="channel in invariant"):
+        train(invariant=["place"])
+
+
+def test_no_step_is_fitted_across_a_pause_in_the_logs():
+    whole = logs()
+    t = np.concatenate([times + 1000 * index for index, times in enumerate(whole.t)])
+    paused = pz.Trajectories(SLED, [t], [np.concatenate(whole.x)], [np.concatenate(whole.u)])
+    agent = pz.train(logs=paused, reward=REWARD, **QUICK | {"steps": 0, "updates": 0})
+    assert max(agent.model.facts["error"]) < 1e-2
+
+
+def test_an_environment_without_a_clock_takes_that_of_the_logs():
+    class Clockless(Sled):
+        dt = property(lambda self: np.array(0.1))
+
+    system = pz.System([pz.Scalar("s"), pz.Scalar("v")], SLED.inputs)
+    data = logs()
+    data = pz.Trajectories(system, data.t, data.x, data.u)
+    agent = pz.train(Clockless(), logs=data, **QUICK | {"steps": 40, "updates": 0})
+    assert agent.dt == pytest.approx(0.1)
+
+
+def test_a_planner_keeps_an_agents_filters():
+    assert pz.Planner(train(phyfilter=True, steps=40, updates=0), REWARD).compensator is not None

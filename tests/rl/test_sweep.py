@@ -1,5 +1,7 @@
 import csv
 import os
+import subprocess
+import sys
 import textwrap
 
 import psutil
@@ -45,6 +47,12 @@ def test_a_sweep_on_loopback_outlives_a_lost_worker_and_reports_failures(
             main(["sweep", "mortal:Mortal-v0", "Nothing-v0", "--out", str(out), *flags.split()])
             == 1
         )
+        address = ray.get_runtime_context().gcs_address
+        assert address.startswith("127.0.0.1:")
+        guest = ["sweep", "mortal:Mortal-v0", "--address", address, "--out", tmp_path / "guest"]
+        subprocess.run([sys.executable, "-m", "physzoo", *guest, *flags.split()[:-1]], check=True)
+        assert len(ray._private.state.jobs()) == 2
+    assert (tmp_path / "guest" / "results.csv").read_text().splitlines()[1].split(",")[2] == "1"
     assert (tmp_path / "died").exists() and (out / "curves.png").exists()
     assert "Cannot open the environment 'Nothing-v0'" in capsys.readouterr().err
     with (out / "results.csv").open() as file:

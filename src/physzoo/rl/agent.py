@@ -97,8 +97,7 @@ class Agent:
         """The model as it is now, compiled. From here on, a planning agent searches with it."""
         vars(self).pop("_search", None)
         vars(self).pop("navigator", None)
-        parts = int(self.brain.parts) or most_parts(self.senses, self.dt, self.action_repeat)
-        return Imagination(self.senses, self.dt * self.action_repeat, parts)
+        return self._dream()
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         storage.save(Path(folder).expanduser(), self.config(), self.tensors(), overwrite=overwrite)
@@ -117,20 +116,24 @@ class Agent:
 
     @cached_property
     def _search(self) -> Search:
-        return Search(self.brain, self.imagination(), guided=bool(self.history))
+        return Search(self.brain, self._dream(), guided=bool(self.history))
 
     @cached_property
     def navigator(self) -> "Navigator":
         from physzoo.rl.navigator import Navigator
 
         parts = most_parts(self.senses, self.dt, self.action_repeat)
-        return Navigator(self.brain, self.imagination(), parts)
+        return Navigator(self.brain, self._dream(), parts)
+
+    def _dream(self) -> Imagination:
+        parts = int(self.brain.parts) or most_parts(self.senses, self.dt, self.action_repeat)
+        return Imagination(self.senses, self.dt * self.action_repeat, parts)
 
     def _decide(self, state: State, noise: ArrayLike) -> Tensor:
         """A route is followed without noise."""
-        if self.settings.route and self.senses.goal.found:
-            if (action := self.navigator(state.x[0].numpy(force=True))) is not None:
-                return self.senses.command(self.model.tensor(action[None]))
+        has_route = self.settings.route and self.senses.goal.found
+        if has_route and (action := self.navigator(state.x[0].numpy(force=True))) is not None:
+            return self.senses.command(self.model.tensor(action[None]))
         features = self.senses(state).float()
         residual = self._search(state) if self.settings.plan else self.brain.residual(features)
         return self._command(features, residual + torch.as_tensor(noise).to(residual))

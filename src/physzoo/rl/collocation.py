@@ -95,7 +95,7 @@ class Collocation:
         return np.where(self.pinned, 0, move.reshape(gradient.shape))
 
     def _gathered(self, by_gap: np.ndarray) -> np.ndarray:
-        """From columns (points, width + channels, 1), over a point and the next state, to points."""
+        """Sums columns (points, width + channels, 1), each over a point and the next state."""
         total = by_gap[:, : -self.size, 0].copy()
         total[1:, : self.size] += by_gap[:-1, -self.size :, 0]
         return total

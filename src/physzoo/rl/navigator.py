@@ -21,6 +21,7 @@ FINALISTS = 4  # of a search, which are polished at the data's own rate
 SEARCH = np.geomspace(0.3, 3e5, 18)  # the weights of the gaps
 POLISH = np.geomspace(1e4, 1e9, 7).clip(max=3e6)
 NEAR, ASTRAY = 0.5, 0.03  # in spreads: a route that can be joined; one that should be mended
+WORTHWHILE = 0.25  # in spans of reward below the goal's
 MENDING = 10  # decisions between attempts to mend
 
 
@@ -43,7 +44,7 @@ class Navigator:
         state, course = x / self.spread, self.course
         if self.journey is not None:
             self._keep_track(state)
-        if self.journey is None and self.clock >= self.next_search and course.remaining(state) > 1:
+        if self.journey is None and self.clock >= self.next_search and self._is_away(state):
             found = self._joined(self._remembered(), state) or self._search(state, [])
             self.journey, self.began = next(iter(found), None), self.clock
             self.next_search = self.clock + self.longest // 2
@@ -67,6 +68,11 @@ class Navigator:
     @cached_property
     def _coarse(self) -> Course:
         return Course(self.brain, self.dream.length, self.dream.parts)
+
+    def _is_away(self, state: np.ndarray) -> bool:
+        """Whether the regulator would fail from here, or a route might earn much more."""
+        point = np.concatenate([state, self.course.goal[len(state) :]])
+        return self.course.remaining(state) > 1 or self.course.cost(point[None])[0] > WORTHWHILE
 
     def _keep_track(self, state: np.ndarray) -> None:
         assert self.journey is not None
@@ -142,7 +148,7 @@ class Navigator:
         times = np.arange(0, len(route) - 1, self.random.uniform(0.95, 1.15))
         cut = self.random.integers(len(times))
         times[cut:] += self.random.uniform(-0.1, 0.25) * len(route)
-        times = np.pad(times, (0, self.random.integers(len(route) // 8 + 1)), "edge")
+        times = np.pad(times, (0, int(self.random.integers(len(route) // 8 + 1))), "edge")
         varied = route[times.round().astype(int).clip(0, len(route) - 1)][: self.longest]
         return varied + 0.2 * self.random.random() * self._smooth_noise(varied.shape)
 
