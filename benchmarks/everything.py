@@ -40,7 +40,7 @@ RELEASED = {
 }
 FIELDS = {"fno": "waves()", "gnn": "chain()"}
 RIG = "../rotor.csv --run run --angle q --velocity w:q --input u"
-TRAINING = "--eval-episodes 0 --steps {steps} --out run"
+TRAINING = "--steps {steps} --out run"
 
 COMMANDS = [
     "--help",
@@ -52,8 +52,8 @@ COMMANDS = [
     f"discover {RIG}",
     "predict driven-pendulum-ude ../pendulum.csv --out x.csv",
     "evaluate driven-pendulum-ude ../pendulum.csv",
-    f"train pendulum --quiet {TRAINING}",
-    f"sweep pendulum --seeds 0 1 {TRAINING}",
+    f"train pendulum --quiet --eval-episodes 0 {TRAINING}",
+    f"sweep pendulum --seeds 0 1 --eval-episodes 1 {TRAINING}",
 ]
 # Statements see `pz`, `np`, the size `n` (1 or 10), and the names of everything_inputs.py.
 FUNCTIONS = {
