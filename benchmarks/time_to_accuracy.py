@@ -227,7 +227,8 @@ METHODS = {"physzoo": with_physzoo, "torchdiffeq": with_torchdiffeq, "diffrax": 
 
 
 def report(curves):
-    print("| system | noise | peer | its error | its time | `node` passes it | stays under | whole fit |")
+    print("| system | noise | peer | its error | its time |", end=" ")
+    print("`node` passes it | stays under | whole fit |")
     print("|---" * 8 + "|")
     for name, noise, peer in product(SYSTEMS, TUNED, ("torchdiffeq", "diffrax")):
         theirs, ours = (curves.get(f"{who}/{name}/{noise}") for who in (peer, "physzoo"))
