@@ -31,7 +31,8 @@ class Behaviour(nn.Module):
         """Learn from one rollout. Returns its last states, and the chance that each is alive."""
         brain, settings = self.brain, self.settings
         by_model = settings.gradient == "model"
-        shakes = noise * self._noise(start, gusts=by_model and not brain.outcomes.ends)
+        white = noise * torch.randn(settings.horizon, len(start), brain.actions).to(start)
+        shakes = white if brain.outcomes.ends else white + noise * self._gusts(start)
         rollout = dream.rollout(
             start,
             lambda k, features: brain.action(features, brain.residual(features) + shakes[k]),
@@ -53,7 +54,7 @@ class Behaviour(nn.Module):
             with torch.no_grad():
                 advantages = (returns - brain.value(before)) * care
                 advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-12)
-            gain = (advantages[..., None] * shakes * means).sum(2).mean() / noise**2
+            gain = (advantages[..., None] * white * means).sum(2).mean() / noise**2
         self.actor_optimizer.descend(SATURATION * means.square().mean() - gain, rate)
 
         weights = care.square() * torch.cat([torch.ones_like(alive[:1]), alive[:-1]])
@@ -69,13 +70,11 @@ class Behaviour(nn.Module):
         typical = shortfall.quantile(0.25) + 0.01 * self.brain.outcomes.unit
         return 2 * typical / (typical + shortfall)
 
-    def _noise(self, start: Tensor, gusts: bool) -> Tensor:
+    def _gusts(self, start: Tensor) -> Tensor:
         horizon, shape = self.settings.horizon, (len(start), self.brain.actions)
-        noise = torch.randn(horizon, *shape)
-        if gusts:
-            lasting = torch.randn(horizon // GUST_DECISIONS + 1, *shape)[:, ::2]
-            noise[:, ::2] += GUST * lasting.repeat_interleave(GUST_DECISIONS, 0)[:horizon]
-        return noise.to(start)
+        lasting = torch.randn(horizon // GUST_DECISIONS + 1, *shape)
+        lasting[:, 1::2] = 0
+        return GUST * lasting.repeat_interleave(GUST_DECISIONS, 0)[:horizon].to(start)
 
     def _backpropagate(
         self,
