@@ -15,7 +15,7 @@ from records import measured
 TASKS = {"dmc-cartpole-lnn": "dmc:cartpole-swingup", "dmc-acrobot-lnn": "dmc:acrobot-swingup"}
 TRIED = {  # the best first
     "sac": ["--repeat 8 --width 64", "--repeat 4 --width 64", "--repeat 4 --width 256"],
-    "dreamer": ["--repeat 8 --ratio 0.1", "--repeat 4 --ratio 0.1", "--repeat 8 --ratio 0.5"],
+    "dreamer": ["--repeat 8 --ratio 0.5", "--repeat 4 --ratio 0.1", "--repeat 8 --ratio 0.1"],
 }
 UNLIMITED = {"sac": "--steps 1000000 --every 1000000", "dreamer": ""}
 
@@ -29,7 +29,8 @@ def peer(method, flags, task, seed, seconds, episodes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--episodes", type=int, default=10)
+    parser.add_argument("--episodes", type=int, default=20)
+    parser.add_argument("--keep", help="a folder for the agents")
     parser.add_argument("--tune", action="store_true", help="on the cart-pole, for 60 s each")
     options = parser.parse_args()
     if options.tune:
@@ -39,7 +40,7 @@ def main():
         return
     for recipe, task in TASKS.items():
         for seed in options.seeds:
-            ours = measured(recipe, seed, episodes=options.episodes)
+            ours = measured(recipe, seed, episodes=options.episodes, keep=options.keep)
             print(json.dumps(ours), flush=True)
             for method, (flags, *_) in TRIED.items():
                 seconds = ours["cpu_seconds"]

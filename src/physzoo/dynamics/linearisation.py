@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.prediction import threads_for
 from physzoo.dynamics.state import State
 from physzoo.dynamics.step_length import step_length
 from physzoo.errors import PhyszooError, require
@@ -70,8 +71,9 @@ def linearise(
     def step(z: Tensor, u: Tensor) -> Tensor:
         return model.step(State.from_flat(z[None], system), u[None], dt).flat()[0]
 
-    slopes = torch.autograd.functional.jacobian(step, (z, u))
-    a, b, drift = (part.numpy(force=True).astype(float) for part in (*slopes, step(z, u) - z))
+    with threads_for(model, batch=1):
+        parts = *torch.autograd.functional.jacobian(step, (z, u)), step(z, u) - z
+    a, b, drift = (part.numpy(force=True).astype(float) for part in parts)
     # An ensemble's weights and a filter's estimate stand still. They would be modes that no input
     # reaches, and LQR would have no solution.
     kept = (np.arange(len(z)) < len(x)) | b.any(1)

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from physzoo.constraints.tracker import array, input_range
 from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.prediction import threads_for
 from physzoo.dynamics.step_length import step_length
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
@@ -89,7 +90,8 @@ class VectorModelEnv(VectorEnv):
             raise PhyszooError(f"An action must be {shape[1]} finite numbers, not {actions!r}.")
         u, fresh, tensor = u.reshape(shape).clip(*self._bounds), self._ended, self.model.tensor
         self._stepper = self._stepper or Stepper(self.model)
-        z = array(self._stepper.step(tensor(self._z), tensor(u), self.dt, self._parts))
+        with threads_for(self.model, len(u)):
+            z = array(self._stepper.step(tensor(self._z), tensor(u), self.dt, self._parts))
         is_near = np.abs(self._physical(z) - self._center) < LOST * self._spread
         diverged = ~is_near.reshape(len(z), -1).all(1) & ~fresh
         z[diverged] = self._z[diverged]

@@ -1,5 +1,6 @@
 """`fit_operator`: from pairs of fields to an `Operator`."""
 
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
@@ -9,10 +10,11 @@ from torch import Tensor
 
 from physzoo.dynamics.descent import HELD_OUT, Plan, Problem, descend
 from physzoo.dynamics.effort import Effort
+from physzoo.dynamics.prediction import MANY_SITES
 from physzoo.errors import PhyszooError
 from physzoo.models.layers import whole_number
 from physzoo.operators.operator import Domains, Operator, checked_fields, scaled
-from physzoo.runtime import seeded
+from physzoo.runtime import one_thread, seeded
 from physzoo.system.domains import Grid
 
 SITES = 1000  # in one batch, unless two samples hold more
@@ -84,7 +86,8 @@ def fit_operator(
     else:
         unit = float(np.median([np.ptp(graph.positions, axis=0).max() for graph in domains]))
         options |= {"unit": unit or 1.0, "dimensions": domains[0].positions.shape[1]}
-    with seeded(seed):
+    is_small = 2 * max(field[..., 0].size for field in given) < MANY_SITES
+    with seeded(seed), one_thread() if is_small else nullcontext():
         operator = Operator(**options)
         for scale, fields in ((operator.input_scale, given), (operator.output_scale, wanted)):
             values = np.concatenate([field.reshape(-1, field.shape[-1]) for field in fields])

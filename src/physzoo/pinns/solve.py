@@ -7,6 +7,7 @@ Raissi et al., "Physics-informed neural networks" (2019).
 
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Real
 from typing import NamedTuple
@@ -24,7 +25,7 @@ from physzoo.pinns.network import JetNetwork
 from physzoo.pinns.problem import TIME, Jet, Problem, Texts
 from physzoo.pinns.rules import Jets, Rule, find_units, measured, on_face, stated
 from physzoo.pinns.solution import Solution, checked_points
-from physzoo.runtime import seeded
+from physzoo.runtime import one_thread, seeded
 
 # By the number of axes: (width, depth, points) of a slab's network, and of one that is alone.
 SLAB = {1: (10, 2, 150), 2: (10, 3, 700), 3: (14, 3, 1500)}
@@ -74,7 +75,7 @@ def solve_pinn(
         raise PhyszooError(f"tolerance must be from 1e-10 to below 1, not {tolerance!r}.")
     if measurements is None:
         problem.check_determined()
-    with seeded(seed), torch.no_grad():
+    with seeded(seed), torch.no_grad(), one_thread() if len(over) == 1 else nullcontext():
         if measurements is None and problem.is_initial_value():
             solution = _march(problem, tolerance, width)
         else:

@@ -12,7 +12,7 @@ import torch
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.bands import Band, band
 from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import stepper_for
+from physzoo.dynamics.prediction import stepper_for, threads_for
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import DivergenceError
 from physzoo.files import refuse_existing, write_atomically
@@ -36,6 +36,12 @@ def report(
     """Draw `model` on `data`. With `fitted`, these are the runs that it was fitted on."""
     if not overwrite:
         refuse_existing(path)
+    with threads_for(model):
+        page = _page(model, data, fitted, scores)
+    write_atomically(path, page, overwrite=overwrite)
+
+
+def _page(model: Dynamics, data: Trajectories, fitted: bool, scores: Scores | None) -> str:
     stepped, facts = aligned(model, data).split_at_gaps(), model.facts
     stepper = stepper_for(model, data.rows)
     titles = [
@@ -54,7 +60,7 @@ def report(
     template = jinja2.Template(
         Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True
     )
-    page = template.render(
+    return template.render(
         family=model.family,
         data=data,
         fitted=fitted,
@@ -68,7 +74,6 @@ def report(
         residuals=figures.residuals(*_residuals(stepper, stepped, moment), names),
         energy=_energy(model, data, runs),
     )
-    write_atomically(path, page, overwrite=overwrite)
 
 
 def _free_runs(model: Dynamics, data: Trajectories, level: float) -> Iterator[figures.FreeRun]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from physzoo.constraints.safety import SafetyFilter
 from physzoo.dynamics import storage
 from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import fingerprint
+from physzoo.dynamics.prediction import fingerprint, threads_for
 from physzoo.dynamics.state import State
 from physzoo.envs.observations import Reader, bounded
 from physzoo.errors import PhyszooError
@@ -74,8 +74,9 @@ class Agent:
                 f"An observation must be {self.reader.size} finite numbers, not {observation!r}."
             )
         x = self.reader(values)
-        state = self._take_in(self.model.tensor(x))
-        action = self._decide(state, noise)[0].cpu().numpy().clip(*self.bounds)
+        with threads_for(self.model):
+            state = self._take_in(self.model.tensor(x))
+            action = self._decide(state, noise)[0].cpu().numpy().clip(*self.bounds)
         if self.compensator:
             action = self.compensator(x[0], action).clip(*self.bounds)
         if self.guard:

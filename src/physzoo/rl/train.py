@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.prediction import MANY_SITES
 from physzoo.dynamics.storage import FUNCTION, as_json
 from physzoo.envs.plant import Plant
 from physzoo.errors import PhyszooError
@@ -66,7 +67,8 @@ def train(
             description["prior"] = [name for name, part in prior._asdict().items() if part]
             description["settings"] = chosen.described()
             stack.enter_context(folder.claimed(description, resume))
-        if (known := plant.system if plant else declared) is None or known.domain is None:
+        known = plant.system if plant else declared
+        if known is None or 8 * np.prod(known.sites) < MANY_SITES:
             stack.enter_context(one_thread())
         bar = stack.enter_context(tqdm(total=1.0, bar_format=BAR, disable=not progress))
         return Trainer(plant, chosen, prior, folder, device, bar).run()
