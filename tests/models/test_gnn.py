@@ -81,7 +81,11 @@ def test_masses_at_their_true_places_in_a_plane_reload_exactly(tmp_path):
 
 
 def test_heat_from_two_meshes_carries_over_to_a_finer_one():
-    model = pz.fit("gnn", [heat_mesh(120, 2, 13, seed=seed) for seed in (0, 1)], network=False)
+    meshes = [heat_mesh(120, 2, 13, seed=seed) for seed in (0, 1)]
+    with pytest.raises(pz.PhyszooError, match="lead takes one"):
+        pz.fit("gnn", meshes, lead=True)
+    model = pz.fit("auto", meshes, network=False)
+    assert model.family == "gnn"
     assert error(model, heat_mesh(480, 1, 13, seed=2)) < 0.04
 
 
