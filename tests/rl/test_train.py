@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import physzoo as pz
 from physzoo.rl import trainer
+from physzoo.rl.episodes import Episode, has_run_away
 
 
 def same_weights(first, second):
@@ -105,3 +106,28 @@ def test_bad_input_is_named(settings, cause):
 def test_an_observation_of_the_wrong_size_is_refused():
     with pytest.raises(pz.PhyszooError, match="2 finite numbers"):
         trained().act(np.zeros(3))
+
+
+@pytest.mark.parametrize(
+    ("path", "pays", "expected"),
+    [
+        (np.linspace(0, 9, 41), False, True),
+        (np.linspace(0, 9, 41), True, False),  # running is the task
+        (np.linspace(0, 2, 41), False, False),  # not far
+        (np.r_[np.sin(np.arange(40)), 9], False, False),  # one jump
+    ],
+)
+def test_only_a_steady_flight_that_earns_less_counts_as_running_away(path, pays, expected):
+    def episode(places):
+        rewards = np.linspace(1 - pays, pays, 40)
+        return Episode(np.c_[places, 0 * places], np.zeros((40, 1)), rewards, False)
+
+    assert has_run_away([episode(np.sin(np.arange(41))), episode(path)], trained()) == expected
+
+
+def test_an_agent_that_runs_away_is_begun_afresh_only_early_in_the_run(monkeypatch):
+    agents = []
+    monkeypatch.setattr(trainer, "has_run_away", lambda _, agent: agents.append(agent) or True)
+    agent = train(steps=1100, updates=0)
+    assert [row["steps"] for row in agent.history][:3] == [200, 400, 600]
+    assert len(agents) == 1 and agents[0] is not agent

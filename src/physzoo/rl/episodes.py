@@ -113,13 +113,18 @@ def straying(episodes: list[Episode], agent: Agent) -> Callable[[np.ndarray], bo
 
     The policy was not trained there, so the rest of such an episode would be wasted.
     """
-    reader, free = agent.reader, agent.settings.invariant
-    columns = [i for i in reader.system.indices(Position) if reader.system.names[i] not in free]
-    seen = np.concatenate([reader(episode.observations)[..., columns] for episode in episodes])
-    low, high = np.quantile(seen, [0.05, 0.95], axis=0)
-    middle, reach = (low + high) / 2, STRAY * (high - low) / 2
-    reach[reach == 0] = np.inf
-    return lambda values: bool((abs(reader(values[None])[0][..., columns] - middle) > reach).any())
+    distances = _distances(episodes, agent)
+    return lambda observation: bool((distances(observation[None]) > STRAY).any())
+
+
+def has_run_away(episodes: list[Episode], agent: Agent) -> bool:
+    """Whether the last episode strayed, outwards all through its second half, and earned less."""
+    *before, (observations, _, rewards, _) = episodes
+    if not before:
+        return False
+    distances = _distances(before, agent)(observations[len(rewards) // 2 :])
+    has_fled = (distances[-1] > STRAY) & (np.diff(distances, axis=0) >= 0).all(0)
+    return bool(has_fled.any() and rewards[-len(rewards) // 4 :].mean() < rewards.mean())
 
 
 def evaluate(
@@ -127,3 +132,13 @@ def evaluate(
 ) -> list[Episode]:
     """Whole episodes from the starts that `seed`, `seed + 1`, ... give."""
     return [run_episode(plant, controller, seed + index) for index in range(episodes)]
+
+
+def _distances(episodes: list[Episode], agent: Agent) -> Callable[[np.ndarray], np.ndarray]:
+    """From observations to each position's distance from its usual middle, in its usual reach."""
+    reader, free = agent.reader, agent.settings.invariant
+    columns = [i for i in reader.system.indices(Position) if reader.system.names[i] not in free]
+    seen = np.concatenate([reader(episode.observations)[..., columns] for episode in episodes])
+    low, high = np.quantile(seen, [0.05, 0.95], axis=0)
+    middle, reach = (low + high) / 2, np.where(high > low, (high - low) / 2, np.inf)
+    return lambda observations: abs(reader(observations)[..., columns] - middle) / reach

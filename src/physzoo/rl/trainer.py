@@ -29,6 +29,7 @@ from physzoo.rl.episodes import (
     Shaken,
     Wander,
     evaluate,
+    has_run_away,
     run_episode,
     straying,
 )
@@ -44,6 +45,7 @@ HOLD = 3  # decisions for which a random action lasts, on average
 RANDOM_DECISIONS, RANDOM_EPISODES = 40, 8  # the longest random episode; the most that are played
 FIRST_DECISIONS = 32  # taken unguarded, when safety is asked for
 DEFAULT_FAMILIES = ("lnn", "node", "fno", "gnn")  # "auto" takes the first that serves the system
+RESTARTS = 0.4  # the share of a run in which an agent that runs away is begun afresh
 LAST_ROUND, OFFLINE_ROUND = 1.5, 4  # times the usual number of updates
 
 
@@ -137,10 +139,10 @@ class Trainer:
         progress, before = self.steps / budget if budget else 1.0, bar.n
         effort = OFFLINE_ROUND if not self.steps else LAST_ROUND if progress >= 1 else 1
         with seeded(seed):
-            if not self.history:
+            if is_new := not self.history or self._is_lost(progress):
                 self._begin(seed)
             experience = self._experience(self.agent.reader, self.agent.dt)
-            if self.history:
+            if not is_new:
                 learn(self.agent.model, experience.data, Effort(seed, warm=True, quick=True))
             starts = prepare(self.agent, experience, progress)
             practise(
@@ -153,6 +155,14 @@ class Trainer:
             )
             rehearse(self.agent, starts, seed)
             self._record(time.process_time() - started)
+
+    def _is_lost(self, progress: float) -> bool:
+        """An agent runs away where the first episodes were too gentle to give the scales.
+
+        Networks that see such large numbers saturate, and new ones learn sooner than they recover.
+        """
+        is_own = self.prior.agent is None
+        return is_own and progress < RESTARTS and has_run_away(self.episodes, self.agent)
 
     def _experience(self, reader: Reader, dt: float) -> Experience:
         logs = self.prior.logs
