@@ -45,6 +45,9 @@ HOLD = 3  # decisions for which a random action lasts, on average
 RANDOM_DECISIONS, RANDOM_EPISODES = 40, 8  # the longest random episode; the most that are played
 FIRST_DECISIONS = 32  # taken unguarded, when safety is asked for
 DEFAULT_FAMILIES = ("lnn", "node", "fno", "gnn")  # "auto" takes the first that serves the system
+# A quick fit can stop in a poor minimum, which refits never leave. So the first is repeated from new
+# weights until its error, in spreads, is small, or two fits agree on it.
+STARTS, ACCURATE, AGREEMENT = 4, 2e-4, 0.15
 RESTARTS = 0.4  # the share of a run in which an agent that runs away is begun afresh
 LAST_ROUND, OFFLINE_ROUND = 1.5, 4  # times the usual number of updates
 
@@ -196,12 +199,20 @@ class Trainer:
             runs = [episode.observations for episode in self.episodes]
             reader, dt = self.plant.describe(runs or [self.plant.reset(seed)[None]], dt)
         dt = self.settings.dt or float(dt)
-        model = self._new_model(reader.system, seed).to(self.device)
-        effort = Effort(seed, warm="step" in model.facts, quick=logs is None)
-        learn(model, self._experience(reader, dt).data, effort)
-        return model, reader, dt
+        data = self._experience(reader, dt).data
+        fits: list[tuple[float, Dynamics]] = []
+        for _ in range(STARTS):
+            model = self._new_model(reader.system).to(self.device)
+            effort = Effort(seed, warm="step" in model.facts, quick=logs is None)
+            learn(model, data, effort)
+            error = float((model.tensor(model.facts.get("error", 0)) / model.scales.spread).max())
+            is_confirmed = any(abs(error - other) < AGREEMENT * error for other, _ in fits)
+            fits.append((error, model))
+            if effort.warm or not effort.quick or error < ACCURATE or is_confirmed:
+                break
+        return min(fits, key=lambda fit: fit[0])[1], reader, dt
 
-    def _new_model(self, system: System, seed: int) -> Dynamics:
+    def _new_model(self, system: System) -> Dynamics:
         settings, refusals = self.settings, []
         if self.prior.agent is not None:
             return copy.deepcopy(self.prior.agent.model)
