@@ -16,9 +16,9 @@ from physzoo.rl.course import Course, Journey
 from physzoo.rl.imagination import Imagination
 
 GUESSES, DRAWS = 16, 64  # in one search; the imagined runs that each is the best of
-SHORTEST, SLACK = 0.3, 0.3  # of the longest route; of a guess, the rest at the goal that is added
+SHORTEST, SLACK = 0.5, 0.3  # of the longest route; of a guess, the rest at the goal that is added
 FINALISTS = 4  # of a search, which are polished at the data's own rate
-SEARCH = np.geomspace(0.3, 3e5, 18)  # the weights of the gaps
+SEARCH = np.geomspace(10, 3e5, 17)  # the weights of the gaps
 POLISH = np.geomspace(1e4, 1e9, 7).clip(max=3e6)
 NEAR, ASTRAY = 0.5, 0.03  # in spreads: a route that can be joined; one that should be mended
 WORTHWHILE = 0.25  # in spans of reward below the goal's
