@@ -122,7 +122,9 @@ def performance(agent: Any, env: str, runs: Source, replay: dict[str, Any]) -> d
         label: episodes.evaluate(plant, controller, EPISODES, EPISODE_SEED)
         for label, controller in (("agent", agent), ("random actions", wander))
     }
-    seen = played["agent"][0].observations[:: agent.action_repeat][:REPLAY_STEPS]
+    seen = played["agent"][0].observations[:: agent.action_repeat]
+    # The search for a route magnifies rounding, so such an agent is replayed at its goal.
+    seen = seen[-REPLAY_STEPS:] if agent.settings.route else seen[:REPLAY_STEPS]
     agent.reset()
     replay |= {"observations": seen, "actions": np.array([agent.act(row) for row in seen])}
     visited = [*as_trajectories(played["agent"], agent.reader, agent.dt), *runs.test]

@@ -12,8 +12,10 @@ from rigs import PENDULUM, pendulum, simulate
 
 import physzoo as pz
 from physzoo.dynamics import storage
+from physzoo.envs.plant import Plant
 from physzoo.hub.cards import card, plain
 from physzoo.hub.index import ZOO, entries
+from physzoo.rl.episodes import evaluate
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.filterwarnings("ignore::physzoo.dynamics.prediction.FitWarning")
@@ -46,6 +48,11 @@ def test_a_released_model_has_a_recipe_and_a_card_with_its_scores(name):
     for label, errors in about["scores"]["rmse"].items():
         assert " | ".join([label, *(f"{error:.3g}" for error in errors.values())]) in text
     assert about.get("source") in (None, "simulated") or about["credit"] in text
+
+
+def test_a_released_route_still_swings_up_the_acrobot():
+    [episode] = evaluate(Plant("acrobot"), pz.load_agent("acrobot-lnn"), 1)
+    assert episode.rewards.sum() > 900
 
 
 @pytest.mark.parametrize("kind", ["model", "agent"])

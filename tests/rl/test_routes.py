@@ -64,3 +64,10 @@ def test_a_swing_up_needs_no_practice_and_is_saved_with_the_agent(tmp_path):
 def test_a_route_needs_a_regulator():
     with pytest.raises(pz.PhyszooError, match='base="lqr"'):
         train(route=20)
+
+
+def test_the_shortest_routes_survive_many_rehearsals():
+    navigator = train(base="lqr", route=4, updates=0, reward=REWARD, steps=40).navigator
+    for seed in range(4):
+        navigator.rehearse(np.array([[0.01, 0.0]]), seed)
+    assert 2 <= navigator.brain.route_lengths[0] <= 4

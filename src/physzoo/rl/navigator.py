@@ -145,7 +145,7 @@ class Navigator:
 
     def _varied(self, route: np.ndarray) -> np.ndarray:
         """The same route at another pace, with a stretch cut out or repeated, and shaken."""
-        times = np.arange(0, len(route) - 1, self.random.uniform(0.95, 1.15))
+        times = np.arange(0, max(len(route) - 1, 2), self.random.uniform(0.95, 1.15))
         cut = self.random.integers(len(times))
         times[cut:] += self.random.uniform(-0.1, 0.25) * len(route)
         times = np.pad(times, (0, int(self.random.integers(len(route) // 8 + 1))), "edge")

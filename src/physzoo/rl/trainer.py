@@ -45,8 +45,8 @@ HOLD = 3  # decisions for which a random action lasts, on average
 RANDOM_DECISIONS, RANDOM_EPISODES = 40, 8  # the longest random episode; the most that are played
 FIRST_DECISIONS = 32  # taken unguarded, when safety is asked for
 DEFAULT_FAMILIES = ("lnn", "node", "fno", "gnn")  # "auto" takes the first that serves the system
-# A quick fit can stop in a poor minimum, which refits never leave. So the first is repeated from new
-# weights until its error, in spreads, is small, or two fits agree on it.
+# A quick fit can stop in a poor minimum, which refits never leave. So the first is repeated from
+# new weights until its error, in spreads, is small, or two fits agree on it.
 STARTS, ACCURATE, AGREEMENT = 4, 2e-4, 0.15
 RESTARTS = 0.4  # the share of a run in which an agent that runs away is begun afresh
 LAST_ROUND, OFFLINE_ROUND = 1.5, 4  # times the usual number of updates
