@@ -35,6 +35,7 @@ TRAINING = Path(__file__).resolve().parent
 EPISODES, EPISODE_SEED = 5, 30_000  # no training run or evaluation starts from these seeds
 REPLAY_STEPS, REPLAY_STRIDE = 20, 5
 MOST_COLUMNS = 8
+MOST_LINEAR = 12  # channels of a system that has a linear baseline
 BASELINES: dict[str, dict[str, float]] = {}  # by a recipe's data, which several models share
 
 
@@ -83,7 +84,7 @@ def release(name: str, root: Path, trained: Path | None = None) -> None:
 def scores(model: pz.Dynamics, runs: Source, key: str) -> dict[str, Any]:
     found = pz.evaluate(model, runs.test, **runs.scoring)
     rmse = {"this model": found.rmse}
-    if model.system.domain is None and model.system.size <= 12:
+    if model.system.domain is None and model.system.size <= MOST_LINEAR:
         if key not in BASELINES:
             with seeded(0):
                 linear = pz.fit(Linear(model.system), runs.train)
@@ -128,14 +129,15 @@ def performance(agent: Any, env: str, runs: Source, replay: dict[str, Any]) -> d
     agent.reset()
     replay |= {"observations": seen, "actions": np.array([agent.act(row) for row in seen])}
     visited = [*as_trajectories(played["agent"], agent.reader, agent.dt), *runs.test]
+    baseline = f"; the linear model is fitted to {runs.train.rows} other such rows"
+    baseline *= agent.model.system.size <= MOST_LINEAR
     return {
         "returns": {
             label: [float(e.rewards.sum()) for e in each] for label, each in played.items()
         },
         "range": ranges(agent.model, pz.Trajectories.from_runs(agent.model.system, visited)),
         "data": f"The agent learned from {agent.settings.steps} steps of {env}. Its world model is "
-        f"tested on {runs.test.rows} new rows under random or noisy actions; the linear model is "
-        f"fitted to {runs.train.rows} other such rows.",
+        f"tested on {runs.test.rows} new rows under random or noisy actions{baseline}.",
     }
 
 

@@ -56,6 +56,7 @@ def card(
         about=about,
         facts=facts,
         title=title(model),
+        has_stops=model.has_stops,
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         sites=" x ".join(map(str, system.sites)),
         channels=table(["channel", "kind", "unit", "limits", "valid range"], rows),
