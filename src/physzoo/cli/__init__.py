@@ -4,8 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 
 from physzoo.errors import PhyszooError
+from physzoo.files import expanded
 
 COMMANDS = {
     "train": "learn a controller in an environment",
@@ -35,6 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             module = import_module(f"physzoo.cli.{name}")
             module.add_arguments(command)
     options = parser.parse_args(arguments)
+    for name, value in vars(options).items():
+        if isinstance(value, Path):  # a shell leaves the ~ of --out=~/model as it is
+            setattr(options, name, expanded(value))
     try:
         module.run(options)
     except (PhyszooError, OSError) as error:

@@ -2,12 +2,13 @@
 
 import argparse
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from physzoo.cli import options as shared
 from physzoo.errors import PhyszooError, unknown
-from physzoo.files import refuse_existing
+from physzoo.files import expanded, locked, refuse_existing
 
 if TYPE_CHECKING:
     from physzoo.data.trajectories import Trajectories
@@ -75,7 +76,7 @@ def settings(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def refuse_outputs(options: argparse.Namespace) -> None:
-    """Before the fit, and not after it."""
+    """Refuse to write over what is there. Called before the fit too, so that none is wasted."""
     if options.out and options.out.is_file():
         raise PhyszooError(f"{options.out} is a file, and --out names a folder.")
     if not options.overwrite:
@@ -94,12 +95,14 @@ def finish(
 
     facts, page = model.facts, _report_path(options)
     facts["logs"] = facts.get("logs", {}) | shared.log_settings(options)
-    if options.out:
-        model.save(options.out, overwrite=options.overwrite)
-    if page:
-        from physzoo.reports.page import report
+    with locked(options.out) if options.out else nullcontext():
+        refuse_outputs(options)
+        if options.out:
+            model.save(options.out, overwrite=options.overwrite)
+        if page:
+            from physzoo.reports.page import report
 
-        report(model, data, page, fitted=True, overwrite=options.overwrite)
+            report(model, data, page, fitted=True, overwrite=options.overwrite)
     if options.json:
         found = {name: facts.get(name) for name in ("held_out", "notes")}
         paths = {"out": options.out, "report": page}
@@ -124,6 +127,6 @@ def _saved(source: str, families: list[str]) -> "Dynamics":
     try:
         return load(source)
     except PhyszooError as error:
-        if Path(source).exists() or "/" in source:
+        if expanded(source).exists() or "/" in source:
             raise
         raise PhyszooError(f"{unknown('family', source, ['auto', *families])} {error}") from error

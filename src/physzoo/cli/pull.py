@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 from physzoo.dynamics import storage
-from physzoo.files import refuse_existing, write_atomically
 from physzoo.hub.sources import pull
 
 
@@ -19,9 +18,5 @@ def run(options: argparse.Namespace) -> None:
     folder = pull(options.source, index=options.index)
     config, weights = storage.verified(folder)  # an interrupted save leaves an older config.json
     if options.out:
-        files = {storage.WEIGHTS: weights, storage.CONFIG: storage.as_json(config).encode()}
-        if not options.overwrite:
-            refuse_existing(*(options.out / name for name in files))
-        for name, content in files.items():
-            write_atomically(options.out / name, content, overwrite=True)
+        storage.write(options.out, config, weights, overwrite=options.overwrite)
     print(options.out or folder.resolve())

@@ -12,6 +12,7 @@ from physzoo.cli.options import (
     read_system,
     system_file,
 )
+from physzoo.files import expanded, write_atomically
 
 # setting: (type, help)
 FLAGS: dict[str, tuple[type, str]] = {
@@ -101,7 +102,7 @@ def _prior(options: argparse.Namespace, system: Any, settings: dict[str, Any]) -
     prior: dict[str, Any] = {}
     name = settings.get("model", "auto")
     if name not in ("auto", *families()) and (
-        Path(str(name)).exists() or "://" in str(name) or name in pretrained()
+        expanded(str(name)).exists() or "://" in str(name) or name in pretrained()
     ):
         settings["model"] = load(name)
     if options.start:
@@ -117,7 +118,6 @@ def _prior(options: argparse.Namespace, system: Any, settings: dict[str, Any]) -
 
 def _draw(agent: Any, folder: Path) -> None:
     from physzoo.envs.plant import Plant
-    from physzoo.files import write_atomically
     from physzoo.reports.training import animation, learning_curve
     from physzoo.rl.episodes import evaluate
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from physzoo.errors import PhyszooError
-from physzoo.files import refuse_existing, write_atomically
+from physzoo.files import claimed, expanded, locked, refuse_existing, write_atomically
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,7 +25,7 @@ _HEADER = ("format", "sha256", "config_sha256")
 
 
 def save(
-    folder: Path,
+    folder: str | Path,
     config: dict[str, Any],
     tensors: Mapping[str, "Tensor"],
     *,
@@ -34,25 +34,33 @@ def save(
     """Whenever this is interrupted, `read` finds either the old contents or the new."""
     import safetensors.torch
 
-    if not overwrite:
-        refuse_existing(folder / CONFIG, folder / WEIGHTS)
+    folder = expanded(folder)
     weights = safetensors.torch.save({k: v.cpu().contiguous().clone() for k, v in tensors.items()})
     body = {name: value for name, value in config.items() if name not in _HEADER}
     body = parse(as_json({"sha256": checksum(weights)} | body).encode(), folder / CONFIG)
-    text = as_json({"format": FORMAT, "config_sha256": _own_checksum(body)} | body)
+    header = {"format": FORMAT, "config_sha256": _own_checksum(body)}
+    write(folder, header | body, weights, overwrite=overwrite)
+
+
+def write(folder: Path, config: dict[str, Any], weights: bytes, *, overwrite: bool) -> None:
+    """Write what `verified` returns, while no other writer or run is in the folder."""
+    text = as_json(config)
     for name, size in ((CONFIG, len(text)), (WEIGHTS, len(weights))):
         check_size(folder / name, size, MAX_BYTES[name])
-    if (folder / WEIGHTS).exists() and _pending(folder, read_bytes(folder / WEIGHTS)):
+    with locked(folder) as folder, claimed(folder):
+        if not overwrite:
+            refuse_existing(folder / CONFIG, folder / WEIGHTS)
+        if (folder / WEIGHTS).exists() and _pending(folder, read_bytes(folder / WEIGHTS)):
+            (folder / NEXT_CONFIG).replace(folder / CONFIG)
+        write_atomically(folder / NEXT_CONFIG, text, overwrite=True)
+        write_atomically(folder / WEIGHTS, weights, overwrite=True)
         (folder / NEXT_CONFIG).replace(folder / CONFIG)
-    write_atomically(folder / NEXT_CONFIG, text, overwrite=True)
-    write_atomically(folder / WEIGHTS, weights, overwrite=True)
-    (folder / NEXT_CONFIG).replace(folder / CONFIG)
 
 
-def read(folder: Path) -> tuple[dict[str, Any], dict[str, "Tensor"]]:
+def read(folder: str | Path) -> tuple[dict[str, Any], dict[str, "Tensor"]]:
     import safetensors.torch
 
-    config, weights = verified(folder)
+    config, weights = verified(folder := expanded(folder))
     try:
         return config, safetensors.torch.load(weights)
     except (safetensors.SafetensorError, LookupError, ValueError, RuntimeError) as error:
@@ -118,6 +126,7 @@ def checksum(content: bytes) -> str:
 
 
 def read_bytes(path: Path, limit: int | None = None) -> bytes:
+    path = expanded(path)
     if not path.is_file():
         raise PhyszooError(f"{path.parent} holds nothing saved by physzoo: {path.name} is missing.")
     check_size(path, path.stat().st_size, limit or MAX_BYTES[path.name])

@@ -10,7 +10,7 @@ from urllib.parse import urljoin, urlsplit
 
 from physzoo.dynamics import storage
 from physzoo.errors import PhyszooError
-from physzoo.files import write_atomically
+from physzoo.files import expanded, write_atomically
 
 DIGEST = re.compile(r"[0-9a-f]{64}")
 TIMEOUT = 30  # seconds of silence
@@ -24,7 +24,7 @@ class Unreachable(PhyszooError):
 def cache() -> Path:
     from platformdirs import user_cache_path
 
-    return Path(os.environ.get("PHYSZOO_CACHE") or user_cache_path("physzoo"))
+    return expanded(os.environ.get("PHYSZOO_CACHE") or user_cache_path("physzoo"))
 
 
 def is_address(source: object) -> bool:

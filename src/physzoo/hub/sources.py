@@ -9,7 +9,7 @@ from pathlib import Path
 from physzoo.dynamics import storage
 from physzoo.dynamics.storage import CONFIG, MAX_BYTES, WEIGHTS
 from physzoo.errors import PhyszooError, require, unknown
-from physzoo.files import write_atomically
+from physzoo.files import expanded, locked, write_atomically
 from physzoo.hub import downloads
 from physzoo.hub import index as indexes
 
@@ -35,7 +35,7 @@ def pull(source: str | Path, *, index: str | Path | None = None) -> Path:
         if pinned and not downloads.DIGEST.fullmatch(digest.lower()):
             raise PhyszooError(f"{text}: a SHA-256 checksum is 64 hexadecimal digits.")
         return _from_server(_folder_of(address), digest.lower())
-    path = Path(os.path.expanduser(text))
+    path = expanded(text)
     if path.name in (CONFIG, WEIGHTS) and path.is_file():
         return path.parent
     if not indexes.NAME.fullmatch(text) or any((path / f).exists() for f in (CONFIG, WEIGHTS)):
@@ -69,7 +69,7 @@ def _released(name: str, index: str | Path | None) -> Path:
         raise PhyszooError(local + str(unknown("model", name, entries)))
     if downloads.is_address(root):
         return _from_server(f"{root}/{name}", entries[name]["sha256"])
-    folder = Path(root, name)
+    folder = expanded(root) / name
     _check(storage.read_bytes(folder / CONFIG), entries[name]["sha256"], folder / CONFIG)
     return folder
 
@@ -82,15 +82,11 @@ def _folder_of(address: str) -> str:
 
 def _from_server(address: str, digest: str) -> Path:
     """Folders in the cache are named by checksum, so nothing that a server says becomes a path."""
-    from filelock import FileLock
-
     models, where, content = downloads.cache() / "models", f"{address}/{CONFIG}", b""
     if not digest:
         content = downloads.latest(where, MAX_BYTES[CONFIG], storage.parse_config)
         digest = storage.checksum(content)
-    folder = models / digest
-    models.mkdir(parents=True, exist_ok=True)
-    with FileLock(models / f"{digest}.lock"):
+    with locked(models / digest) as folder:
         with suppress(PhyszooError):
             _check(storage.read_bytes(folder / CONFIG), digest, folder)
             storage.verified(folder)

@@ -101,7 +101,7 @@ class Agent:
         return self._dream()
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        storage.save(Path(folder).expanduser(), self.config(), self.tensors(), overwrite=overwrite)
+        storage.save(folder, self.config(), self.tensors(), overwrite=overwrite)
 
     def config(self) -> dict[str, Any]:
         settings = self.settings.described()

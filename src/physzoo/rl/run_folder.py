@@ -10,19 +10,18 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from filelock import FileLock, Timeout
 
 from physzoo.dynamics import storage
 from physzoo.errors import PhyszooError
-from physzoo.files import write_atomically
+from physzoo.files import claimed, expanded, write_atomically
 from physzoo.rl.episodes import Episode
 
-SETTINGS, LOCK = "settings.json", ".lock"
+SETTINGS = "settings.json"
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = expanded(path)
 
     def saved_settings(self) -> dict[str, Any]:
         """What the run was started with: `env`, `system`, `prior` and `settings`."""
@@ -40,12 +39,7 @@ class RunFolder:
     def claimed(self, description: dict[str, Any], resume: bool) -> Iterator[None]:
         """Hold the folder for one run, and record what that run is."""
         self._refuse_if_used(resume)
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / LOCK).acquire(timeout=0)
-        except Timeout:
-            raise PhyszooError(f"{self.path} is in use by a run that is still going.") from None
-        with lock:
+        with claimed(self.path):
             self._refuse_if_used(resume)
             write_atomically(self.path / SETTINGS, storage.as_json(description), overwrite=True)
             yield

@@ -14,7 +14,7 @@ from urllib.parse import quote
 import numpy as np
 
 from physzoo.errors import PhyszooError, require
-from physzoo.files import write_atomically
+from physzoo.files import claimed, expanded, write_atomically
 from physzoo.rl.run_folder import SETTINGS, refuse_used
 from physzoo.rl.settings import Settings
 
@@ -45,13 +45,24 @@ def sweep(
     names = [
         [part] if isinstance(part, str) else list(dict.fromkeys(part)) for part in (envs, models)
     ]
-    jobs, folder = list(product(*names, dict.fromkeys(seeds))), Path(out).expanduser().resolve()
+    jobs, folder = list(product(*names, dict.fromkeys(seeds))), expanded(out).resolve()
     if not jobs or settings.keys() & {"seed", "model"} or settings.get("eval_episodes") == 0:
         raise PhyszooError("A sweep needs tasks, models and seeds as lists, and eval_episodes > 0.")
     for _, model, seed in jobs:
         Settings.of(model=model, seed=seed, **settings)
-    if not resume:
-        refuse_used(folder, "Choose another folder, or pass --resume.")
+    with claimed(folder):
+        if not resume:
+            refuse_used(folder, "Choose another folder, or pass --resume.")
+        return _results(jobs, folder, address, workers, settings)
+
+
+def _results(
+    jobs: list[Any],
+    folder: Path,
+    address: str | None,
+    workers: int | None,
+    settings: dict[str, Any],
+) -> list[dict[str, Any]]:
     with _cluster(address, workers) as ray:
         remote = ray.remote(num_cpus=1, max_retries=RETRIES)(_run)
         pending = [
