@@ -30,7 +30,7 @@ _HOMES = {
     "datasets": "data.named",
     "band": "dynamics.bands",
     "calibrate": "fitting.calibration",
-    "FitWarning": "dynamics.prediction",
+    "FitWarning": "errors",
     "report": "reports.page",
     "evaluate": "fitting.scores",
     "compare": "fitting.compare",

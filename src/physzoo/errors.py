@@ -14,6 +14,10 @@ class DivergenceError(PhyszooError):
     """A free run left the finite numbers, or needed more steps than are allowed."""
 
 
+class FitWarning(UserWarning):
+    """A reason not to trust a model or a prediction."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> PhyszooError:
     """The error for a name that is not among `known`."""
     known = list(known)

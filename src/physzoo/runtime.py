@@ -13,8 +13,17 @@ from physzoo.errors import PhyszooError
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng():
+    """Run a piece of work whose result depends on its seed, and not on the caller's state."""
+    with torch.random.fork_rng(), ordinary_tensors():
         torch.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def ordinary_tensors() -> Iterator[None]:
+    """Leave the caller's inference mode, in which torch gives every derivative as zero."""
+    is_recording = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(is_recording):
         yield
 
 

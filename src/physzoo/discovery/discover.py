@@ -21,7 +21,7 @@ from physzoo.discovery.whitening import Breakdown
 from physzoo.discovery.wishes import Terms, Wishes
 from physzoo.dynamics.flow import is_staggered
 from physzoo.errors import PhyszooError, unknown
-from physzoo.runtime import one_thread
+from physzoo.runtime import one_thread, ordinary_tensors
 from physzoo.system.channels import Velocity
 
 FORMS = ("auto", "explicit", "lagrangian")
@@ -199,7 +199,7 @@ def announced(model: Discovery) -> Discovery:
 @contextmanager
 def quietly() -> Iterator[None]:
     """Most candidates are wrong and some overflow; all are too small to gain from threads."""
-    with np.errstate(all="ignore"), one_thread():
+    with np.errstate(all="ignore"), one_thread(), ordinary_tensors():
         yield
 
 

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.prediction import threads_for
-from physzoo.dynamics.state import State
 from physzoo.dynamics.step_length import step_length
+from physzoo.dynamics.stepper import Stepper, is_foreign
 from physzoo.errors import PhyszooError, require
+from physzoo.runtime import ordinary_tensors
 
 MAX_STATES = 4096
 
@@ -55,6 +56,7 @@ class Linearisation:
         return require("control", "export").ss(self.A, self.B, self.C, direct, self.dt)
 
 
+@ordinary_tensors()
 def linearise(
     model: Dynamics, x: ArrayLike, u: ArrayLike | None = None, dt: float | None = None
 ) -> Linearisation:
@@ -68,8 +70,11 @@ def linearise(
     if len(z) > MAX_STATES:
         raise PhyszooError(f"This model has {len(z)} states; at most {MAX_STATES} are linearised.")
 
+    # Only a trace shows whether a step leaves torch, where autograd would give zeros.
+    stepper = Stepper(model, compile=is_foreign(model))
+
     def step(z: Tensor, u: Tensor) -> Tensor:
-        return model.step(State.from_flat(z[None], system), u[None], dt).flat()[0]
+        return stepper.step(z[None], u[None], dt)[0]
 
     with threads_for(model, batch=1):
         parts = *torch.autograd.functional.jacobian(step, (z, u)), step(z, u) - z

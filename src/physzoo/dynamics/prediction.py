@@ -20,8 +20,8 @@ from physzoo.data.trajectories import (
 )
 from physzoo.dynamics.estimation import Pasts
 from physzoo.dynamics.state import State
-from physzoo.dynamics.stepper import Stepper
-from physzoo.errors import DivergenceError, PhyszooError
+from physzoo.dynamics.stepper import Stepper, is_foreign
+from physzoo.errors import DivergenceError, FitWarning, PhyszooError
 from physzoo.runtime import one_thread
 from physzoo.system.channels import Angle
 
@@ -32,11 +32,7 @@ WORTH_COMPILING = 50  # steps
 WIDE_LAYER, MANY_SITES = 60_000, 8192  # weights, and sites in a batch: from here on threads help
 MARGIN = 0.25  # of the range of the data, by which a prediction may leave it unremarked
 
-_steppers: "WeakKeyDictionary[Dynamics, tuple[int, Stepper]]" = WeakKeyDictionary()
-
-
-class FitWarning(UserWarning):
-    """A reason not to trust a model or a prediction."""
+_steppers: "WeakKeyDictionary[Dynamics, tuple[object, Stepper]]" = WeakKeyDictionary()
 
 
 @torch.no_grad()
@@ -127,8 +123,10 @@ def stepper_for(model: "Dynamics", steps: int) -> Stepper:
     return _steppers[model][1]
 
 
-def fingerprint(model: "Dynamics") -> int:
+def fingerprint(model: "Dynamics") -> object:
     """Changes when the model does, and so tells when a compiled snapshot is out of date."""
+    if is_foreign(model):
+        return object()
     weights = (tensor.cpu().numpy().tobytes() for tensor in model.state_dict().values())
     return hash((repr(model.config()), model.scales.center.device, *weights))
 

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from physzoo.dynamics.state import State
 from physzoo.errors import DivergenceError
-from physzoo.kernels.kernel import Eager, compiled
+from physzoo.kernels.graph import ValueRead
+from physzoo.kernels.kernel import Eager, compiled, differenced
 
 if TYPE_CHECKING:
     from physzoo.dynamics.interface import Dynamics
@@ -111,7 +112,12 @@ class Stepper:
         if not self.compile:
             return Eager(function, self.tuned)
         given = self.model.scales.input_center[None], extra.new_zeros(1, 1), extra
-        return compiled(function, torch.cat([self._rest.flat(), *given], 1), self.tuned)
+        example = torch.cat([self._rest.flat(), *given], 1)
+        kernel = compiled(function, example, self.tuned)
+        if isinstance(kernel.reason, ValueRead) and is_foreign(self.model):
+            name = f"The step of {self.model.family}"
+            return Eager(differenced(function, name, example, self.tuned), self.tuned)
+        return kernel
 
     def _subdivide(self, u: Tensor, dt: Tensor) -> tuple[Tensor, Tensor]:
         """Inputs and lengths of all substeps, padded with zeros; and where each step ends."""
@@ -128,6 +134,12 @@ class Stepper:
         places = torch.arange(total, device=dt.device).repeat(len(dt), 1)
         padded = torch.cat([sequence, torch.zeros_like(sequence[:, :1])], 1)
         return _at(padded, torch.searchsorted(ends, places)), ends
+
+
+def is_foreign(model: "Dynamics") -> bool:
+    """Whether it holds a family from outside the package, whose step may read anything."""
+    parts = (part for part in model.modules() if hasattr(part, "advance"))
+    return any(not type(part).__module__.startswith("physzoo.") for part in parts)
 
 
 def _at(values: Tensor, steps: Tensor) -> Tensor:

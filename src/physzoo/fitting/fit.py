@@ -10,9 +10,9 @@ from physzoo.data.splitting import held_out
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import FitWarning, ranges, threads_for
+from physzoo.dynamics.prediction import ranges, threads_for
 from physzoo.dynamics.stepper import Stepper
-from physzoo.errors import PhyszooError
+from physzoo.errors import FitWarning, PhyszooError
 from physzoo.fitting import diagnostics
 from physzoo.fitting.calibration import measured_bands, tune_estimation
 from physzoo.fitting.doubt import widen_bands

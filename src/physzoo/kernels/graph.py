@@ -11,6 +11,10 @@ class Untraceable(Exception):
     """The function is too large for a scalar program, or does something that one cannot."""
 
 
+class ValueRead(Untraceable):
+    """Python reads a tensor's value, to branch on it or to compute with it outside torch."""
+
+
 class Op(IntEnum):
     CONSTANT = 0
     INPUT = 1

@@ -13,8 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from physzoo.kernels.functions import UserFunction, called
 from physzoo.kernels.graph import ONE, Graph, Untraceable
 from physzoo.kernels.tracing import trace
+from physzoo.runtime import ordinary_tensors
 
 if TYPE_CHECKING:
     from physzoo.kernels.machine import Program
@@ -27,11 +29,18 @@ MAX_WEIGHTS = 1_500_000  # in such matrices
 class Eager:
     """`function` maps (batch, n) to (batch, m), each sample apart from the others.
 
-    `tuned` is the module whose trainable parameters `jacobian` differentiates by, if any.
+    `tuned` is the module whose trainable parameters `jacobian` differentiates by, if any. `reason`
+    is why it could not be compiled, if that was tried.
     """
 
-    def __init__(self, function: Callable[[Tensor], Tensor], tuned: nn.Module | None) -> None:
+    def __init__(
+        self,
+        function: Callable[[Tensor], Tensor],
+        tuned: nn.Module | None,
+        reason: Untraceable | None = None,
+    ) -> None:
         self.function, self.tuned = function, tuned
+        self.reason = reason and reason.with_traceback(None)
         self.parameters = [] if tuned is None else trainable(tuned)
 
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -40,9 +49,9 @@ class Eager:
 
     def pull(self, inputs: Tensor, weights: Tensor) -> Tensor:
         """The gradient by `inputs` of the outputs' sum under `weights` (batch, m)."""
-        with torch.enable_grad():
-            inputs = inputs.detach().requires_grad_()
-            return torch.autograd.grad((self.function(inputs) * weights).sum(), inputs)[0]
+        with ordinary_tensors(), torch.enable_grad():
+            inputs = inputs.detach().clone().requires_grad_()
+            return torch.autograd.grad(self.function(inputs), inputs, weights)[0]
 
     @torch.no_grad()
     def scan(self, start: Tensor, sequence: Tensor) -> Tensor:
@@ -71,7 +80,10 @@ class Eager:
 
 
 class Kernel(Eager):
-    """The traced function. It is a snapshot: only the tuned parameters are read again."""
+    """The traced function. It is a snapshot: only the tuned parameters are read again.
+
+    It is traced anew when a `UserFunction` in it has changed.
+    """
 
     def __init__(
         self,
@@ -83,35 +95,53 @@ class Kernel(Eager):
         super().__init__(function, tuned)
         if example.device.type != "cpu":
             raise Untraceable("it is not on the CPU")
-        self.graph = Graph(limit, MAX_WEIGHTS)
-        with torch.inference_mode(False):
-            sample = example[:1].detach().clone()
-            variables = [sample, *self.parameters]
-            nodes, self.outputs = trace(self.graph, lambda: function(sample), variables)
-        self.inputs, self.shared = nodes[0], [node for group in nodes[1:] for node in group]
-        self.work = self.graph.work
-        # Derivatives are a bounded multiple of what was traced.
-        self.graph.limit, self.graph.room = 1000 * limit, 2 * MAX_WEIGHTS
-        self._jacobians: dict[int, Program] = {}
+        self.limit = limit
+        with ordinary_tensors():
+            self._example = example[:1].detach().clone()
+        self._trace()
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if inputs.requires_grad and torch.is_grad_enabled():
             return _Differentiable.apply(inputs, self)
+        self._refresh()
         return self._once(self._value, inputs)
 
     def pull(self, inputs: Tensor, weights: Tensor) -> Tensor:
+        self._refresh()
         return self._once(self._pullback, torch.cat([inputs, weights], 1))
 
     def scan(self, start: Tensor, sequence: Tensor) -> Tensor:
+        self._refresh()
         result = self._value(start.detach().numpy(), sequence.detach().numpy(), self._shared())
         return torch.from_numpy(result).to(start.dtype)
 
     def jacobian(self, inputs: Tensor, leading: int) -> Tensor:
+        self._refresh()
         by = self.inputs[:leading] + self.shared
         if leading not in self._jacobians:
             rows = [self.graph.gradient([output], [ONE], by) for output in self.outputs]
             self._jacobians[leading] = self._program([node for row in rows for node in row])
         return self._once(self._jacobians[leading], inputs).unflatten(1, (len(self.outputs), -1))
+
+    def _trace(self) -> None:
+        graph = Graph(self.limit, MAX_WEIGHTS)
+        with ordinary_tensors(), called() as functions:
+            sample = self._example.clone()
+            nodes, self.outputs = trace(
+                graph, lambda: self.function(sample), [sample, *self.parameters]
+            )
+        self.inputs, self.shared = nodes[0], [node for group in nodes[1:] for node in group]
+        self.graph, self.work = graph, graph.work
+        # Derivatives are a bounded multiple of what was traced.
+        graph.limit, graph.room = 1000 * self.limit, 2 * MAX_WEIGHTS
+        self._versions: dict[UserFunction, int] = {each: each.version() for each in functions}
+        self._jacobians: dict[int, Program] = {}
+        for name in ("_value", "_pullback"):
+            vars(self).pop(name, None)
+
+    def _refresh(self) -> None:
+        if any(function.version() != version for function, version in self._versions.items()):
+            self._trace()
 
     def _once(self, program: "Program", inputs: Tensor) -> Tensor:
         values = inputs.numpy(force=True)
@@ -146,8 +176,28 @@ def compiled(
     """`function` as a `Kernel` if it can be one. `example` (1, n) is a valid input."""
     try:
         return Kernel(function, example, tuned, limit)
-    except Untraceable:
-        return Eager(function, tuned)
+    except Untraceable as reason:
+        return Eager(function, tuned, reason)
+
+
+def differenced(
+    function: Callable[[Tensor], Tensor], name: str, example: Tensor, tuned: nn.Module | None
+) -> Callable[[Tensor], Tensor]:
+    """`function` as a `UserFunction`, which also differentiates by the tuned parameters."""
+    holder = _Holder(function, tuned)
+    shapes = {key: p.shape for key, p in holder.named_parameters() if p.requires_grad}
+
+    def weights() -> Tensor:
+        present = dict(holder.named_parameters())
+        return torch.cat([example.new_zeros(0), *(present[key].flatten() for key in shapes)])
+
+    def under(inputs: Tensor, weights: Tensor) -> Tensor:
+        parts = weights.split([shape.numel() for shape in shapes.values()] or 1)
+        values = {key: part.view(shape) for (key, shape), part in zip(shapes.items(), parts)}
+        return torch.func.functional_call(holder, values, inputs)
+
+    wrapped = UserFunction(under, name, [example, weights()], shared=True)
+    return lambda inputs: wrapped(inputs, weights())
 
 
 def trainable(module: nn.Module) -> list[nn.Parameter]:

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 from physzoo.kernels import scalar_ops
-from physzoo.kernels.graph import ONE, ZERO, Graph, Op, Untraceable
+from physzoo.kernels.graph import ONE, ZERO, Graph, Op, Untraceable, ValueRead
 
 # Operations that only move elements, with the places of the arguments that hold them. They run
 # on the shadows as they are; what they pad with is 0, the node of the constant zero.
@@ -33,6 +34,10 @@ DENSE_SIDE, DENSE_SIZE = 24, 2048
 _SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "empty_like", "_linalg_check_errors"} | {
     f"new_{fill}" for fill in ("zeros", "ones", "full", "empty")
 }
+# These hand a tensor's values to Python, most of them with no operation that a tracer could see.
+SCALAR_READS = {"item", "is_nonzero", "__bool__", "__float__", "__int__", "__index__"}
+ARRAY_READS = {"numpy", "tolist", "__array__", "__dlpack__", "__deepcopy__", "apply_"}
+_CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
 
 def trace(
@@ -46,9 +51,28 @@ def trace(
     for variable in variables:
         inputs.append(graph.inputs(variable.numel()))
         tracer.assign(variable, np.array(inputs[-1], dtype=np.int64), fresh=False)
-    with torch.no_grad(), tracer:
+    with torch.no_grad(), tracer, _Reads(tracer):
         result = function()
     return inputs, tracer.nodes(result).ravel().tolist()
+
+
+class _Reads(TorchFunctionMode):
+    """Ends a trace when a variable leaves torch, since it would come back as a constant."""
+
+    def __init__(self, tracer: "_Tracer") -> None:
+        super().__init__()
+        self.tracer = tracer
+
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(op, "__name__", "")
+        if name in SCALAR_READS and self.tracer.is_traced(args[0]):
+            raise ValueRead("it branches on a value, or reads it as a Python number")
+        is_listed = name in _CONSTRUCTORS and self.tracer.holds_traced(
+            [arg for arg in args if isinstance(arg, list | tuple)]
+        )
+        if is_listed or (name in ARRAY_READS and self.tracer.is_traced(args[0])):
+            raise ValueRead("it takes values out of torch, as to NumPy or a list")
+        return op(*args, **kwargs or {})
 
 
 class _Tracer(TorchDispatchMode):
@@ -83,7 +107,11 @@ class _Tracer(TorchDispatchMode):
         return result
 
     def is_traced(self, value: Any) -> bool:
-        return isinstance(value, Tensor) and value.untyped_storage().data_ptr() in self.shadows
+        if not isinstance(value, Tensor):
+            return False
+        while torch._C._functorch.is_functorch_wrapped_tensor(value):  # as in `torch.func.grad`
+            value = torch._C._functorch.get_unwrapped(value)
+        return value.untyped_storage().data_ptr() in self.shadows
 
     def holds_traced(self, values: Sequence[Any]) -> bool:
         return any(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from physzoo.errors import PhyszooError
+from physzoo.kernels.functions import UserFunction
 from physzoo.system.equations import Expression, quoted
 from physzoo.system.system import System
 
@@ -70,9 +71,10 @@ def of_state(
         ) from error
     if not isinstance(value, Tensor) or value.shape not in ((3,), example.shape[:-1]):
         raise PhyszooError(f"{option}(x) must return a torch tensor with one value for each row.")
-    return given
+    return UserFunction(given, option, [example])
 
 
+@torch.no_grad()
 def check_field(field: Callable[[Tensor, Tensor], Tensor], x: Tensor, u: Tensor, call: str) -> None:
     """Try a user's function for x' once, so that a mistake in it is named before a fit begins."""
     try:

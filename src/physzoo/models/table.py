@@ -62,6 +62,8 @@ def build(name: str, system: "System", **options: Any) -> "Dynamics":
     """An unfitted model, at its family's precision."""
     import torch
 
+    from physzoo.runtime import ordinary_tensors
+
     family = family_class(name)
     accepted = option_names(family)
     for option in options.keys() - accepted:
@@ -69,7 +71,8 @@ def build(name: str, system: "System", **options: Any) -> "Dynamics":
     before = torch.get_default_dtype()
     torch.set_default_dtype(family.precision)
     try:
-        return family(system, **options)
+        with ordinary_tensors():
+            return family(system, **options)
     finally:
         torch.set_default_dtype(before)
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.flow import Flow
 from physzoo.errors import PhyszooError, unknown
+from physzoo.kernels.functions import UserFunction
 from physzoo.models.known import check_field, checked_numbers, parsed, saved_form, values_by_name
 from physzoo.models.layers import Network, refuse_domain
 from physzoo.system.channels import Angle, Velocity
@@ -92,14 +93,24 @@ class UniversalODE(Flow):
             if not self.seen:
                 raise PhyszooError("The learned term needs at least one channel in reads.")
             self.network = Network(len(self.seen), len(self.learned), width, depth)
+        self.function = None
         if callable(options["known"]):
             x, u = torch.ones(2, system.size), torch.ones(2, len(system.inputs))
-            check_field(self.known_term, x, u, "known(x, u), or known(x, u, constants),")
+            values = self._values().detach()
+            check_field(
+                lambda x, u: self._called(x, u, values),
+                x,
+                u,
+                "known(x, u), or known(x, u, constants),",
+            )
+            self.function = UserFunction(
+                self._called, "known", [x, u, values], shared=True, sizes=self._sizes
+            )
 
     @property
     def constants(self) -> dict[str, float]:
         """The fitted value of each learnable constant."""
-        return {name: float(value.detach()) for name, value in self._constants().items()}
+        return dict(zip(self.options["constants"], self._values().tolist()))
 
     def derivative(self, x: Tensor, u: Tensor) -> Tensor:
         known = self.known_term(x, u)
@@ -107,10 +118,12 @@ class UniversalODE(Flow):
 
     def known_term(self, x: Tensor, u: Tensor) -> Tensor:
         """The known part of x', (batch, channels)."""
-        numbers = {name: x.new_tensor(value) for name, value in self.options["fixed"].items()}
-        numbers |= self._constants()
-        if callable(function := self.options["known"]):
-            return function(x, u, numbers) if numbers else function(x, u)
+        return self._known(x, u, self._values())
+
+    def _known(self, x: Tensor, u: Tensor, constants: Tensor) -> Tensor:
+        if self.function is not None:
+            return self.function(x, u, constants)
+        numbers = self._numbers(constants)
         values, zero = values_by_name(self.system, x, u) | numbers, torch.zeros_like(x[:, 0])
         parts = [zero] * self.system.size
         for coordinate, velocity in self.kinematics.items():
@@ -146,10 +159,27 @@ class UniversalODE(Flow):
         unscaled = unmeasured & (scales.rate == 0)
         scales.rate.copy_(torch.where(unscaled, frequency * scales.spread, scales.rate))
 
-    def _constants(self) -> dict[str, Tensor]:
+    def _values(self) -> Tensor:
         # By sinh, a constant can change sign, and also grow by decades at little cost to the prior.
-        moves = zip(self.options["constants"].items(), self.offsets.sinh())
-        return {name: guess + 3 * (abs(guess) or 1.0) * move for (name, guess), move in moves}
+        guesses, sizes = self.offsets.new_tensor(self._starts())
+        return guesses + 3 * sizes * self.offsets.sinh()
+
+    def _starts(self) -> list[list[float]]:
+        """Return where each constant starts, and the size by which it moves."""
+        guesses = list(self.options["constants"].values())
+        return self.facts.get("starts") or [guesses, [abs(guess) or 1.0 for guess in guesses]]
+
+    def _numbers(self, constants: Tensor) -> dict[str, Tensor]:
+        fixed = {name: constants.new_tensor(value) for name, value in self.options["fixed"].items()}
+        return fixed | dict(zip(self.options["constants"], constants.unbind()))
+
+    def _called(self, x: Tensor, u: Tensor, constants: Tensor) -> Tensor:
+        function, numbers = self.options["known"], self._numbers(constants)
+        return function(x, u, numbers) if numbers else function(x, u)
+
+    def _sizes(self) -> list[Tensor]:
+        sizes = self.offsets.new_tensor(self._starts()[1])
+        return [self.scales.spread, self.scales.input_spread, sizes]
 
 
 def _chosen(

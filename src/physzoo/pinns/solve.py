@@ -16,8 +16,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from physzoo.dynamics.prediction import FitWarning
-from physzoo.errors import DivergenceError, PhyszooError
+from physzoo.errors import DivergenceError, FitWarning, PhyszooError
 from physzoo.errors import unknown as unknown_name
 from physzoo.models.layers import whole_number
 from physzoo.pinns.collocation import Collocation
