@@ -91,9 +91,10 @@ class StateSpace(Dynamics):
     def observe(self, state: State, x: Tensor) -> State:
         surprise, hidden = -self.scales.error(state.x, x), self.options["hidden"]
         corrected = state.hidden[:, :hidden] + self.encoder.correction(surprise)
-        return State(
-            super().observe(state, x).x, torch.cat([corrected, state.hidden[:, hidden:]], 1)
-        )
+        offsets = state.hidden[:, hidden:]
+        if self.readout is not None:
+            offsets = offsets + self.encoder.share * surprise
+        return State(super().observe(state, x).x, torch.cat([corrected, offsets], 1))
 
     def advance(
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
