@@ -156,11 +156,42 @@ def test_an_export_that_differs_from_the_model_is_not_written(tmp_path):
         family = "leaky"
 
         def derivative(self, x, u):
-            return x.new_tensor(np.sin(x.tolist()))  # a trace takes this for a constant
+            return x.new_tensor(np.sin(x.tolist()))
 
-    with pytest.raises(pz.PhyszooError, match="leaky"):
-        pz.export(Leaky(PENDULUM), tmp_path, dt=0.1)
+    class Ageing(pz.Flow):
+        family, calls = "ageing", 0
+
+        def derivative(self, x, u):
+            self.calls += 1
+            return -x * (1 + 0.01 * (self.calls > 200))  # no short run shows it
+
+    for family, message in ((Leaky, "leaky.*out of torch"), (Ageing, "ageing differs")):
+        with pytest.raises(pz.PhyszooError, match=message):
+            pz.export(family(PENDULUM).double(), tmp_path, dt=0.01)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_observer_that_diverges_is_not_exported(tmp_path):
+    model = zoo.make("nss")
+    pz.export(model, tmp_path / "sound")
+    with torch.no_grad():
+        model.network.output.weight[0] += 0.5
+        model.encoder.gain.fill_(-300)
+    with pytest.raises(pz.PhyszooError, match="observer of nss diverges"):
+        pz.export(model, tmp_path / "unsound")
+
+
+def test_no_file_of_an_earlier_export_is_left(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    folder, model = tmp_path / "out", zoo.make("mlp")
+    for format in ("casadi", "c"):
+        pz.export(agent("nss"), "~/out", format)
+    (folder / "notes.txt").write_text("mine")
+    assert (folder / "act.casadi").exists()
+    pz.export(model, folder, "casadi", overwrite=True)
+    pz.export(model, folder, "onnx", overwrite=True)
+    left = {path.name for path in folder.iterdir()}
+    assert left == {"model.casadi", "model.json", "model.onnx", "notes.txt"}
 
 
 def test_missing_tools_are_named(tmp_path, monkeypatch):

@@ -1,35 +1,34 @@
 """`export`: a model or a controller as C, ONNX or CasADi, checked in that target."""
 
-import copy
-import math
 import re
 import warnings
-from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from physzoo.constraints.tracker import array, input_range
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.step_length import step_length
 from physzoo.errors import PhyszooError, unknown
-from physzoo.files import refuse_existing, write_atomically
+from physzoo.files import expanded, locked, refuse_existing, write_atomically
 from physzoo.filtering.compensation import Compensator
+from physzoo.hub.agreement import TOLERANCE, difference
 from physzoo.hub.cards import title
 from physzoo.hub.loading import load_either
-from physzoo.hub.routines import Routines
-from physzoo.hub.writers import Call
+from physzoo.hub.routines import ROUTINES, STAMP, Routines
+from physzoo.hub.writers import file_name
 from physzoo.kernels.graph import Untraceable
-from physzoo.runtime import one_thread
+from physzoo.runtime import one_thread, ordinary_tensors
 
-FORMATS = ("c", "onnx", "casadi")
-TOLERANCE = 1e-5  # of a value's size plus its spread
-RUNS, STEPS = 3, 3  # of the check
-Pair = tuple[np.ndarray, np.ndarray, np.ndarray]  # exported values, the model's, and their spread
+# Every file that a format may write. The first names the model that it came from.
+FILES = {
+    "c": ["model.h", "model.c"],
+    "onnx": [file_name(routine, "onnx") for routine in ROUTINES],
+    "casadi": ["model.json", *(file_name(routine, "casadi") for routine in ROUTINES)],
+}
+FORMATS = tuple(FILES)
 
 
 class Exported(NamedTuple):
@@ -37,6 +36,7 @@ class Exported(NamedTuple):
     error: float | None  # the largest relative difference from the model; None if it was not run
 
 
+@ordinary_tensors()
 def export(
     subject: Any,
     folder: str | Path,
@@ -50,7 +50,8 @@ def export(
 
     C takes the step as an argument. ONNX and CasADi are fixed to `dt`, by default the step of the
     model's data. `prefix` starts each function's name. Nothing is written unless the export, run
-    in its target, agrees with the original.
+    in its target, agrees with the original over free runs. `overwrite` also removes what is left of
+    earlier exports in the folder, but for this model's in other formats.
     """
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
@@ -59,15 +60,15 @@ def export(
     if isinstance(subject, str | Path):
         subject = load_either(subject)
     writer = import_module(f"physzoo.hub.writers.{format}")
+    folder = expanded(folder)
+    taken = [] if overwrite else [folder / name for name in FILES[format]]
+    refuse_existing(*taken)
     with torch.no_grad(), one_thread(), TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         routines = routines_of(subject, dt)
         try:
             files = writer.write(routines, prefix)
         except Untraceable as reason:
             raise _refusal(routines.model, reason) from reason
-        paths = [Path(folder, name) for name in files]
-        if not overwrite:
-            refuse_existing(*paths)
         for name, content in files.items():
             Path(scratch, name).write_bytes(content)
         call = writer.opened(Path(scratch), routines, prefix)
@@ -77,10 +78,16 @@ def export(
     elif not error <= TOLERANCE:
         raise PhyszooError(
             f"The {format} export of {title(routines.model)} differs from it by {error:.2g}, so it "
-            "was not written. Does a function of yours leave torch, or does the model diverge?"
+            "was not written. Does a function of yours give other values from call to call?"
         )
-    for path, content in zip(paths, files.values()):
-        write_atomically(path, content, overwrite=True)
+    paths = [folder / name for name in files]
+    with locked(folder):
+        refuse_existing(*taken)
+        outdated = _outdated(folder, format, routines.origin) if overwrite else []
+        for path, content in zip(paths, files.values()):
+            write_atomically(path, content, overwrite=True)
+        for path in set(outdated) - set(paths):
+            path.unlink(missing_ok=True)
     return Exported(paths, error)
 
 
@@ -119,73 +126,20 @@ def routines_of(subject: Any, dt: float | None = None) -> Routines:
     return Routines(model, dt, agent, compensator)
 
 
-def difference(routines: Routines, call: Call) -> float:
-    """The largest relative difference over short runs from random states. Infinite if all fail."""
-    random, errors = np.random.default_rng(0), []
-    for _ in range(RUNS):
-        for ours, theirs, spread in _compared(routines, call, random):
-            known = np.isfinite(theirs)
-            errors += (np.abs(ours[known] - theirs[known]) / (spread + abs(theirs))[known]).tolist()
-    return float(np.nan_to_num(errors or math.inf, nan=math.inf, posinf=math.inf).max())
-
-
-def _compared(routines: Routines, call: Call, random: np.random.Generator) -> Iterator[Pair]:
-    """The original is called as a user calls it, not through the functions that were traced."""
-    model, spread = routines.model, array(routines.model.scales.spread)
-    wide = np.r_[spread, np.ones(routines.z.shape[1] - len(spread))]
-
-    def near(x: np.ndarray, share: float) -> torch.Tensor:
-        moved = np.clip(x + share * spread * random.uniform(-1, 1, len(x)), *model.system.bounds)
-        return model.geometry.normalised(model.tensor(moved[None]))
-
-    x = near(array(routines.x)[0], 1)
-    state, rows = model.initial(x), []
-    if routines.has_hidden:
-        yield call("initial", array(x)[0])[0], array(state.flat())[0], wide
-    for step in range(STEPS):
-        u = model.tensor(random.uniform(*input_range(model))[None])
-        rows.append((array(x)[0], array(u)[0]))
-        after = model.step(model.initial(x), u, routines.dt)
-        yield call("step", *rows[-1])[0], array(after.x)[0], spread
-        if not after.x.isfinite().all():
-            break
-        x = near(array(after.x)[0], 0.01)
-        if routines.has_hidden:
-            before, state = state, model.step(state, u, routines.dt)
-            flat = [array(part.flat())[0] for part in (before, state)]
-            yield call("advance", flat[0], rows[-1][1])[0], flat[1], wide
-            seen = x.clone()
-            seen[0, :step] = torch.nan
-            state = model.observe(state, seen)
-            yield call("observe", flat[1], array(seen)[0])[0], array(state.flat())[0], wide
-    yield from _controlled(routines, call, rows)
-
-
-def _controlled(
-    routines: Routines, call: Call, rows: list[tuple[np.ndarray, np.ndarray]]
-) -> Iterator[Pair]:
-    reach = np.ptp(input_range(routines.model), axis=0)
-    for name, routine in routines.control.items():
-        # A copy, so that an episode in progress is not disturbed.
-        original: Any = copy.deepcopy(routines.agent or routines.compensator)
-        original.reset()
-        memory = np.zeros(len(routine.inputs["memory"]))
-        for x, u in rows:
-            given = (_observation(original.reader, x),) if routines.agent else (x, u)
-            action, memory = call(name, memory, *given)
-            yield action, (original.act if routines.agent else original)(*given), reach
-
-
-def _observation(reader: Any, x: np.ndarray) -> np.ndarray:
-    observation = np.resize(x, reader.size)
-    for value, source in zip(x, reader.sources or ()):
-        observation[list(source)] = (np.cos(value), np.sin(value)) if source[1:] else value
-    return observation
+def _outdated(folder: Path, format: str, origin: str) -> list[Path]:
+    """Return the files of earlier exports: in this format, or of another model in any format."""
+    paths = []
+    for kind, names in FILES.items():
+        first = folder / names[0]
+        stamp = first.is_file() and STAMP.search(first.read_bytes())
+        if kind == format or (stamp and stamp[0].decode() != origin):
+            paths += [folder / name for name in names]
+    return paths
 
 
 def _refusal(model: Dynamics, reason: Untraceable) -> PhyszooError:
-    cause = "it branches on a value" if "_local_scalar_dense" in str(reason) else reason
     return PhyszooError(
-        f"{title(model)} cannot be exported: {cause}. An export has a fixed number of operations, "
-        "which rules out adaptive integrators and constraints that have no closed form."
+        f"{title(model)} cannot be exported: {reason}. An export is a fixed sequence of torch "
+        "operations, which rules out NumPy, adaptive integrators and constraints that have no "
+        "closed form."
     )

@@ -3,6 +3,8 @@
 Nothing here knows a family, and no writer knows torch.
 """
 
+import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from physzoo.dynamics import storage
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.state import State
 from physzoo.filtering.compensation import Compensator
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
     from physzoo.rl.agent import Agent
 
 MAX_OPERATIONS = 400_000  # in one routine
+ROUTINES = ("step", "initial", "observe", "advance", "act", "compensate")
+STAMP = re.compile(rb"physzoo-model-[0-9a-f]{16}")
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,14 @@ class Routines:
         self.x, self.u = model.scales.center[None], model.scales.input_center[None]
         self.z = model.initial(self.x).flat()
         self.has_hidden = self.z.shape != self.x.shape
+
+    @cached_property
+    def origin(self) -> str:
+        """A stamp that is the same for every export of this model, and differs for another."""
+        digest = hashlib.sha256(storage.as_json(self.model.config()).encode())
+        for values in self.model.state_dict().values():
+            digest.update(values.numpy().tobytes())
+        return f"physzoo-model-{digest.hexdigest()[:16]}"
 
     def fixed(self) -> dict[str, Routine]:
         """All that a target without loops needs, by name."""

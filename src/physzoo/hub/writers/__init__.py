@@ -17,4 +17,4 @@ def file_name(routine: str, extension: str) -> str:
 
 def described(routines: Routines) -> dict[str, Any]:
     """What a target with a fixed step must know beside its functions."""
-    return {"dt": routines.dt, "system": routines.model.system.to_dict()}
+    return {"dt": routines.dt, "system": routines.model.system.to_dict(), "origin": routines.origin}

@@ -42,6 +42,7 @@ def write(routines: Routines, prefix: str) -> dict[str, bytes]:
         "facts": model.facts,
         "system": system,
         "dt": routines.dt,
+        "origin": routines.origin,
         "size": routines.z.shape[1],
         "control": {name: routine.inputs for name, routine in routines.control.items()},
         "literal": literal,
