@@ -97,6 +97,12 @@ class Pasts:
         z[each[:, None], rows] = smooth
         return z
 
+    def shake(self, noise: np.ndarray) -> None:
+        """Add white noise of these deviations (channels,) to the measurements, in place."""
+        shifts = torch.tensor(noise * np.random.default_rng(0).normal(size=self.guess.shape))
+        self.guess += shifts.to(self.guess)
+        self.batch.x.add_(shifts.to(self.guess))
+
     def ends(self, z: Tensor) -> Tensor:
         return z[torch.arange(len(z), device=z.device), self.last]
 

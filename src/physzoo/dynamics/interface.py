@@ -123,6 +123,10 @@ class Dynamics(nn.Module, ABC):
         """
         return None
 
+    def named_constants(self) -> dict[str, Tensor]:
+        """The constants that the user asked for, each a function of one trainable weight."""
+        return {}
+
     def adapt(self, data: Trajectories) -> None:
         """Take scales and step sizes from the data, before the first fit."""
         self.scales.measure(data)
@@ -250,6 +254,9 @@ class Wrapper(Dynamics):
 
     def inertia(self, x: Tensor) -> Tensor | None:
         return self.model.inertia(x)
+
+    def named_constants(self) -> dict[str, Tensor]:
+        return self.model.named_constants()
 
     def adapt(self, data: Trajectories) -> None:
         self.model.adapt(data)

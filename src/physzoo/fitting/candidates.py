@@ -1,7 +1,7 @@
 """What `auto` tries, from the families that assume the most to those that assume the least."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError, unknown
-from physzoo.fitting.linear import Linear
+from physzoo.fitting.ensemble import Ensemble
 from physzoo.models.table import build, family_class, option_names
 from physzoo.system.channels import Momentum, Velocity
 from physzoo.system.system import System
@@ -29,7 +29,7 @@ GENERAL: Entries = (
 FIELDS: Entries = (("fno", {}), ("gnn", {}))
 # These are tried when the option that they cannot do without is given.
 WITH_PHYSICS = {"known": "ude", "mjcf": "diffsim"}
-BASELINE = Linear.family
+BASELINE, PERSISTENCE = "linear", "persistence"
 MOST_MONOMIAL_CHANNELS = 2  # a polynomial in more has too many terms
 REGRESSIONS, MOST_REFINED = ("sindy",), 300  # polished by simulation, up to so many parameters
 LAGS = 8
@@ -42,18 +42,27 @@ class Candidate:
     given: Mapping[str, Any] = field(default_factory=dict)  # the user's
     is_asked_for: bool = False
     lead: bool = False
+    members: int = 1  # fits that are averaged
+    schedule: Mapping[str, Any] = field(default_factory=dict)  # of a like fit, for those to follow
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.family in (BASELINE, PERSISTENCE)
 
     @property
     def label(self) -> str:
         options = {**self.settings, **self.given}
         settings = ", ".join(f"{name}={options[name]}" for name in self.settings)
-        return (
-            f"{self.family}({settings})" if settings else self.family
-        ) + " with lead" * self.lead
+        name = f"{self.family}({settings})" if settings else self.family
+        name = f"ensemble of {self.members} {name}" if self.members > 1 else name
+        return name + " with lead" * (self.lead and self.family != PERSISTENCE)
 
     def build(self, system: System) -> Dynamics:
-        if self.family == BASELINE:
-            return Linear(system)
+        if self.members > 1:
+            members = [replace(self, members=1).build(system) for _ in range(self.members)]
+            for member in members:
+                member.facts["schedule"] = dict(self.schedule)
+            return Ensemble(members)
         model = build(self.family, system, **{**self.settings, **self.given})
         size = sum(parameter.numel() for parameter in model.parameters())
         if self.family in REGRESSIONS and not self.is_asked_for and size <= MOST_REFINED:
@@ -77,7 +86,8 @@ def candidates(
     may_lead = (
         families is None and not (lead or is_mechanical or system.domain) and inputs_lead(data)
     )
-    entries = [] if system.domain else [Candidate(BASELINE, lead=lead)]
+    leads = (False, True) if may_lead else (lead,)
+    entries = [] if system.domain else [Candidate(BASELINE, lead=led) for led in leads]
     accepted = set()
     for family, settings in [*((family, {}) for family in asked), *usual]:
         if "degree" in settings and system.size > MOST_MONOMIAL_CHANNELS:
@@ -85,7 +95,7 @@ def candidates(
         names = option_names(family_class(family))
         accepted.update(names)
         given = {name: value for name, value in options.items() if name in names}
-        for led in (False, True) if may_lead and "hidden" in names else (lead,):
+        for led in leads if "hidden" in names else (lead,):
             entries.append(Candidate(family, settings, given, family in asked, led))
     for option in options.keys() - accepted:
         raise unknown("option", option, sorted(accepted))

@@ -2,7 +2,7 @@
 
 import mmap
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -18,14 +18,15 @@ from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.prediction import threads_for
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
-from physzoo.fitting import diagnostics
 from physzoo.fitting.calibration import tune_estimation
-from physzoo.fitting.candidates import BASELINE, Candidate, candidates
-from physzoo.fitting.ensemble import Ensemble
-from physzoo.fitting.fit import conclude, learn, warned
+from physzoo.fitting.candidates import BASELINE, PERSISTENCE, Candidate, candidates
+from physzoo.fitting.diagnostics import Note, warned
+from physzoo.fitting.ensemble import models_in
+from physzoo.fitting.fit import checked, conclude, learn
 from physzoo.fitting.scores import free_runs
 from physzoo.fitting.second_order import EXACT, is_scarce
 from physzoo.fitting.tables import ranking_table
+from physzoo.fitting.validation import divergence
 from physzoo.parallel import side_by_side
 from physzoo.runtime import seeded, usable_device
 
@@ -33,6 +34,7 @@ CLEARLY = 0.9  # a later candidate, which assumes less, must cut the error to th
 FEW_ROWS, CLEARLY_ON_FEW = 500, 0.7  # held out
 HOPELESS = 2.5  # times an earlier candidate's score, which longer windows will not make up
 MEMBERS = 10  # fits that are averaged where the data leave the result to the seed
+DIVERGES = "diverges on these data"
 LEAD = (
     "Each step takes the input logged at its end, which predicts far better: the input is logged "
     "late, or acts between samples. If it is feedback from the same row instead, fit one family "
@@ -54,11 +56,31 @@ class Comparison:
 class _Trial(NamedTuple):
     """What a process that fitted a candidate hands back."""
 
+    entry: Candidate
     row: dict[str, Any]
     scores: dict[str, Any]
     weights: dict[str, np.ndarray]
-    facts: dict[str, Any]
+    facts: list[dict[str, Any]]  # the model's, then those of its members
     first_score: float = 0.0  # the learner's, after its first long windows
+
+    @property
+    def error(self) -> float:
+        return np.inf if self.row["error"] is None else self.row["error"]
+
+    @property
+    def is_sound(self) -> bool:
+        return self.row["error"] is not None and self.row["note"] != DIVERGES
+
+    @property
+    def schedule(self) -> dict[str, Any]:
+        return self.facts[0].get("schedule", {}) if self.facts else {}
+
+    def model(self, data: Trajectories, place: torch.device) -> Dynamics:
+        model = self.entry.build(data.system).to(place)
+        model.load_state_dict({name: torch.tensor(v) for name, v in self.weights.items()})
+        for part, facts in zip(models_in(model), self.facts):
+            part.facts.update(facts)
+        return model
 
 
 class _Hopeless(Exception):
@@ -94,81 +116,118 @@ def ranked(
     """Unless `exhaustive`, the search ends at a model that leaves nothing to gain."""
     if not isinstance(data, Trajectories):
         raise PhyszooError(f"The data must be Trajectories, not {type(data).__name__}.")
-    data = data.split_at_gaps()
     place, rows = usable_device(device), list[dict[str, Any]]()
+    data, notes = checked(data)
     entries = _buildable(candidates(data, families, options, lead), data, rows, exhaustive)
-    notes = warned(diagnostics.check_data(data))
     sources = {led: data.led() if led else data for led in {entry.lead for entry in entries}}
     splits = {led: held_out(runs, holdout) for led, runs in sources.items()}
-    best: tuple[Candidate, _Trial] | None = None
-    tried: list[tuple[Candidate, _Trial]] = []
 
     # The first score above which a candidate is dropped, in memory that the workers share. It only
     # falls, and is applied again in order, so a worker that sees it late wastes time and no more.
     ceiling = np.frombuffer(mmap.mmap(-1, 8))
     ceiling[0] = np.inf
 
-    def attempt(index: int) -> _Trial:
-        fitted, held = splits[entries[index].lead]
-        own = replace(effort, held_out=held, progress=False)
-        return _trial(entries[index], fitted, own, place, ceiling)
+    def attempt(entry: Candidate, progress: bool = False) -> _Trial:
+        fitted, held = splits[entry.lead]
+        own = replace(effort, held_out=held, progress=progress)
+        return _trial(entry, sources[entry.lead], fitted, own, place, ceiling)
 
+    def merit(trial: _Trial) -> float:
+        return trial.error * _handicap(trial.entry, lead)
+
+    best: _Trial | None = None
+    tried: list[_Trial] = []
     # A field keeps all the cores busy by itself, and a GPU cannot be forked.
     is_small = data.system.domain is None and place.type == "cpu" and effort.devices == 1
     cores = effort.cores if is_small else 1
-    trials = side_by_side(attempt, len(entries), cores, "last" if exhaustive else "first")
-    with closing(trials), tqdm(total=len(entries), disable=not effort.progress, leave=False) as bar:
+    # The user's options stay in this process: they may hold functions.
+    results = side_by_side(
+        lambda i: attempt(entries[i])[1:], len(entries), cores, "last" if exhaustive else "first"
+    )
+    with (
+        closing(results),
+        tqdm(total=len(entries), disable=not effort.progress, leave=False) as bar,
+    ):
         bar.set_description("comparing")
-        for entry, trial in zip(entries, trials):
+        for entry, result in zip(entries, results):
+            trial = _Trial(entry, *result)
             if trial.first_score > ceiling[0]:
                 note = f"dropped, at over {HOPELESS} times the error of another"
-                trial = _Trial(trial.row | {"error": None, "note": note}, {}, {}, {})
-            rows.append(trial.row)
-            tried.append((entry, trial))
+                trial = _Trial(entry, trial.row | {"error": None, "note": note}, {}, {}, [])
+            tried.append(trial)
             bar.update()
-            if entry.family == BASELINE or trial.row["error"] is None:
+            if entry.family == BASELINE or not trial.is_sound:
                 continue
             held = splits[entry.lead][1]
             margin = CLEARLY if held and held.rows >= FEW_ROWS else CLEARLY_ON_FEW
-            if best is None or _merit(entry, trial, lead) < margin * _merit(*best, lead):
-                best = entry, trial
+            if best is None or merit(trial) < margin * merit(best):
+                best = trial
             if not exhaustive:
-                if _leaves_nothing(best[1].scores, margin):
+                if _leaves_nothing(best.scores, margin):
                     break
-                score = trial.facts.get("schedule", {}).get("score", np.inf)
+                score = trial.schedule.get("score", np.inf)
                 ceiling[0] = min(ceiling[0], HOPELESS * score * _handicap(entry, lead))
-    if best is None:
+    ceiling[0] = np.inf
+    fits = [trial for trial in tried if trial.entry.family != BASELINE and trial.error < np.inf]
+    if not fits:
+        rows += [trial.row for trial in tried]
         reasons = " ".join(f"{row['model']}: {row['note']}" for row in rows if row["error"] is None)
         raise PhyszooError(f"No family could be fitted. {reasons}")
+    tried.append(attempt(Candidate(PERSISTENCE, lead=lead)))
+    baselines = [t for t in tried if t.entry.is_baseline and t.entry.lead == lead and t.is_sound]
+    baseline = min(baselines, key=merit)
 
-    (entry, trial), still = _cautious(best, tried) or best, best[1].scores["persistence"]["error"]
-    trial.row["note"] = "kept"
-    rows.append({"model": "persistence", "error": still, "seconds": 0.0, "note": "baseline"})
+    kept = _cautious(best, tried) if best else min(fits, key=merit)
+    if families is None:
+        if best and kept.error < baseline.error and not _leaves_nothing(kept.scores):
+            with seeded(effort.seed):
+                is_wanted = is_scarce(kept.entry.build(data.system), splits[kept.entry.lead][0])
+            if is_wanted:
+                entry = replace(kept.entry, members=MEMBERS, schedule=kept.schedule)
+                tried.append(mean := attempt(entry, effort.progress))
+                kept = mean if mean.is_sound and CLEARLY * mean.error < kept.error else kept
+        # The user's own equations, where they leave only noise, lose by chance alone.
+        is_exact = kept.entry.is_asked_for and _leaves_nothing(kept.scores)
+        sound = [trial for trial in tried if trial.is_sound]
+        first = min(sound, key=merit)
+        is_beaten = kept.error > baseline.error and not is_exact
+        is_outdone = first.entry.family == BASELINE and first.error < kept.error and not is_exact
+        kept = first if is_beaten or is_outdone or not kept.is_sound else kept
+    notes += warned(_shortfalls(kept, baseline, min(fits, key=merit)))
+    notes += [Note("lead", LEAD)] * (kept.entry.lead and not lead)
+    for trial in tried:
+        is_passed_over = trial.is_sound and trial.error < kept.error < merit(trial)
+        trial.row["note"] = "baseline" if any(trial is t for t in baselines) else trial.row["note"]
+        trial.row["note"] += "lead must halve the error" * is_passed_over
+    kept.row["note"] = "kept"
+    rows += [trial.row for trial in tried]
     rows.sort(key=lambda row: np.inf if row["error"] is None else row["error"])
-    if rows[0]["note"] == "baseline" and rows[0]["error"] < CLEARLY * trial.row["error"]:
-        message = f"No family beats the {rows[0]['model']} baseline. Log more, and richer, motion."
-        notes += warned([diagnostics.Note("baseline", message)])
-    notes += [diagnostics.Note("lead", LEAD)] * (entry.lead and not lead)
 
-    fitted, held = splits[entry.lead]
-    effort = replace(effort, held_out=held)
+    fitted, held = splits[kept.entry.lead]
     with seeded(effort.seed):
-        model = entry.build(data.system).to(place)
-        model.load_state_dict({name: torch.tensor(v) for name, v in trial.weights.items()})
-        model.facts.update(trial.facts)
-        if families is None and is_scarce(model, fitted) and not _leaves_nothing(trial.scores):
-            members = [entry.build(data.system).to(place) for _ in range(MEMBERS)]
-            for member in members:
-                member.facts["schedule"] = trial.facts.get("schedule", {})
-            model = Ensemble(members)
-            learn(model, fitted, effort)
-            trial.row["note"] = f"kept, as the mean of {MEMBERS} fits"
-        if entry.lead:
+        model, effort = kept.model(data, place), replace(effort, held_out=held)
+        if kept.entry.lead:
             model.facts["lead"] = True
-        conclude(model, sources[entry.lead], fitted, effort, notes)
+        limit = baseline.error if kept.error < baseline.error else np.inf
+        model = conclude(model, sources[kept.entry.lead], fitted, effort, notes, limit)
     # Timings stay out of the facts, so that one seed always saves the same bytes.
     model.facts["ranking"] = [{k: v for k, v in row.items() if k != "seconds"} for row in rows]
-    return Comparison(model.eval(), rows)
+    return Comparison(model, rows)
+
+
+def _shortfalls(kept: _Trial, baseline: _Trial, closest: _Trial) -> Iterator[Note]:
+    """`closest` is the family with the least error, whether it diverges or not."""
+    if kept.entry.family == PERSISTENCE or baseline.error < CLEARLY * kept.error:
+        name = baseline.entry.family
+        yield Note(
+            "baseline", f"No family beats the {name} baseline. Log more, and richer, motion."
+        )
+    if not closest.is_sound and closest.error < kept.error:
+        yield Note(
+            "unstable",
+            f"{closest.entry.label} predicts better at first, but was not kept: its free runs over "
+            "the data diverge. If the plant is unstable by itself, fit that family by name.",
+        )
 
 
 def _buildable(
@@ -190,11 +249,15 @@ def _buildable(
 
 
 def _trial(
-    entry: Candidate, fitted: Trajectories, effort: Effort, place: torch.device, ceiling: np.ndarray
+    entry: Candidate,
+    data: Trajectories,
+    fitted: Trajectories,
+    effort: Effort,
+    place: torch.device,
+    ceiling: np.ndarray,
 ) -> _Trial:
-    began, note = time.process_time(), "baseline" * (entry.family == BASELINE)
-    row: dict[str, Any] = {"model": entry.label, "error": None, "seconds": 0.0, "note": note}
-    first_score = 0.0
+    began, first_score = time.process_time(), 0.0
+    row: dict[str, Any] = {"model": entry.label, "error": None, "seconds": 0.0, "note": ""}
 
     def review(score: float) -> None:
         nonlocal first_score
@@ -210,30 +273,25 @@ def _trial(
                 stepper = Stepper(model.eval())
                 tune_estimation(stepper, fitted, thorough=False)
                 scores = free_runs(stepper, effort.held_out or fitted)
+                note = DIVERGES if divergence(stepper, data) else ""
         except (PhyszooError, _Hopeless) as error:
             row.update(note=str(error), seconds=time.process_time() - began)
-            return _Trial(row, {}, {}, {}, first_score)
-    row.update(error=scores["model"]["error"], seconds=time.process_time() - began)
+            return _Trial(entry, row, {}, {}, [], first_score)
+    row.update(error=scores["model"]["error"], note=note, seconds=time.process_time() - began)
     weights = {name: value.numpy(force=True) for name, value in model.state_dict().items()}
-    return _Trial(row, scores, weights, dict(model.facts), first_score)
+    facts = [dict(part.facts) for part in models_in(model)]
+    return _Trial(entry, row, scores, weights, facts, first_score)
 
 
-def _cautious(
-    best: tuple[Candidate, _Trial], tried: list[tuple[Candidate, _Trial]]
-) -> tuple[Candidate, _Trial] | None:
+def _cautious(best: _Trial, tried: list[_Trial]) -> _Trial:
     """Where scarce data show no clear gain over the linear model, the fit that stays nearest it."""
-    error, linear = best[1].row["error"], tried[0][1].row["error"]
-    if tried[0][0].family != BASELINE or linear is None or error < CLEARLY_ON_FEW * linear:
-        return None
-    for entry, trial in tried:
-        is_annealed = entry.family != BASELINE and trial.facts.get("schedule", {}).get("annealed")
-        if is_annealed and CLEARLY_ON_FEW * trial.row["error"] < error:
-            return entry, trial
-    return None
-
-
-def _merit(entry: Candidate, trial: _Trial, lead: bool) -> float:
-    return trial.row["error"] * _handicap(entry, lead)
+    if tried[0].entry.family != BASELINE or best.error < CLEARLY_ON_FEW * tried[0].error:
+        return best
+    for trial in tried:
+        is_annealed = trial.entry.family != BASELINE and trial.schedule.get("annealed")
+        if is_annealed and trial.is_sound and CLEARLY_ON_FEW * trial.error < best.error:
+            return trial
+    return best
 
 
 def _handicap(entry: Candidate, lead: bool) -> float:

@@ -1,18 +1,24 @@
 """Notes that name why a model may not be trusted."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from physzoo.data.sentinels import without_sentinels
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
+from physzoo.errors import FitWarning
 from physzoo.fitting.forecasts import LOST, Forecasts, affordable, pace, spread_origins
 from physzoo.system.channels import Angle, Velocity
 
 SAMPLE = 100_000  # rows of each run that the checks of the data read
+# Of an input's deviation: what is left of it beside the state, and beside the row before as well.
+# A smooth input nearly follows from two rows of its effect, so there it must follow exactly.
+FEEDBACK, EXACT_FEEDBACK = 0.03, 1e-4
 
 
 class Note(NamedTuple):
@@ -20,11 +26,33 @@ class Note(NamedTuple):
     message: str
 
 
+def warned(notes: Iterable[Note]) -> list[Note]:
+    """Real data nearly always leave some structure, so that note alone is no warning."""
+    notes = list(notes)
+    for note in notes:
+        if note.kind != "residuals":
+            warnings.warn(note.message, FitWarning, stacklevel=4)
+    return notes
+
+
+def cleaned(data: Trajectories) -> tuple[Trajectories, list[Note]]:
+    """Return the runs without sentinel values, and a note on each channel that had any."""
+    data, found = without_sentinels(data)
+    return data, [
+        Note(
+            "sentinel",
+            f"{name!r} leaps far from all its other values {times} time(s), first to {value:g}. "
+            "Those are taken as missing readings.",
+        )
+        for name, value, times in found
+    ]
+
+
 def check_data(data: Trajectories) -> list[Note]:
     """Faults that show before any fit."""
     if data.system.domain is not None:
         return list(_unexcited(data))
-    return [*_unexcited(data), *_jumps(data), *_mismatched_velocities(data)]
+    return [*_unexcited(data), *_feedback(data), *_jumps(data), *_mismatched_velocities(data)]
 
 
 @torch.no_grad()
@@ -60,6 +88,44 @@ def _unexcited(data: Trajectories) -> Iterator[Note]:
                 f"The channel {data.system.names[place]!r} is unexcited: it stays at "
                 f"{np.nanmin(values):g}, so the model knows it at that value only.",
             )
+
+
+def _feedback(data: Trajectories) -> Iterator[Note]:
+    """Under u = g(x) alone, f(x, u) and f(x, u) + k (u - g(x)) give the same logs for any k."""
+    system, most = data.system, max(SAMPLE // 10 // len(data), 200)
+    runs = [run.rows(0, most) for run in data if len(run.t) > 2][:50]
+    if not (system.inputs and runs):
+        return
+    angles, now, before, inputs = system.indices(Angle), [], [], []
+    for t, x, u in Trajectories.from_runs(system, runs).filled():
+        turned = x[:, angles]
+        seen = np.c_[np.ones(len(t)), x, np.sin(turned), np.cos(turned)]
+        now.append(seen[1:-1])
+        before.append(np.c_[x[:-2], u[:-2]])
+        inputs.append(u[1:-1])
+    state, earlier = np.concatenate(now), np.concatenate(before)
+    for name, u in zip(system.input_names, np.concatenate(inputs).T):
+        rows = (u > u.min()) & (u < u.max())  # a controller's law ends where it saturates
+        for causes, limit in ((state, FEEDBACK), (np.c_[state, earlier], EXACT_FEEDBACK)):
+            if (
+                rows.sum() < max(10 * causes.shape[1], len(u) / 4)
+                or len(np.unique(u)) < len(u) / 10
+            ):
+                continue
+            sizes = np.abs(causes[rows]).max(0) + 1e-300
+            rest = (
+                u[rows] - causes[rows] / sizes @ np.linalg.lstsq(causes[rows] / sizes, u[rows])[0]
+            )
+            if rest.std() < limit * min(
+                u[rows].std(), np.inf if causes is state else np.diff(u).std()
+            ):
+                yield Note(
+                    "feedback",
+                    f"The input {name!r} follows from the state, as under pure feedback, so its "
+                    "effect cannot be told from the plant's own motion. Log a run with a changing "
+                    "set point, or with a signal of its own added to the input.",
+                )
+                break
 
 
 def _jumps(data: Trajectories) -> Iterator[Note]:

@@ -27,7 +27,8 @@ WINDOW_PHASE, RUN_PHASE = 6.0, 30.0  # radians of the fastest typical motion
 LONGEST = 200  # steps of a free run
 MOST_SLOPES = 20_000_000  # rows times channels times weights
 MEDIAN = 0.675  # of the size of a normal error, in deviations
-SMALLEST_NOISE = 1e-7  # spreads
+SMALLEST_NOISE = 1e-5  # spreads; under less, rounding would pass for knowledge
+MOST_WINDOWS = 600
 
 
 @torch.no_grad()
@@ -57,11 +58,20 @@ def widen_bands(model: Dynamics, data: Trajectories) -> None:
     model.facts["bands"] = bands | {"times": times.tolist(), "widths": widths.tolist()}
 
 
+@torch.no_grad()
+def weight_precision(model: Dynamics, data: Trajectories) -> Tensor:
+    """Return the inverse covariance of the trainable weights, under a prior of order one."""
+    return _posterior(Stepper(model, tuned=True), data)[1]
+
+
 def _posterior(stepper: Stepper, data: Trajectories) -> tuple[Tensor, Tensor]:
     """States along the data, and the weights' precision with each window's first state unknown."""
     model, size, channels = stepper.model, stepper.size, stepper.model.system.size
     steps = int(np.clip(WINDOW_PHASE / pace(model), 8, LONGEST))
     origins = [(run, row) for run, t in enumerate(data.t) for row in range(0, len(t) - 1, steps)]
+    weights = sum(parameter.numel() for parameter in trainable(model))
+    most = int(np.clip(MOST_SLOPES / (steps * channels * weights), 4, MOST_WINDOWS))
+    origins = origins[:: math.ceil(len(origins) / most)]
     forecasts = Forecasts(model, data, origins, 50, steps)
     z = forecasts.pasts.ends(forecasts.pasts.estimated(stepper))
     guessed = guesses(model.system, list(data), smooth=True)  # these may look ahead

@@ -1,7 +1,7 @@
 """`fit`: the one way from runs to a model, whatever the family."""
 
 import copy
-import warnings
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,18 +12,20 @@ from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.prediction import ranges, threads_for
 from physzoo.dynamics.stepper import Stepper
-from physzoo.errors import FitWarning, PhyszooError
-from physzoo.fitting import diagnostics
+from physzoo.errors import PhyszooError
 from physzoo.fitting.calibration import measured_bands, tune_estimation
+from physzoo.fitting.diagnostics import Note, check_data, check_model, cleaned, warned
 from physzoo.fitting.doubt import widen_bands
 from physzoo.fitting.forecasts import aligned
 from physzoo.fitting.gradient import fit_gradient
 from physzoo.fitting.scores import free_runs
-from physzoo.fitting.second_order import fit_second_order
+from physzoo.fitting.second_order import EXACT, fit_second_order
+from physzoo.fitting.validation import divergence, validate
 from physzoo.models.table import build
 from physzoo.runtime import seeded, usable_device
 
 LAST_UPDATES = 50  # of the gradient learner, once the held-out runs have joined the rest
+NO_WORSE = 1.05  # times the error on the held-out runs, which fitting them must not exceed
 CHECKS = ("estimation", "bands", "range", "notes", "held_out")  # facts that a new fit outdates
 
 
@@ -71,13 +73,19 @@ def fit(
         model.to(usable_device(device))
         if lead:
             model.facts["lead"] = True
-        data = aligned(model, data).split_at_gaps()
-        notes = warned(diagnostics.check_data(data))
+        data, notes = checked(data)
+        data = aligned(model, data)
         fitted, held = held_out(data, holdout)
         effort = replace(effort, warm="step" in model.facts, held_out=held)
         learn(model, fitted, effort)
-        conclude(model, data, fitted, effort, notes)
-    return model.eval()
+        return conclude(model, data, fitted, effort, notes)
+
+
+def checked(data: Trajectories) -> tuple[Trajectories, list[Note]]:
+    """Return the stretches to learn from, having warned of the faults that show before a fit."""
+    data, notes = cleaned(data)
+    data = data.split_at_gaps()
+    return data, warned(notes + check_data(data))
 
 
 def learn(model: Dynamics, data: Trajectories, effort: Effort) -> None:
@@ -112,32 +120,32 @@ def conclude(
     data: Trajectories,
     fitted: Trajectories,
     effort: Effort,
-    notes: list[diagnostics.Note],
-) -> None:
-    """Check a model that has learned `fitted` on the held-out runs; then let it learn them too."""
-    held, facts = effort.held_out, model.facts
+    notes: list[Note],
+    baseline: float = math.inf,
+) -> Dynamics:
+    """Score a model that has learned `fitted`, let it learn the held-out runs, and validate it.
+
+    That last fit is dropped if it does harm, or errs on those runs by more than `baseline`.
+    """
+    held = effort.held_out
     with threads_for(model):
         stepper = Stepper(model.eval())
         tune_estimation(stepper, data)
-        facts["bands"] = measured_bands(stepper, held, fitted)
-        notes = notes + warned(diagnostics.check_model(stepper, data))
-        if held is not None:
-            facts["held_out"] = free_runs(stepper, held)
-    if held is not None:
-        learn(
-            model, data, replace(effort, warm=True, final=True, held_out=None, updates=LAST_UPDATES)
-        )
-    else:
-        message = "No data were held out, so the scores come from the fitted rows."
-        notes.append(diagnostics.Note("unchecked", message))
-    with threads_for(model):
+        model.facts["bands"] = measured_bands(stepper, held, fitted)
+        notes = notes + warned(check_model(stepper, data))
+        if held is None:
+            message = "No data were held out, so the scores come from the fitted rows."
+            notes.append(Note("unchecked", message))
+        else:
+            model.facts["held_out"] = scores = free_runs(stepper, held)
+            final = replace(effort, warm=True, final=True, held_out=None, updates=LAST_UPDATES)
+            learn(refitted := copy.deepcopy(model), data, final)
+            after = Stepper(refitted.eval())
+            limit = min(max(NO_WORSE * scores["model"]["error"], EXACT), baseline)
+            is_no_worse = free_runs(after, held)["model"]["error"] <= limit
+            if is_no_worse and (not divergence(after, data) or divergence(stepper, data)):
+                model = refitted
         widen_bands(model, data)
-    facts["range"], facts["notes"] = ranges(model, data), [note._asdict() for note in notes]
-
-
-def warned(notes: list[diagnostics.Note]) -> list[diagnostics.Note]:
-    """Real data nearly always leave some structure, so that note alone is no warning."""
-    for note in notes:
-        if note.kind != "residuals":
-            warnings.warn(note.message, FitWarning, stacklevel=3)
-    return notes
+        notes += warned(validate(model, data).notes)
+    model.facts.update(range=ranges(model, data), notes=[note._asdict() for note in notes])
+    return model

@@ -8,6 +8,8 @@ from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.prediction import threads_for
 from physzoo.errors import PhyszooError
+from physzoo.fitting.diagnostics import cleaned, warned
+from physzoo.fitting.validation import validate
 from physzoo.models.table import build
 from physzoo.runtime import seeded, usable_device
 from physzoo.system.domains import Grid
@@ -33,8 +35,11 @@ def fit_graphs(
         family = "fno" if isinstance(system.domain, Grid) else "gnn"
     with seeded(effort.seed):
         model = build(family, system, **options).to(usable_device(device))
-        data = [runs.away_from_limits() for runs in data]
+        data, found = zip(*(cleaned(runs.away_from_limits()) for runs in data))
+        notes = warned(note for each in found for note in each)
         with threads_for(model):
             model.adapt(data[0])
             model.learn_together(data, effort)
-    return model.eval()
+            notes += warned(validate(model.eval(), data[0]).notes)
+    model.facts["notes"] = [note._asdict() for note in notes]
+    return model

@@ -22,6 +22,7 @@ from physzoo.fitting.relevance import Relevance, persistence
 from physzoo.fitting.shooting import Shooting
 from physzoo.fitting.stages import Stages
 from physzoo.fitting.transfer import can_transfer, transfer
+from physzoo.fitting.validation import divergence
 from physzoo.kernels.kernel import trainable
 
 GROWTH = 3  # of the windows, from stage to stage
@@ -81,6 +82,8 @@ class _Fitter:
     def thoroughly(self) -> None:
         model, warm = self.model, self.effort.warm
         self.judge = Judge(self.stages.stepper, self.data, self.effort.held_out)
+        if model.facts.get("stable_start") and not warm:
+            return self.refine()
         is_started = warm or self.is_regressed or model.facts.get("matched")
         self.kept = start = Snapshot.of(model, self.score(retune=True) if is_started else np.inf)
         if not warm and is_scarce(model, self.data):
@@ -102,6 +105,22 @@ class _Fitter:
             self.stages = Stages(model, self.data, self.effort)
         self.climb()
         self.kept.restore(model)
+
+    def refine(self) -> None:
+        """Long windows first, since short ones cannot tell a slow pole from an unstable one.
+
+        A stage after which free runs diverge is undone.
+        """
+        model, longest = self.model, min(self.stages.longest, self.first_window * GROWTH**5)
+        self.prior, self.anchored = Relevance(self.weights), True
+        self.kept = Snapshot.of(model, self.score(retune=True))
+        for steps in (max(longest // GROWTH**k, 2) for k in range(3)):
+            shooting = self.stage(steps, 2 * ITERATIONS, False)
+            score = self.score(retune=True)
+            model.facts["estimation"] = self.judge.settings
+            if score < self.kept.score and not divergence(self.stages.stepper, self.data):
+                self.keep(shooting, {"window": steps}, score)
+            self.kept.restore(model)
 
     def climb(self) -> None:
         stages, first = self.stages, self.first_window

@@ -135,7 +135,9 @@ class UserFunction:
                 return False
             with suppress(Exception):
                 together = self.function(*map(torch.cat, zip(*samples)), *shared)
-                return torch.allclose(together.double(), torch.cat(alone).double(), 1e-3, 1e-6, True)
+                return torch.allclose(
+                    together.double(), torch.cat(alone).double(), 1e-3, 1e-6, True
+                )
         return False
 
 
@@ -172,7 +174,9 @@ class _Differenced(torch.autograd.Function):
             raise ValueError("The samples of one call must share their constants.")
         count = info.batch_size
         joined = [
-            (part.expand(count, *part.shape) if axis is None else part.movedim(axis, 0)).flatten(0, 1)
+            (part.expand(count, *part.shape) if axis is None else part.movedim(axis, 0)).flatten(
+                0, 1
+            )
             for part, axis in zip(arguments[: owner.batched], axes[2:])
         ]
         result = _Differenced.apply(function, owner, *joined, *arguments[owner.batched :])

@@ -141,5 +141,7 @@ def _is_stable(stepper: Stepper, batch: Batch) -> bool:
     model, nudge = stepper.model, 1e-3
     first, size = model.initial(batch.start).flat(), model.system.size
     other = torch.cat([first[:, :size], first[:, size:] + nudge], 1)
-    a, b = (stepper.rollout(z, batch.u, batch.dt, batch.x[:, 1:])[..., size:] for z in (first, other))
+    a, b = (
+        stepper.rollout(z, batch.u, batch.dt, batch.x[:, 1:])[..., size:] for z in (first, other)
+    )
     return bool((a - b)[:, -1].abs().max() < 100 * nudge and a.abs().max() < 1e3)

@@ -135,7 +135,9 @@ class StateSpace(Dynamics):
             self.pace[-hidden:] = 0
         # The linear model goes into the network's linear path. Angles are left to the fit.
         embedded, others = self.geometry.embedded_size, self.geometry.others.tolist()
-        linear = self._linear_model(data, others)
+        # Coordinates with their velocities are a whole state already.
+        is_needed = others and not self.is_mechanical
+        linear = subspace.of_runs(self, data, others, hidden) if is_needed else None
         weight = self.network.output.weight
         if linear is None:  # h starts as a fading memory that nothing reads
             for layer in (*self.network.hidden[:1], self.network.output):
@@ -177,17 +179,6 @@ class StateSpace(Dynamics):
         errors = match_rates(self, probe.to(self.pace), seen, velocities, data, lateness)
         self.facts.pop("matched", None)
         return errors is not None and bool(errors.max() < EXPLAINED)
-
-    def _linear_model(self, data: Trajectories, columns: list[int]) -> subspace.Linear | None:
-        """None where coordinates and velocities are declared, which are a whole state already."""
-        if self.is_mechanical or not columns:
-            return None
-        scales, filled, hidden = self.scales, data.filled(), self.options["hidden"]
-        outputs = [((self.tensor(x) - scales.center) / scales.spread)[:, columns] for x in filled.x]
-        inputs = [scales.inputs(self.tensor(u)) for u in filled.u]
-        y, u = ([part.cpu().numpy() for part in parts] for parts in (outputs, inputs))
-        attempts = (subspace.identify(y, u, hidden, lags) for lags in (hidden + 10, hidden + 1))
-        return next((linear for linear in attempts if linear is not None), None)
 
     def _seen(self, z: Tensor, u: Tensor) -> Tensor:
         size = self.system.size

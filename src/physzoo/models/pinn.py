@@ -77,6 +77,9 @@ class FlowMap(Dynamics):
         """The fitted value of each learnable constant."""
         return getattr(self.equation, "constants", {})
 
+    def named_constants(self) -> dict[str, Tensor]:
+        return self.equation.named_constants()
+
     def advance(
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
     ) -> State:

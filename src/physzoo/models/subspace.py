@@ -10,6 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics.interface import Dynamics
+
 MAX_ROWS = 20_000
 FASTEST_DECAY = 0.2  # in one step; a flow cannot forget at once, as a map can
 
@@ -32,6 +35,16 @@ class Linear(NamedTuple):
         gains = rates / np.expm1(rates)
         flow, hold = ((vectors * part @ inverse).real for part in (rates, gains))
         return Linear(flow, hold @ self.drive, self.gain)
+
+
+def of_runs(model: Dynamics, data: Trajectories, columns: list[int], hidden: int) -> Linear | None:
+    """Identify these state columns, in the model's scales. None if the runs are too short."""
+    scales, filled = model.scales, data.filled()
+    outputs = [((model.tensor(x) - scales.center) / scales.spread)[:, columns] for x in filled.x]
+    inputs = [scales.inputs(model.tensor(u)) for u in filled.u]
+    y, u = ([part.cpu().numpy() for part in parts] for parts in (outputs, inputs))
+    attempts = (identify(y, u, hidden, lags) for lags in (hidden + 10, hidden + 1))
+    return next((linear for linear in attempts if linear is not None), None)
 
 
 def identify(

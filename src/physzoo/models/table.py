@@ -26,8 +26,10 @@ FAMILIES: dict[str, "str | type[Dynamics]"] = {
     "gnn": "physzoo.models.gnn:GraphNetwork",
     "pinn": "physzoo.models.pinn:FlowMap",
 }
-# Models that `discover` returns. They load like any other, but `fit` does not start them.
+# Models that `auto` and `discover` return. They load like any other, but are not listed.
 RESULTS = {
+    "linear": "physzoo.models.baselines:Linear",
+    "persistence": "physzoo.models.baselines:Persistence",
     "discovered": "physzoo.discovery.result:Discovery",
     "discovered-field": "physzoo.discovery.field_model:FieldDiscovery",
 }

@@ -112,6 +112,9 @@ class UniversalODE(Flow):
         """The fitted value of each learnable constant."""
         return dict(zip(self.options["constants"], self._values().tolist()))
 
+    def named_constants(self) -> dict[str, Tensor]:
+        return dict(zip(self.options["constants"], self._values().unbind()))
+
     def derivative(self, x: Tensor, u: Tensor) -> Tensor:
         known = self.known_term(x, u)
         return known if self.network is None else known + self.learned_term(x, u)
