@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from physzoo.data import smoothing
+from physzoo.data.inpainting import inpaint
 from physzoo.errors import PhyszooError
 from physzoo.system.channels import Angle, Velocity
 from physzoo.system.system import System
@@ -179,6 +180,8 @@ def _interpolated(system: System, run: Run) -> np.ndarray:
         known = ~missing[:, column]
         values = np.unwrap(flat[known, column]) if is_angle[column] else flat[known, column]
         flat[:, column] = values if known.all() else np.interp(t, t[known], values)
+    if system.domain is not None:
+        inpaint(system.domain, x)
     return x
 
 

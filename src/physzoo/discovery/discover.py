@@ -1,7 +1,6 @@
 """`discover`: from runs to short equations."""
 
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,12 +19,16 @@ from physzoo.discovery.track import Track, frequency, prepared
 from physzoo.discovery.whitening import Breakdown
 from physzoo.discovery.wishes import Terms, Wishes
 from physzoo.dynamics.flow import is_staggered
+from physzoo.dynamics.prediction import ranges
 from physzoo.errors import PhyszooError, unknown
+from physzoo.fitting.diagnostics import Note, check_data, cleaned, warned
+from physzoo.fitting.validation import UNEXPLAINED, validate
 from physzoo.runtime import one_thread, ordinary_tensors
 from physzoo.system.channels import Velocity
 
 FORMS = ("auto", "explicit", "lagrangian")
 MOST_CHANNELS, FEWEST_ROWS = 16, 20
+HOPELESS = 0.5  # of the motion, which short free runs miss
 SEARCH_VALUES, FINAL_VALUES = 2400, 30_000  # rows times channels
 
 
@@ -52,7 +55,9 @@ def discover(
     check(data, max_terms, tolerance)
     if form not in FORMS:
         raise unknown("form", form, FORMS)
+    data, notes = cleaned(data)
     data = data.away_from_limits()
+    notes += [note for note in check_data(data) if note.kind != "unexcited"]
     if data.system.domain is not None:
         from physzoo.discovery.fields import discover_field
 
@@ -60,7 +65,8 @@ def discover(
             raise PhyszooError("A Lagrangian is for jointed mechanisms, not for fields.")
         wanted = {"known": known, "add": add, "keep": keep, "forbid": forbid}
         with quietly():
-            return announced(discover_field(data, wanted, max_terms, tolerance, seed))
+            found_field = discover_field(data, wanted, max_terms, tolerance, seed)
+            return validated(found_field, data, notes, tolerance)
 
     system = data.system
     with quietly():
@@ -91,7 +97,7 @@ def discover(
             simulated = prepared(
                 data, rate, FINAL_VALUES // system.size, method == "rk4", most_parts=1
             )
-        return announced(finished(search, found, data, simulated, rate))
+        return validated(finished(search, found, data, simulated, rate), data, notes, tolerance)
 
 
 def searched(
@@ -99,6 +105,7 @@ def searched(
 ) -> tuple[Search, Library]:
     """The search of the standard library, in the form that did better."""
     kept = wishes.kept
+    wishes.check_room(most)
     try:
         start = likelihood.start(Candidate(tuple(kept), np.zeros(len(kept))))
     except Breakdown:
@@ -190,9 +197,27 @@ def check(data: Trajectories, max_terms: int, tolerance: float) -> None:
             )
 
 
+def validated(
+    model: Discovery, data: Trajectories, notes: list[Note], tolerance: float
+) -> Discovery:
+    """The search judged its own regression. This judges the model by its free runs."""
+    found, check = model.facts["findings"], validate(model, data.split_at_gaps())
+    if found["verdict"] != "unexplained" and check.missed > max(UNEXPLAINED, 3 * tolerance):
+        found["verdict"] = "approximate" if check.missed < HOPELESS else "unexplained"
+    elif found["verdict"] == "found" and check.diverges:
+        found["verdict"] = "approximate"
+    elif found["verdict"] == "found" and any(note.kind == "feedback" for note in notes):
+        found["verdict"] = "ambiguous"
+    if found["verdict"] != "found":
+        notes = notes + check.notes
+        model.facts["range"] = ranges(model, data)
+    found["notes"] += [note.message for note in warned(notes)]
+    return announced(model)
+
+
 def announced(model: Discovery) -> Discovery:
     if model.verdict == "unexplained":
-        warnings.warn(VERDICTS[model.verdict].capitalize(), stacklevel=3)
+        warned([Note("unexplained", f"Unexplained: {VERDICTS[model.verdict]}")])
     return model
 
 
@@ -218,15 +243,14 @@ def _mechanical(
         )
     mechanism = lagrangian.Lagrangian(system)
     likelihood, terms = likelihood.of(mechanism), lagrangian.mechanical_terms(mechanism, library)
-    fits = lagrangian.first_fits(likelihood, terms, start, phase)
+    most *= len(mechanism.q)
+    fits = lagrangian.first_fits(likelihood, terms, start, phase, most)
     if not fits:
         if form == "auto":
             return None
         raise PhyszooError(
             'No Lagrangian with positive masses fits these runs. Try form="explicit".'
         )
-    search = Search(
-        likelihood, lambda *_: terms, mechanism.inertias, fits, phase, most * len(mechanism.q)
-    )
+    search = Search(likelihood, lambda *_: terms, mechanism.inertias, fits, phase, most)
     search.run([EVERY], grown=False)
     return search

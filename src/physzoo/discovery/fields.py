@@ -23,6 +23,7 @@ from physzoo.system.equations import quoted
 from physzoo.system.system import System
 
 MOST_CHANNELS, FEWEST_SITES, MOST_VALUES = 4, 16, 200_000
+MOST_DEAD = 0.2  # of the points, which are filled from their neighbours
 MOST_EVIDENCE = 200  # independent rows; errors of discretisation repeat from row to row
 RESOLUTION = 0.005  # of a derivative: a smaller term cannot be told from those errors
 APPROXIMATE = 0.03  # of a derivative, left over beyond the noise
@@ -37,6 +38,7 @@ def discover_field(
     weak, flat = WeakForm(system, runs), pointwise(system)
     channels = [i for i in range(system.size) if i not in system.pairs(Velocity)[0]]
     wishes = Wishes(flat, channels, **wanted)
+    wishes.check_room(most)
     offered = _library(system)
     libraries = {
         channel: [term for term in wishes.kept if term.channel == channel]
@@ -135,7 +137,7 @@ class _Equation:
         prices = np.array([term.price for term in library]) + math.log(max(evidence, 50))
         rest = (max(tolerance, RESOLUTION) * size) ** 2 * evidence / 12
         self.problem = Subsets.plain(design[0], target[0], prices, evidence, rest)
-        self.problem.search([range(kept)], most, 100)
+        self.problem.search([range(kept)], most - kept, 100)
         self.ranked, scores = self.problem.ranked(), self.problem.scores
         self.best = self.ranked[0]
         odds = {subset: math.exp((scores[self.best] - scores[subset]) / 2) for subset in scores}
@@ -221,8 +223,10 @@ def _runs(data: Trajectories) -> list[Run]:
         )
     for name in set(names) & set(slope_names(system)):
         raise PhyszooError(f"{name!r} names a derivative along the grid. Rename that channel.")
-    if any(np.isnan(x[..., data.measured]).all(0).any() for x in data.x):
-        raise PhyszooError("discover needs every point of the grid to be measured in every run.")
+    if any(np.isnan(x[..., data.measured]).all(0).mean() > MOST_DEAD for x in data.x):
+        raise PhyszooError(
+            f"discover needs {1 - MOST_DEAD:.0%} of the grid's points to be measured in every run."
+        )
     length = max(MOST_VALUES // sites // 8, 20)
     filled = data.split_at_gaps().filled()
     runs = [run.rows(i, i + length) for run in filled for i in range(0, len(run.t) - 3, length)]

@@ -169,7 +169,9 @@ def mechanical_terms(form: Lagrangian, library: Library) -> list[Term]:
     return library.moving(terms)
 
 
-def first_fits(likelihood: Likelihood, terms: list[Term], near: Fit, phase: float) -> list[Fit]:
+def first_fits(
+    likelihood: Likelihood, terms: list[Term], near: Fit, phase: float, most: int
+) -> list[Fit]:
     """Starts for the search, from the balance of forces along a smoothed path in weak form."""
     form, track = likelihood.form, likelihood.track
     assert isinstance(form, Lagrangian)
@@ -190,7 +192,7 @@ def first_fits(likelihood: Likelihood, terms: list[Term], near: Fit, phase: floa
     both -= design[:, 1:fixed] @ regress(design[:, 1:fixed], both)
     prices = np.array([term.price + 4 for term in terms[fixed:]])
     problem = Subsets.plain(both[:, 1:], both[:, 0], prices, 100, 0)
-    problem.search([[]], 6 * fixed, 100)
+    problem.search([[]], min(6 * fixed, most - fixed + 1), 100)
 
     fits: list[Fit] = []
     loose, sizes = replace(near, noise=likelihood.loose_noise()), set()

@@ -1,12 +1,13 @@
 """The search: screen one equation at a time, fit the best proposals in full, keep the best."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
 
-from physzoo.discovery.candidates import EVERY, Explicit, Term
+from physzoo.discovery.candidates import EVERY, Candidate, Explicit, Term
 from physzoo.discovery.likelihood import Fit, Likelihood
 from physzoo.discovery.plausibility import oddity
 from physzoo.discovery.screen import Screen
@@ -163,7 +164,7 @@ class Search:
         fresh = [
             (change, candidate)
             for change, candidate in proposals
-            if candidate.key not in self.fits or change < -PLAUSIBLE
+            if (candidate.key not in self.fits or change < -PLAUSIBLE) and self._is_short(candidate)
         ]
         chosen = [
             c for change, c in fresh[:TRIALS] if change < min(fresh[0][0], 0) + 1.5 * PLAUSIBLE
@@ -183,6 +184,12 @@ class Search:
                 self._enter(self.likelihood.fit(candidate, best, self.redundancy * allowed))
         keys = {best.candidate.key, *(candidate.key for candidate in chosen)}
         return next(fit for _, fit in self.ranked() if fit.candidate.key in keys)
+
+    def _is_short(self, candidate: Candidate) -> bool:
+        """Whether each equation has at most `most` terms. A Lagrangian counts as one."""
+        is_one = list(self.channels) == [EVERY]
+        counts = Counter(EVERY if is_one else term.channel for term in candidate.terms)
+        return max(counts.values(), default=0) <= self.most
 
     def _is_plain(self, channel: int) -> bool:
         """Whether no nonlinear shape could do better than the equation that there is."""

@@ -50,6 +50,14 @@ class Wishes:
     def kept(self) -> list[Term]:
         return [Term(channel, text, 0.0) for channel in self.keep for text in self.keep[channel]]
 
+    def check_room(self, most: int) -> None:
+        for channel, texts in self.keep.items():
+            if len(texts) > most:
+                raise PhyszooError(
+                    f"keep holds {len(texts)} terms for {self.system.names[channel]!r}, and "
+                    f"max_terms allows {most}."
+                )
+
     def applied(self, channel: int, terms: list[Term]) -> list[Term]:
         """`terms` with the added ones, and without those that are forbidden or given already."""
         given = self.add[channel] + self.keep[channel]

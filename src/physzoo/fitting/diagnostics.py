@@ -38,14 +38,15 @@ def warned(notes: Iterable[Note]) -> list[Note]:
 def cleaned(data: Trajectories) -> tuple[Trajectories, list[Note]]:
     """Return the runs without sentinel values, and a note on each channel that had any."""
     data, found = without_sentinels(data)
-    return data, [
-        Note(
-            "sentinel",
-            f"{name!r} leaps far from all its other values {times} time(s), first to {value:g}. "
-            "Those are taken as missing readings.",
-        )
-        for name, value, times in found
-    ]
+    return data, [sentinel_note(*each) for each in found]
+
+
+def sentinel_note(name: str, value: float, times: int) -> Note:
+    return Note(
+        "sentinel",
+        f"{name!r} leaps far from all its other values {times} time(s), first to {value:g}. Those "
+        "are taken as missing readings.",
+    )
 
 
 def check_data(data: Trajectories) -> list[Note]:

@@ -18,6 +18,7 @@ from physzoo.system.channels import Momentum, Velocity
 
 Origin = tuple[int, int]  # a run, and the last row of it that the model sees
 FIELD_VALUES = 200_000  # in all the free runs of one check of a field
+FIELD_PARTS = 640  # integration steps in one of them
 LOST = 3.0  # spreads; a free run that is further off counts as this far
 
 
@@ -130,7 +131,8 @@ def affordable(stepper: Stepper, count: int, steps: int) -> tuple[int, int]:
     steps = min(steps, 200)
     if stepper.model.system.domain is None:
         return count, steps
-    steps = int(min(max(FIELD_VALUES / (8 * stepper.size), 4), steps, 64))
+    parts = stepper.model.facts.get("step", 1.0) / stepper.model.facts.get("longest_step", 1.0)
+    steps = int(min(max(min(FIELD_VALUES / (8 * stepper.size), FIELD_PARTS / parts), 4), steps, 64))
     return int(np.clip(FIELD_VALUES / (steps * stepper.size), 2, min(count, 16))), steps
 
 

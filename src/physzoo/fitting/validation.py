@@ -44,7 +44,7 @@ def validate(model: Dynamics, data: Trajectories) -> Validation:
     notes = [Note("diverges", escape)] if escape else []
     notes += unexplained(dict(zip(model.system.names, shares.tolist())), "short free runs")
     if constants := model.named_constants():
-        notes += undetermined(list(constants), _constant_covariance(model, data))
+        notes += undetermined(list(constants), _constant_precision(model, data))
     return Validation(bool(escape), float(shares.max()), notes)
 
 
@@ -100,9 +100,11 @@ def missed_share(errors: np.ndarray, noise: np.ndarray, motion: np.ndarray) -> n
     return np.nan_to_num(np.sqrt(beyond / np.maximum(motion, 1e-12)))
 
 
-def unexplained(shares: dict[str, float], subject: str) -> Iterator[Note]:
+def unexplained(
+    shares: dict[str, float], subject: str, limit: float = UNEXPLAINED
+) -> Iterator[Note]:
     name = max(shares, key=shares.__getitem__)
-    if shares[name] > UNEXPLAINED:
+    if shares[name] > limit:
         yield Note(
             "unexplained",
             f"Beyond the noise, {subject} miss {min(shares[name], 1):.0%} of the motion of "
@@ -110,8 +112,10 @@ def unexplained(shares: dict[str, float], subject: str) -> Iterator[Note]:
         )
 
 
-def undetermined(names: Sequence[str], covariance: np.ndarray) -> Iterator[Note]:
-    """Name the constants that the data leave open. `covariance` is in units of their priors."""
+def undetermined(names: Sequence[str], precision: np.ndarray) -> Iterator[Note]:
+    """Name the constants that the data leave open. `precision` is 1 for a prior alone."""
+    values, vectors = np.linalg.eigh(precision)
+    covariance = vectors / values.clip(min=1) @ vectors.T
     deviations = np.sqrt(covariance.diagonal()) + 1e-300
     is_tied = np.abs(covariance / deviations / deviations[:, None]) > TIED
     is_open = deviations**2 > UNDETERMINED
@@ -158,7 +162,7 @@ def _noise(errors: np.ndarray) -> np.ndarray:
     return np.array(variances)
 
 
-def _constant_covariance(model: Dynamics, data: Trajectories) -> np.ndarray:
+def _constant_precision(model: Dynamics, data: Trajectories) -> np.ndarray:
     """Any other weights are held: a learned term takes only what the constants leave."""
     weights = trainable(model)
     with torch.enable_grad():
@@ -167,6 +171,4 @@ def _constant_covariance(model: Dynamics, data: Trajectories) -> np.ndarray:
             for value in model.named_constants().values()
         ]
     places = [int(torch.cat([part.flatten() for part in row]).abs().argmax()) for row in slopes]
-    precision = weight_precision(model, data)[places][:, places].double().cpu().numpy()
-    values, vectors = np.linalg.eigh(precision)
-    return vectors / values.clip(min=1) @ vectors.T
+    return weight_precision(model, data)[places][:, places].double().cpu().numpy()

@@ -12,6 +12,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.descent import WindowProblem, descend
 from physzoo.dynamics.effort import Effort
 from physzoo.models.field import FieldModel
+from physzoo.models.field_imputation import has_dead_sites, imputed
 from physzoo.models.field_path import PathFit
 from physzoo.models.field_regression import Steps
 
@@ -25,6 +26,12 @@ WORTH_KEEPING = 0.8  # of the held-out squared error
 def fit_field(models: Sequence[FieldModel], data: Sequence[Trajectories], effort: Effort) -> None:
     """The models share their weights; each lies on the domain of its data."""
     first, network = models[0], models[0].network
+    if network is None and first.options["path"] and any(map(has_dead_sites, data)):
+        for model, runs in zip(models, data):
+            model.weights = first.weights
+            model.hold(_still(model, runs))
+            model.lay_out()
+        data, effort = imputed(models, data, effort)
     if effort.final and network is not None:  # the network has learned what this very path leaves
         return _train(WindowProblem(models, data, effort), models, effort)
     has_patterns = len(first.responses) > 0

@@ -11,6 +11,7 @@ Pfaff et al., "Learning Mesh-Based Simulation with Graph Networks" (2021).
 """
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Self, cast
 
@@ -21,7 +22,7 @@ from torch import Tensor, nn
 
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.descent import Plan
-from physzoo.errors import PhyszooError, require
+from physzoo.errors import FitWarning, PhyszooError, require
 from physzoo.models.field import FieldModel
 from physzoo.models.gnn_geometry import Layout
 from physzoo.models.gnn_space import Messages
@@ -131,10 +132,17 @@ class GraphNetwork(FieldModel):
             raise PhyszooError(
                 f"This model learned {kinds[old.is_mesh]} and cannot run on {kinds[new.is_mesh]}."
             )
-        if other.graph == self.graph:
+        if (nodes := self.graph.renumbering(other.graph)) is not None:
             for name in ("probes", "responses", "loads", "free"):
-                getattr(other, name).data = getattr(self, name).clone()
+                getattr(other, name).data = getattr(self, name)[..., nodes, :].clone()
         else:
+            if len(self.responses):
+                warnings.warn(
+                    "Part of what this model learned belongs to its own graph, such as links of "
+                    "unequal strength, and is left behind. Fit it on runs of the new graph.",
+                    FitWarning,
+                    stacklevel=3,
+                )
             other.loads.copy_(self._carried_loads(other))
             other.free = self._carried_free(other)
         other.lay_out()

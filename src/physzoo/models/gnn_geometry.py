@@ -14,8 +14,7 @@ class Layout:
     """
 
     def __init__(self, graph: Graph, unit: float | None = None) -> None:
-        pairs = np.unique(np.sort(graph.edges, 1), axis=0)
-        pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+        pairs = graph.links
         self.nodes, self.count = len(graph.positions), len(pairs)
         self.receivers, self.senders = np.concatenate([pairs, pairs[:, ::-1]]).T
         offsets = graph.positions[self.senders] - graph.positions[self.receivers]

@@ -58,7 +58,7 @@ def match_rates(
     if size > SMALL_MODEL or not columns:
         return None
     wanted = ROWS_PER_WEIGHT * size // len(columns)
-    found = _averages(model, data, wanted, lateness)
+    found = averages(model, data, wanted, lateness)
     if len(found.rates) < 8:
         return None
     x, u, dt, shares, rates = map(model.tensor, found)
@@ -68,7 +68,7 @@ def match_rates(
     return _descend(network, inputs, shares, (rates / units)[:, list(columns)])
 
 
-def _averages(model: Dynamics, data: Trajectories, wanted: int, lateness: float) -> Averages:
+def averages(model: Dynamics, data: Trajectories, wanted: int, lateness: float) -> Averages:
     step, scales = model.facts["step"], model.scales
     pace = max(step * float((scales.rate / scales.spread).max()), 1e-6)
     longest = max(map(len, data.t)) - 1

@@ -17,12 +17,15 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.flow import Flow
 from physzoo.errors import PhyszooError, unknown
 from physzoo.kernels.functions import UserFunction
+from physzoo.models.guesses import mended
 from physzoo.models.known import check_field, checked_numbers, parsed, saved_form, values_by_name
 from physzoo.models.layers import Network, refuse_domain
+from physzoo.models.matching import averages
 from physzoo.system.channels import Angle, Velocity
 from physzoo.system.system import System
 
 LEARNED_WEIGHT = 0.3
+WINDOWS = 60  # in which the first guesses are tried
 
 
 class UniversalODE(Flow):
@@ -35,6 +38,7 @@ class UniversalODE(Flow):
     """
 
     family = "ude"
+    starts: Tensor  # (2, constants): where each starts, and the size by which it moves
 
     def __init__(
         self,
@@ -83,6 +87,8 @@ class UniversalODE(Flow):
                 raise PhyszooError(f"No known equation uses the constant {name!r}.")
 
         self.offsets = nn.Parameter(torch.zeros(len(options["constants"])))
+        guesses = torch.tensor(list(options["constants"].values()))
+        self.register_buffer("starts", torch.stack([guesses, guesses.abs().where(guesses != 0, 1)]))
         self.learned = [system.index(name) for name in options["learned"]]
         angles = [system.names[i] for i in system.indices(Angle)]
         embedded = [name for name in system.names if name not in angles] + angles + angles
@@ -161,16 +167,31 @@ class UniversalODE(Flow):
         )
         unscaled = unmeasured & (scales.rate == 0)
         scales.rate.copy_(torch.where(unscaled, frequency * scales.spread, scales.rate))
+        if len(self.offsets) and not unscaled.any():
+            self._mend_guesses(data)
+
+    @torch.no_grad()
+    def _mend_guesses(self, data: Trajectories) -> None:
+        """Match the known terms to the measured rates, and start from there if that is far off."""
+        x, u, _, shares, rates = map(self.tensor, averages(self, data, WINDOWS, 0.5))
+        guesses, units = self._values().cpu().numpy(), self.scales.rate.clamp(min=1e-300)
+        if len(rates) < len(guesses):
+            return
+        # An equation that no constant enters would only hide what the constants do to the others.
+        columns = [c for c, e in self.expressions.items() if set(e.names) & {*self.constants}]
+        columns = columns or [c for c in range(self.system.size) if c not in self.kinematics]
+
+        def residuals(values: np.ndarray) -> np.ndarray:
+            slopes = self._known(x.flatten(0, 1), u.flatten(0, 1), self.tensor(values))
+            missed = (shares[..., None] * slopes.view_as(x)).sum(1) - rates
+            return (missed / units)[:, columns].flatten().cpu().numpy()
+
+        if found := mended(residuals, guesses):
+            self.starts.copy_(self.tensor(np.stack(found)))
 
     def _values(self) -> Tensor:
         # By sinh, a constant can change sign, and also grow by decades at little cost to the prior.
-        guesses, sizes = self.offsets.new_tensor(self._starts())
-        return guesses + 3 * sizes * self.offsets.sinh()
-
-    def _starts(self) -> list[list[float]]:
-        """Return where each constant starts, and the size by which it moves."""
-        guesses = list(self.options["constants"].values())
-        return self.facts.get("starts") or [guesses, [abs(guess) or 1.0 for guess in guesses]]
+        return self.starts[0] + 3 * self.starts[1] * self.offsets.sinh()
 
     def _numbers(self, constants: Tensor) -> dict[str, Tensor]:
         fixed = {name: constants.new_tensor(value) for name, value in self.options["fixed"].items()}
@@ -181,8 +202,11 @@ class UniversalODE(Flow):
         return function(x, u, numbers) if numbers else function(x, u)
 
     def _sizes(self) -> list[Tensor]:
-        sizes = self.offsets.new_tensor(self._starts()[1])
-        return [self.scales.spread, self.scales.input_spread, sizes]
+        return [self.scales.spread, self.scales.input_spread, self.starts[1]]
+
+    def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        weights.setdefault(prefix + "starts", self.starts)  # 0.2.0 started from the guesses
+        super()._load_from_state_dict(weights, prefix, *rest)
 
 
 def _chosen(

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from physzoo.models.least_squares import Marquardt
+from physzoo.models.least_squares import Marquardt, gram
 from physzoo.pinns.network import JetNetwork, closure, jacobian
 from physzoo.pinns.rules import Rule
 
@@ -55,6 +55,19 @@ class Collocation:
         self.network.weights = self.weights[: len(self.network.weights)]
         return best[2]
 
+    def residuals(self, constants: Tensor | None = None) -> list[Tensor]:
+        """Return each rule's at its points, in its unit, and under any `constants` given."""
+        return self._each(self.weights, constants)[0]
+
+    def curvature(self) -> Tensor:
+        """Return that of the squared residual by the constants, with the network free to follow."""
+        own, by_constant = self._linearised()[1].split(
+            [len(self.network.weights), len(self.guesses)], 1
+        )
+        normal = gram(own)
+        normal.diagonal().add_(1e-10 * normal.diagonal().mean())
+        return gram(by_constant - own @ torch.linalg.solve(normal, own.T @ by_constant))
+
     def _redraw(self) -> list[float]:
         """Keep more points where the residual is large. Returns each rule's on even points."""
         pools = []
@@ -83,13 +96,16 @@ class Collocation:
     def _constants(self, offsets: Tensor) -> Tensor:
         return self.guesses + torch.where(self.guesses != 0, self.guesses.abs(), 1) * offsets.sinh()
 
-    def _each(self, weights: Tensor) -> tuple[list[Tensor], list[tuple[Tensor, Tensor]], Tensor]:
+    def _each(
+        self, weights: Tensor, given: Tensor | None = None
+    ) -> tuple[list[Tensor], list[tuple[Tensor, Tensor]], Tensor]:
         """Each rule's residuals in its unit; the layers; each point's offsets of the constants."""
         own, offsets = weights.split([len(self.network.weights), len(self.guesses)])
         fields, layers = self.network.forward(own, self.inputs, self.alongs)
         offsets = offsets.repeat(fields.shape[1], 1).requires_grad_(torch.is_grad_enabled())
         counts, values = [len(rule.points) for rule in self.rules], []
-        parts = zip(self.rules, fields.split(counts, 1), self._constants(offsets).split(counts))
+        each = self._constants(offsets) if given is None else given.expand_as(offsets)
+        parts = zip(self.rules, fields.split(counts, 1), each.split(counts))
         for rule, part, constants in parts:
             jets = {jet: part[self.alongs.index(jet[1]), :, jet[0]] for jet in rule.jets}
             values.append(rule.residual(rule.points, jets, constants) / rule.unit)

@@ -5,7 +5,6 @@ last one ended; a slab that will not converge is halved. Any other problem takes
 Raissi et al., "Physics-informed neural networks" (2019).
 """
 
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -16,10 +15,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from physzoo.errors import DivergenceError, FitWarning, PhyszooError
+from physzoo.errors import DivergenceError, PhyszooError
 from physzoo.errors import unknown as unknown_name
+from physzoo.fitting.diagnostics import Note, warned
 from physzoo.models.layers import whole_number
+from physzoo.pinns.checks import checked, without_leaps
 from physzoo.pinns.collocation import Collocation
+from physzoo.pinns.guesses import have_other_sizes, refuse_homogeneous, sketched
 from physzoo.pinns.network import JetNetwork
 from physzoo.pinns.problem import TIME, Jet, Problem, Texts
 from physzoo.pinns.rules import Jets, Rule, find_units, measured, on_face, stated
@@ -36,6 +38,7 @@ STAGES = (
     (4, 0.12),
     (16, 0.12),
 )  # weight of the physics; share of the iterations
+RESCALINGS = 3
 SHORTEST = 2e-5  # slab, as a share of the range of time
 NEARLY = 4  # times the tolerance: a slab that stalls below this is kept
 
@@ -76,22 +79,58 @@ def solve_pinn(
         problem.check_determined()
     with seeded(seed), torch.no_grad(), one_thread() if len(over) == 1 else nullcontext():
         if measurements is None and problem.is_initial_value():
-            solution = _march(problem, tolerance, width)
+            solution, notes = _march(problem, tolerance, width), []
         else:
-            solution = _whole(problem, _measured(problem, measurements), tolerance, width)
+            solution, notes = _rescaled(problem, _measured(problem, measurements), tolerance, width)
     if solution.residual > max(10 * tolerance, 0.1 * solution.misfit):
         message = (
             f"The residual stalled at {solution.residual:.1e}, above the tolerance of "
             f"{tolerance:g}. Check that the conditions agree with each other, or raise width."
         )
-        warnings.warn(message, FitWarning, stacklevel=2)
+        notes.append(Note("stalled", message))
+    warned(notes)
     return solution
 
 
+def _rescaled(
+    problem: Problem, data: list[Rule], tolerance: float, width: int | None
+) -> tuple[Solution, list[Note]]:
+    """The guesses set the equations' units, so a fit that ends far from them is done again.
+
+    A term that is guessed far too small has no pull at all, and the measurements are then missed.
+    """
+    guesses, box, sizes = _guesses(problem), torch.tensor(problem.box), WHOLE[len(problem.axes)]
+    solution, notes = _whole(problem, data, guesses, tolerance, width)
+    if not len(guesses):
+        return solution, notes
+    physics = stated(problem, box, sizes[2] // 4)
+    refuse_homogeneous(physics, list(problem.guesses), guesses)
+    network = _network(problem, physics + data, box, sizes, width, guesses)
+    is_missed = any(note.kind == "unexplained" for note in notes)
+    if is_missed and (better := sketched(network, physics, data, guesses)) is not None:
+        other = _whole(problem, data, better, tolerance, width)
+        if other[0].misfit < solution.misfit:
+            (solution, notes), guesses = other, better
+    for _ in range(RESCALINGS):
+        find_units(physics + data, box, len(problem.fields), guesses)
+        units = [rule.unit for rule in physics]
+        guesses = box.new_tensor(list(solution.constants.values()))
+        find_units(physics + data, box, len(problem.fields), guesses)
+        if not have_other_sizes(physics, units):
+            break
+        solution, notes = _whole(problem, data, guesses, tolerance, width)
+    return solution, notes
+
+
 def _network(
-    problem: Problem, rules: list[Rule], box: Tensor, sizes: tuple[int, ...], width: int | None
+    problem: Problem,
+    rules: list[Rule],
+    box: Tensor,
+    sizes: tuple[int, ...],
+    width: int | None,
+    guesses: Tensor,
 ) -> JetNetwork:
-    center, spread = find_units(rules, box, len(problem.fields), _guesses(problem))
+    center, spread = find_units(rules, box, len(problem.fields), guesses)
     usual = round(sizes[0] * len(problem.fields) ** 0.25)
     width = usual if width is None else whole_number(width, "width", 2, 64)
     network = JetNetwork(box, problem.periodic, center, spread, width, sizes[1], box[:0])
@@ -101,12 +140,14 @@ def _network(
     return network
 
 
-def _whole(problem: Problem, data: list[Rule], tolerance: float, width: int | None) -> Solution:
+def _whole(
+    problem: Problem, data: list[Rule], guesses: Tensor, tolerance: float, width: int | None
+) -> tuple[Solution, list[Note]]:
     """Measurements lead at first. Then the equations gain weight, so that noise is not fitted."""
     box, sizes = torch.tensor(problem.box), WHOLE[len(problem.axes)]
     physics = stated(problem, box, sizes[2])
-    network = _network(problem, physics + data, box, sizes, width)
-    fit = Collocation(network, physics + data, _guesses(problem))
+    network = _network(problem, physics + data, box, sizes, width, guesses)
+    fit = Collocation(network, physics + data, guesses)
     kept, weights = None, [rule.weight for rule in physics]
     for gain, share in STAGES if data else [(1, 1)]:
         for rule, weight in zip(physics, weights):
@@ -119,9 +160,10 @@ def _whole(problem: Problem, data: list[Rule], tolerance: float, width: int | No
             problem.axes, problem.fields, [replace(network)], found, residual, misfit
         )
         kept = solution if gain >= 1 else None
+        notes = checked(fit, list(found), misfit, tolerance) if kept and data else []
         if kept is not None and residual < tolerance:
             break
-    return solution
+    return solution, notes
 
 
 def _march(problem: Problem, tolerance: float, width: int | None) -> Solution:
@@ -137,7 +179,7 @@ def _march(problem: Problem, tolerance: float, width: int | None) -> Solution:
         rules = stated(problem, box, sizes[2])
         if networks:
             rules += _continued(problem, networks[-1], box, sizes[2])
-        network = _network(problem, rules, box, sizes, width)
+        network = _network(problem, rules, box, sizes, width, box[0, :0])
         if networks and not is_ode:
             network = replace(network, weights=networks[-1].weights)
         fit, wanted = Collocation(network, rules, box[0, :0]), pace.care * tolerance * share**0.5
@@ -195,7 +237,7 @@ def _measured(problem: Problem, measurements: Mapping[str, ArrayLike] | None) ->
         if name in measurements:
             table = checked_points(measurements, [*problem.axes, name], problem.box)
             rows = torch.from_numpy(table.reshape(-1, table.shape[-1]))
-            rows = rows[rows[:, -1].isfinite()]
+            rows = without_leaps(name, rows[rows[:, -1].isfinite()])
             rows = rows[torch.randperm(len(rows))[:MAX_MEASUREMENTS]]
             rules += [measured(name, column, rows[:, :-1], rows[:, -1])] if len(rows) else []
     if not rules:

@@ -1,6 +1,7 @@
 """Where a state lives when it has a value at many sites."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,15 +58,30 @@ class Graph:
     def sites(self) -> tuple[int, ...]:
         return (len(self.positions),)
 
+    @cached_property
+    def links(self) -> np.ndarray:
+        """Each edge once, sorted, with its lower node first; none joins a node to itself."""
+        pairs = np.unique(np.sort(self.edges, 1), axis=0)
+        return pairs[pairs[:, 0] != pairs[:, 1]]
+
+    def renumbering(self, other: "Graph") -> np.ndarray | None:
+        """Return this graph's node for each of `other`'s, if only their numbers differ."""
+        if self.positions.shape != other.positions.shape:
+            return None
+        nodes = np.empty(len(self.positions), np.int64)
+        nodes[np.lexsort(other.positions.T)] = np.lexsort(self.positions.T)
+        renumbered = Graph(nodes[other.edges], other.positions[np.argsort(nodes)])
+        return nodes if renumbered == self else None
+
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Graph)
-            and np.array_equal(self.edges, other.edges)
+            and np.array_equal(self.links, other.links)
             and np.array_equal(self.positions, other.positions)
         )
 
     def __hash__(self) -> int:
-        return hash(self.edges.tobytes())
+        return hash(self.links.tobytes())
 
     def to_dict(self) -> dict[str, Any]:
         return {"kind": "graph", "edges": self.edges.tolist(), "positions": self.positions.tolist()}
