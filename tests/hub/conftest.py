@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 import pytest
 
@@ -19,7 +20,7 @@ class Handler(BaseHTTPRequestHandler):
         if "/resolve/" in self.path:
             repository, _, rest = self.path[1:].partition("/resolve/")
             revision, _, name = rest.partition("/")
-            commit = self.server.branches.get((repository, revision), revision)
+            commit = self.server.branches.get((repository, unquote(revision)), revision)
             content = self.server.commits.get(commit, {}).get(name)
             headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(content or b"").hexdigest()}
         self.answer(404 if content is None else 200, content or b"", headers)
@@ -33,14 +34,21 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/api/repos/create":
             server.created.append(json.loads(body))
             reply = {"url": f"{server.url}/owner/made"}
+        elif "/branch/" in self.path:
+            branch = unquote(self.path.rpartition("/")[2])
+            assert not branch.startswith("refs/")
+            if main := server.branches.get((repository, "main")):
+                server.branches.setdefault((repository, branch), main)
         elif "/preupload/" in self.path:
             plain = {"uploadMode": "regular", "shouldIgnore": False}
             reply = {"files": [file | plain for file in json.loads(body)["files"]]}
         elif "/commit/" in self.path:
             files = [json.loads(line)["value"] for line in body.splitlines()[1:]]
             commit = hashlib.sha1(body).hexdigest()
-            server.commits[commit] = {f["path"]: base64.b64decode(f["content"]) for f in files}
-            server.branches[repository, self.path.rpartition("/")[2]] = commit
+            branch = repository, unquote(self.path.rpartition("/")[2])
+            added = {f["path"]: base64.b64decode(f["content"]) for f in files}
+            server.commits[commit] = server.commits.get(server.branches.get(branch), {}) | added
+            server.branches[branch] = commit
             reply = {"commitUrl": f"{server.url}/{repository}/commit/{commit}", "commitOid": commit}
         self.answer(200, json.dumps(reply).encode())
 

@@ -203,6 +203,41 @@ def test_a_released_model_is_pushed_with_its_scores_and_picture(hub):
     assert same(pz.load("hf://owner/cart@next"), pz.load("cartpole-lnn"))
 
 
+def card_on(hub, branch):
+    return hub.commits[hub.branches["owner/arm", branch]]["README.md"]
+
+
+@pytest.mark.parametrize("branch", ["main", "trial/2"])
+def test_a_push_keeps_a_readme_that_someone_wrote(hub, branch):
+    hub.commits["a" * 40] = {"README.md": b"Our rig, in our words."}
+    hub.branches["owner/arm", "main"] = "a" * 40
+    with pytest.warns(UserWarning, match="keeps its own README.md"):
+        pinned = pz.push("pendulum-sindy", f"owner/arm@{branch}")
+    assert card_on(hub, branch) == b"Our rig, in our words." and pz.load(pinned).family == "sindy"
+    assert main(["push", "pendulum-sindy", f"owner/arm@{branch}", "--replace-card"]) == 0
+    assert b"pz.load" in card_on(hub, branch)
+
+
+def test_a_generated_card_follows_the_model_until_it_is_edited(hub):
+    pz.push("pendulum-sindy", "owner/arm")
+    pinned = pz.push("cartpole-lnn", "owner/arm")
+    assert b"cart" in card_on(hub, "main")
+    edited = hub.commits[pinned.partition("@")[2]]["README.md"] = card_on(hub, "main") + b"Note"
+    with pytest.warns(UserWarning, match="keeps its own"):
+        pz.push("pendulum-sindy", "owner/arm")
+    assert card_on(hub, "main") == edited
+
+
+@pytest.mark.parametrize("revision", ["next", "refs/pr/3"])
+def test_a_push_to_a_revision_leaves_main_alone(hub, revision):
+    pinned = pz.push("pendulum-sindy", "owner/arm")
+    pz.push("cartpole-lnn", f"owner/arm@{revision}")
+    assert f'pz.load("hf://owner/arm@{revision}")'.encode() in card_on(hub, revision)
+    assert [pz.load(f"hf://owner/arm@{r}").family for r in ("main", revision)] == ["sindy", "lnn"]
+    with pytest.raises(pz.PhyszooError, match="names a commit"):
+        pz.push("cartpole-lnn", pinned)
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(pz.PhyszooError, match=r'pip install ".\[hub\]"'):

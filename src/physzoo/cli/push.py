@@ -2,6 +2,8 @@
 
 import argparse
 
+from physzoo.cli.options import notes_shown
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", help="a folder, a released name, or an address")
@@ -10,9 +12,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--public", action="store_true", help="a new repository is otherwise private"
     )
     parser.add_argument("--license", help="for the card, such as mit")
+    parser.add_argument(
+        "--replace-card", action="store_true", help="replace the repository's own README.md"
+    )
 
 
 def run(options: argparse.Namespace) -> None:
     from physzoo.hub.pushing import push
 
-    print(push(options.source, options.address, public=options.public, license=options.license))
+    given = {name: getattr(options, name) for name in ("public", "license", "replace_card")}
+    with notes_shown():
+        print(push(options.source, options.address, **given))
