@@ -130,7 +130,7 @@ def test_a_velocity_need_not_be_logged(tmp_path):
         ("Rig\n" + CLEAN.replace("0.75", "fault"), r"log.csv, row 4, column 'q': 'fault' is not a"),
         (CLEAN.replace(HEADER, "t,q1,w,u"), r"log.csv has no column 'q'.*Did you mean 'q1'"),
         pytest.param(CLEAN.replace(HEADER, HEADER + ",a" * 50_000), "fewer columns", id="wide"),
-        (CLEAN.replace(HEADER, "t,q,w [deg s^-1],u"), "degrees"),
+        (CLEAN.replace(HEADER, "t,q,w [deg],u"), r"'w' is held in 'rad/s'.*states 'deg'"),
         (CLEAN.replace(HEADER, "t,q [°],w,u").encode("cp1252"), "another encoding"),
         (CLEAN.replace(HEADER, "t [µs],q,w,u").encode("cp1252"), "another encoding"),
         (CLEAN.replace(HEADER, "t,q,q,u"), "both called 'q'"),

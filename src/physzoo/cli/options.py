@@ -35,6 +35,7 @@ LOG_SETTINGS = {
     "step": int | float,
     "run": str,
     "columns": dict,
+    "units": dict,
     "unmeasured": list,
     "encoding": str,
 }
@@ -75,7 +76,7 @@ def add_log_arguments(parser: argparse.ArgumentParser, nargs: str = "+") -> None
     )
     group = parser.add_argument_group("reading logs")
     group.add_argument("--time", metavar="TITLE", help="default: t, time or timestamp")
-    group.add_argument("--time-unit", metavar="UNIT", help="s, ms, us, ns, min or h")
+    group.add_argument("--time-unit", metavar="UNIT", help="such as s, ms, us, ns, min, h or days")
     group.add_argument("--step", type=float, help="seconds a row, for logs with no time column")
     group.add_argument("--run", metavar="TITLE", help="a column that tells runs apart")
     group.add_argument(
@@ -85,6 +86,14 @@ def add_log_arguments(parser: argparse.ArgumentParser, nargs: str = "+") -> None
         type=assignment,
         metavar="NAME=TITLE",
         help="the column that holds a channel, where the names differ",
+    )
+    group.add_argument(
+        "--unit",
+        dest="units",
+        action="append",
+        type=assignment,
+        metavar="NAME=UNIT",
+        help="the unit of a channel's column, where its title does not tell",
     )
     group.add_argument(
         "--unmeasured",
@@ -181,8 +190,9 @@ def log_settings(options: argparse.Namespace) -> dict[str, Any]:
     """Keyword arguments of `read_logs`, from the TOML file's [logs] and the flags."""
     settings = _checked(system_file(options).get("logs", {}), LOG_SETTINGS, options)
     flags = {name: getattr(options, name) for name in LOG_SETTINGS}
-    if flags["columns"]:
-        flags["columns"] = settings.get("columns", {}) | dict(flags["columns"])
+    for name in ("columns", "units"):
+        if flags[name]:
+            flags[name] = settings.get(name, {}) | dict(flags[name])
     return settings | {name: value for name, value in flags.items() if value is not None}
 
 

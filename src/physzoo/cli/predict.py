@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from physzoo.cli import options as shared
+from physzoo.data.csv_text import csv_text
 from physzoo.errors import PhyszooError
 from physzoo.files import refuse_existing, write_atomically
 
@@ -50,13 +51,17 @@ def run(options: argparse.Namespace) -> None:
         tables = [table.assign(**{title: place}) for place, table in enumerate(tables)]
     table = pd.concat(tables)
     if options.out:
-        write_atomically(options.out, table.to_csv(index=False), overwrite=options.overwrite)
+        write_atomically(options.out, _text(table), overwrite=options.overwrite)
     if options.json:
         shared.print_json(table.to_dict("list"))
     elif options.out:
         print(f"Wrote {len(table)} rows to {options.out}")
     else:
-        print(table.to_csv(index=False), end="")
+        print(_text(table), end="")
+
+
+def _text(table: Any) -> str:
+    return csv_text(table.columns, table.itertuples(index=False, name=None))
 
 
 def _columns(model: "Dynamics", run: "Run", options: argparse.Namespace) -> dict[str, Any]:

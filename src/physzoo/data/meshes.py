@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from physzoo.errors import PhyszooError, require
+from physzoo.files import expanded
 from physzoo.system.domains import Graph
 
 MAX_BYTES = 2**30
@@ -36,7 +37,7 @@ def read_mesh(path: str | Path) -> Graph:
 
     A flat mesh that was stored with a constant third coordinate comes back with two.
     """
-    meshio, path = require("meshio", "fields"), Path(path)
+    meshio, path = require("meshio", "fields"), expanded(path)
     if not path.is_file():
         raise PhyszooError(f"{path} is not a file.")
     if path.stat().st_size > MAX_BYTES:

@@ -13,7 +13,7 @@ import numpy as np
 from physzoo.data.simulation import simulated
 from physzoo.data.trajectories import Run, Trajectories
 from physzoo.errors import PhyszooError, unknown
-from physzoo.files import read_toml, write_atomically
+from physzoo.files import expanded, read_toml, write_atomically
 from physzoo.system.system import System
 
 MANIFESTS = Path(__file__).parent.parent / "manifests"
@@ -80,7 +80,9 @@ def _read(path: Path, system: System, part: dict[str, Any]) -> Run:
         from scipy.io import loadmat
 
         source = dict(zip(system.names, np.hstack(list(loadmat(path)[part["cells"]].ravel()))))
-    settings = {key: part[key] for key in ("time", "step", "columns", "unmeasured") if key in part}
+    settings = {
+        key: part[key] for key in ("time", "step", "columns", "units", "unmeasured") if key in part
+    }
     run = read_logs(source, system, **settings)[0].rows(*part.get("rows", [0]))
     return run._replace(t=run.t - run.t[0])
 
@@ -89,10 +91,10 @@ def _file(described: dict[str, Any], name: str, folder: str | Path | None) -> Pa
     import pooch
 
     entry, place = described["files"][name], Path(Path(described["folder"]).name)
-    cache = Path(os.environ.get("PHYSZOO_CACHE") or pooch.os_cache("physzoo"))
+    cache = expanded(os.environ.get("PHYSZOO_CACHE") or pooch.os_cache("physzoo"))
     copy = cache / "data" / place / Path(name).name
     if folder := folder or os.environ.get("PHYSZOO_DATA"):
-        for path in (Path(folder, place, "original", name), Path(folder, place, name)):
+        for path in (expanded(folder) / place / part / name for part in ("original", "")):
             if path.is_file():
                 _check(path.read_bytes(), entry["sha256"], str(path))
                 return path

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from physzoo.data import smoothing
+from physzoo.data.arrays import by_label, labelled, real_numbers
 from physzoo.errors import PhyszooError
 from physzoo.system.channels import Angle, Velocity
 from physzoo.system.system import System
@@ -30,6 +31,7 @@ class Run(NamedTuple):
 class Trajectories:
     """One array a run in each of `t`, `x` and `u`. NaN in `x` means not measured.
 
+    Frames and mappings are read by their labels, and what is masked is not measured.
     The last row of each `u` is unused and may be left out. Indexing and iteration give `Run`s.
     `labels` name the runs in messages and reports.
     """
@@ -183,7 +185,11 @@ def _interpolated(system: System, run: Run) -> np.ndarray:
 
 
 def checked_times(t: ArrayLike, where: str = "") -> np.ndarray:
-    times = _numbers(t, f"{where}t")
+    """Return seconds. Durations are converted, and dates are counted from the first."""
+    if getattr(getattr(t, "dtype", None), "kind", "") in ("m", "M"):
+        stamps = np.asarray(getattr(t, "values", t))
+        t = (stamps - stamps[:1] if stamps.dtype.kind == "M" else stamps) / np.timedelta64(1, "s")
+    times = real_numbers(t, f"{where}t")
     if times.ndim != 1 or not np.isfinite(times).all():
         raise PhyszooError(f"{where}t must be one finite time for each row.")
     stalled = np.flatnonzero(np.diff(times) <= 0)
@@ -196,7 +202,9 @@ def checked_times(t: ArrayLike, where: str = "") -> np.ndarray:
 
 
 def checked_states(system: System, x: ArrayLike, where: str = "") -> np.ndarray:
-    states, shape = _numbers(x, f"{where}x"), (*system.sites, system.size)
+    states, shape = by_label(x, system.names, f"{where}x"), (*system.sites, system.size)
+    if states.shape == shape and labelled(x):
+        states = states[None]
     if system.size == 1 and states.ndim and states.shape[1:] == system.sites:
         states = states[..., None]
     if states.shape[1:] != shape:
@@ -214,9 +222,9 @@ def checked_inputs(system: System, u: ArrayLike | None, rows: int, where: str = 
     names = system.input_names
     if u is None and names:
         raise PhyszooError(f"{where}the system has inputs ({', '.join(names)}), so u is needed.")
-    inputs = np.zeros((rows, 0)) if u is None else _numbers(u, f"{where}u")
+    inputs = np.zeros((rows, 0)) if u is None else by_label(u, names, f"{where}u")
     if inputs.ndim == 1:
-        inputs = inputs[:, None]
+        inputs = inputs[None] if labelled(u) else inputs[:, None]
     if inputs.shape not in ((rows, len(names)), (rows - 1, len(names))):
         raise PhyszooError(f"{where}u must be shaped ({rows}, {len(names)}), not {inputs.shape}.")
     inputs = inputs[: rows - 1]
@@ -224,10 +232,3 @@ def checked_inputs(system: System, u: ArrayLike | None, rows: int, where: str = 
         row, column = np.argwhere(~np.isfinite(inputs))[0]
         raise PhyszooError(f"{where}the input {names[column]!r} is not finite in row {row}.")
     return np.concatenate([inputs, inputs[-1:] if len(inputs) else np.zeros((1, len(names)))])
-
-
-def _numbers(values: ArrayLike, name: str) -> np.ndarray:
-    try:
-        return np.array(values, dtype=np.float64, order="C")
-    except (TypeError, ValueError) as error:
-        raise PhyszooError(f"{name} must be an array of numbers: {error}") from error

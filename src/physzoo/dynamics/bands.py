@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from physzoo.data.trajectories import checked_states, checked_times
 from physzoo.dynamics.prediction import predict
 from physzoo.errors import PhyszooError
 
@@ -27,8 +28,8 @@ def band(
     model: "Dynamics", t: ArrayLike, past: ArrayLike, u: ArrayLike | None = None, level: float = 0.9
 ) -> Band:
     """`model.predict`, and the bounds that should hold a share `level` of later measurements."""
-    x, known = predict(model, t, past, u), len(np.asarray(past))
-    times = np.asarray(t, float)
+    x, times = predict(model, t, past, u), checked_times(t)
+    known = len(checked_states(model.system, past))
     widths = np.zeros((len(x), model.system.size))
     widths[known:] = half_widths(model, times[known:] - times[known - 1], known, level)
     widths = widths.reshape(len(x), *(1,) * len(model.system.sites), -1)

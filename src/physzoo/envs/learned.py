@@ -14,6 +14,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
 from physzoo.constraints.tracker import array, input_range
+from physzoo.data.arrays import by_label, real_numbers
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.prediction import threads_for
 from physzoo.dynamics.step_length import step_length
@@ -85,7 +86,8 @@ class VectorModelEnv(VectorEnv):
     def step(self, actions: ArrayLike) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if not self._z.size:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
-        u, shape = np.asarray(actions, float), (self.num_envs, self._bounds.shape[1])
+        u = by_label(actions, self.model.system.input_names, "An action")
+        shape = self.num_envs, self._bounds.shape[1]
         if u.size != math.prod(shape) or not np.isfinite(u).all():
             raise PhyszooError(f"An action must be {shape[1]} finite numbers, not {actions!r}.")
         u, fresh, tensor = u.reshape(shape).clip(*self._bounds), self._ended, self.model.tensor
@@ -108,7 +110,7 @@ class VectorModelEnv(VectorEnv):
     def _each(self, name: str, *arguments: np.ndarray) -> np.ndarray:
         if (function := getattr(self, name)) is None:
             return np.zeros(self.num_envs)
-        values = np.asarray(function(*arguments), float)
+        values = real_numbers(function(*arguments), name)
         if values.shape not in ((), (self.num_envs,)):
             raise PhyszooError(
                 f"{name} takes a batch and must give one value for each sample, not an array "
@@ -127,7 +129,8 @@ class VectorModelEnv(VectorEnv):
         return array(self.model.geometry.normalised(self.model.tensor(x + np.zeros(self.shape))))
 
     def _states(self, values: Any) -> np.ndarray:
-        x = np.array(values, float, ndmin=len(self.shape) + 1)
+        x = by_label(values, self.model.system.names, "A start")
+        x = np.array(x, ndmin=len(self.shape) + 1)
         if x.shape[1:] != self.shape or not len(x) or np.isinf(x).any():
             raise PhyszooError(
                 f"A start must be finite and shaped {self.shape}, not {x.shape[1:]}."

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from physzoo.data.arrays import real_numbers
 from physzoo.envs import BUILT_IN, observations
 from physzoo.envs.joints import system_from_mujoco
 from physzoo.envs.observations import Reader
@@ -73,7 +74,7 @@ class Plant:
         observation, reward, terminated, truncated, _ = self.env.step(shaped)
         if self._poses is not None:
             self._poses.append(self._core.data.qpos.copy())
-        reward = np.asarray(reward, dtype=float).item()
+        reward = real_numbers(reward, "A reward").item()
         if not np.isfinite(reward):
             raise PhyszooError(f"The environment gave a reward of {reward} at step {self._steps}.")
         return self._checked(observation), reward, bool(terminated), bool(truncated)
@@ -103,7 +104,7 @@ class Plant:
         return observations.bounded(system, self.bounds)
 
     def _checked(self, observation: Any) -> np.ndarray:
-        values = np.array(observation, dtype=float).ravel()
+        values = real_numbers(observation, "An observation").ravel()
         if len(values) != self.size:
             raise PhyszooError(
                 f"An observation holds {len(values)} numbers, but its space says {self.size}."

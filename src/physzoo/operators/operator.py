@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from physzoo.data.arrays import real_numbers
 from physzoo.dynamics import storage
 from physzoo.errors import PhyszooError
 from physzoo.models.fno_network import FourierNetwork
@@ -90,11 +91,11 @@ class Operator(nn.Module):
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         config = {"operator": self.options, "facts": self.facts}
-        storage.save(Path(folder), config, self.state_dict(), overwrite=overwrite)
+        storage.save(folder, config, self.state_dict(), overwrite=overwrite)
 
 
 def load_operator(folder: str | Path) -> Operator:
-    config, tensors = storage.read(Path(folder))
+    config, tensors = storage.read(folder)
     try:
         with seeded(0), Allowance(tensors):
             operator = Operator(**config["operator"])
@@ -112,8 +113,8 @@ def scaled(values: np.ndarray, scale: Tensor) -> Tensor:
 def checked_fields(values: Any, domain: Any, name: str) -> tuple[list[np.ndarray], list[Any]]:
     """Each sample as (*sites, channels), and its domain. A lone channel needs no axis."""
     try:
-        fields = [np.array(field, float) for field in values]
-    except (TypeError, ValueError) as error:
+        fields = [real_numbers(field, f"Sample {i} of {name}") for i, field in enumerate(values)]
+    except TypeError as error:
         raise PhyszooError(f"{name} must hold an array of numbers for each sample.") from error
     is_list = isinstance(domain, list | tuple) and all(isinstance(g, Graph) for g in domain)
     if not is_list and not isinstance(domain, Grid | Graph):

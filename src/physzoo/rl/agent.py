@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from physzoo.constraints.safety import SafetyFilter
+from physzoo.data.arrays import by_label, labelled
 from physzoo.dynamics import storage
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.prediction import fingerprint, threads_for
@@ -68,12 +69,14 @@ class Agent:
     @torch.no_grad()
     def act(self, observation: ArrayLike, noise: ArrayLike = 0.0) -> np.ndarray:
         """The action (inputs,), within the environment's bounds. `noise` precedes squashing."""
-        values = np.asarray(observation, dtype=float).reshape(1, -1)
-        if values.shape[1] != self.reader.size or not np.isfinite(values).all():
+        # Labels name the channels, and not the cosine and sine that an environment may give.
+        reader = Reader(self.reader.system) if labelled(observation) else self.reader
+        values = by_label(observation, reader.system.names, "An observation").reshape(1, -1)
+        if values.shape[1] != reader.size or not np.isfinite(values).all():
             raise PhyszooError(
-                f"An observation must be {self.reader.size} finite numbers, not {observation!r}."
+                f"An observation must be {reader.size} finite numbers, not {observation!r}."
             )
-        x = self.reader(values)
+        x = reader(values)
         with threads_for(self.model):
             state = self._take_in(self.model.tensor(x))
             action = self._decide(state, noise)[0].cpu().numpy().clip(*self.bounds)

@@ -1,6 +1,5 @@
 """The folder of a training run: its settings, episodes, latest agent and metrics."""
 
-import csv
 import io
 import time
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from physzoo.data.csv_text import csv_text
 from physzoo.dynamics import storage
 from physzoo.errors import PhyszooError
 from physzoo.files import claimed, expanded, write_atomically
@@ -65,11 +65,9 @@ class RunFolder:
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        table = io.StringIO()
-        writer = csv.DictWriter(table, list({name: None for row in history for name in row}))
-        writer.writeheader()
-        writer.writerows(history)
-        write_atomically(self.path / "metrics.csv", table.getvalue(), overwrite=True)
+        titles = dict.fromkeys(name for row in history for name in row)
+        table = csv_text(titles, (map(row.get, titles) for row in history))
+        write_atomically(self.path / "metrics.csv", table, overwrite=True)
 
         stream = io.BytesIO()
         records = RecordWriter(stream)

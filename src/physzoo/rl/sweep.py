@@ -1,7 +1,5 @@
 """`sweep`: many training runs through Ray, on this machine or on a cluster."""
 
-import csv
-import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +11,7 @@ from urllib.parse import quote
 
 import numpy as np
 
+from physzoo.data.csv_text import csv_text
 from physzoo.errors import PhyszooError, require
 from physzoo.files import claimed, expanded, write_atomically
 from physzoo.rl.run_folder import SETTINGS, refuse_used
@@ -78,13 +77,9 @@ def _results(
         _summary(env, model, [(job[2], outcome) for job, outcome in runs])
         for (env, model), runs in groupby(zip(jobs, outcomes), lambda pair: pair[0][:2])
     ]
-    table = io.StringIO()
-    writer = csv.DictWriter(
-        table, [name for name in rows[0] if name != "histories"], extrasaction="ignore"
-    )
-    writer.writeheader()
-    writer.writerows(rows)
-    write_atomically(folder / "results.csv", table.getvalue(), overwrite=True)
+    titles = [name for name in rows[0] if name != "histories"]
+    table = csv_text(titles, (map(row.get, titles) for row in rows))
+    write_atomically(folder / "results.csv", table, overwrite=True)
     return rows
 
 
