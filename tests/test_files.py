@@ -1,9 +1,11 @@
 """One writer at a time, and ~ in every path."""
 
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,6 +13,8 @@ import physzoo as pz
 from physzoo import files
 from physzoo.cli import main
 from physzoo.dynamics import storage
+from physzoo.hub import downloads
+from physzoo.hub.index import ZOO
 from physzoo.rl.run_folder import RunFolder
 
 WRITERS = 4
@@ -93,3 +97,17 @@ def test_writes_and_reads_expand_the_home_folder(home):
         files.refuse_existing("~/rig.toml")
     assert main(["pull", "pendulum-sindy", "--out=~/arm"]) == 0
     assert pz.load(home / "arm").family == "sindy"
+
+
+def test_readers_expand_the_home_folder(home, monkeypatch):
+    files.write_atomically("~/logs/a.csv", "t,y\n0,1\n1,2\n")
+    for source in ("~/logs", "~/logs/*.csv", "~/logs/a.csv"):
+        assert pz.read_logs(source, pz.System([pz.Scalar("y")])).rows == 2
+    np.save(home / "field.npy", np.zeros((3, 8)))
+    system = pz.System([pz.Scalar("y")], domain=pz.Grid((8,), (1.0,)))
+    assert pz.read_fields("~/field.npy", system, step=1).rows == 3
+    shutil.copytree(ZOO / "pendulum-sindy", home / "pendulum-sindy")
+    shutil.copy(ZOO / "index.json", home)
+    assert pz.pull("pendulum-sindy", index="~") == home / "pendulum-sindy"
+    monkeypatch.setenv("PHYSZOO_CACHE", "~/cache")
+    assert downloads.cache() == home / "cache"

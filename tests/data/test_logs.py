@@ -38,6 +38,21 @@ FORMS = {
     "a unit at the end": with_times("time_us", [0, 20_000, 50_000]),
     "epoch seconds": with_times("t", ["1700000000.00", "1700000000.02", "1700000000.05"]),
     "epoch nanoseconds": with_times("t", [17 * 10**17 + n * 10**7 for n in (0, 2, 5)]),
+    "units between spaces": CLEAN.replace(",", " ").replace("t q w u", "t (s) q [rad] w u [N m]"),
+    "a row of units between spaces": "\n".join([HEADER, "[s],[rad],[rad/s],[N m]", *LINES]).replace(
+        ",", " "
+    ),
+    "other titles with spaces": FRAME.assign(i=9)[[*"itqwu"]]
+    .to_csv(sep=" ", index=False)
+    .replace("i t q w u", "Motor current  t  q  w  u"),
+    "a comment under the header": CLEAN.replace(HEADER, HEADER + "\n# started"),
+    "a last line cut short": CLEAN + "0.07,1.2",
+    "a last line cut short and ended": CLEAN + "0.07,1.2\n",
+    "a last line cut after a comma": CLEAN + "0.07,1.25,2.5,",
+    "a last line cut after a sign": CLEAN + "0.07,1.25,2.5,-",
+    "a last line cut in quotes": CLEAN + '"0.07","1.25","2.5","3',
+    "a last line cut by a loss of power": CLEAN + "0.07,1" + "\0" * 50,
+    "an input that starts late": CLEAN.replace(HEADER, HEADER + "\n-2,1,1,\n-1,1,1,"),
     "ISO": with_times("timestamp", [f"2024-01-31T12:00:00.0{n}Z" for n in (0, 2, 5)]),
 }
 
@@ -53,6 +68,7 @@ def assert_clean(run):
     assert run.u[:2, 0].tolist() == [2.0, 2.5]
 
 
+@pytest.mark.filterwarnings("ignore:.*left out")
 @pytest.mark.parametrize("form", FORMS)
 def test_ordinary_forms_give_one_result(tmp_path, form):
     (run,) = read(tmp_path, FORMS[form])
@@ -116,6 +132,53 @@ def test_empty_cells_are_unmeasured_and_inputs_are_held(tmp_path):
     assert run.u[:2, 0].tolist() == [2, 2]
 
 
+@pytest.mark.parametrize("separator", [" ", ",", "\t"])
+def test_a_title_may_hold_spaces(tmp_path, separator):
+    text = CLEAN.replace("q", "Arm angle (rad)").replace("u", "Motor torque")
+    columns = {"q": "Arm angle", "u": "Motor torque"}
+    assert_clean(read(tmp_path, text.replace(",", separator), columns=columns)[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*cut short")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("form", ["{:.3f}", "{:.4e}", "{:.0f}", "{!r}"])
+@pytest.mark.parametrize("rows", [20, 9000])
+def test_a_log_that_is_cut_anywhere_gives_no_false_value(tmp_path, form, rows, encoding):
+    cells = [form.format(value) for value in (500 + 99 * np.sin(np.arange(rows) + 1)).tolist()]
+    text = "t,y\n" + "".join(f"{row},{cell}\n" for row, cell in enumerate(cells))
+    # The last digits of a number that is written in full cannot be missed, and do not matter.
+    for cut in range(1, len(cells[-1]) + 5):
+        log = text[:-cut].encode(encoding)
+        y = read(tmp_path, log, pz.System([pz.Scalar("y")]), encoding=encoding).x[0][:, 0]
+        assert len(y) >= rows - (cut > 1)
+        np.testing.assert_allclose(y, np.array(cells[: len(y)], float), rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y\nNaN\n1\n\n\n4\n",
+        'y\n""\n1\n""\nNaN\n4\n',
+        "y,i\n,\n1,0\n,\n\n,\n4,0\n,\n\n",
+        "y,i\nNaN,0\n1,0\n,0\n,0\n4,0\n",
+        "y\n\nNaN\n\n1\n\nNaN\n\nNaN\n\n4\n\n",
+    ],
+)
+def test_a_row_with_nothing_measured_takes_its_step(tmp_path, text):
+    t, x, _ = read(tmp_path, text, pz.System([pz.Scalar("y")]), step=2)[0]
+    assert t.tolist() == [0, 2, 4, 6, 8]
+    np.testing.assert_array_equal(x[:, 0], [np.nan, 1, np.nan, np.nan, 4])
+
+
+def test_each_run_starts_when_all_its_inputs_have():
+    nan, system = np.nan, pz.System([pz.Scalar("y")], [pz.Input("a"), pz.Input("b")])
+    log = {"y": [0, 1, 2, 3, 4, 5], "a": [7, nan, nan, nan, 8, 8], "b": [nan, 9, nan, 6, 6, 6]}
+    with pytest.warns(UserWarning, match="starts late"):
+        data = pz.read_logs(log | {"run": [0, 0, 0, 1, 1, 1]}, system, step=1)
+    assert [x[:, 0].tolist() for x in data.x] == [[1, 2], [4, 5]]
+    assert [u[0].tolist() for u in data.u] == [[7, 9], [8, 6]]
+
+
 def test_a_velocity_need_not_be_logged(tmp_path):
     with pytest.warns(UserWarning, match="no column 'w'"):
         data = read(tmp_path, FRAME.drop(columns="w").to_csv(index=False))
@@ -136,6 +199,9 @@ def test_a_velocity_need_not_be_logged(tmp_path):
         (CLEAN.replace(HEADER, "t,q,q,u"), "both called 'q'"),
         (CLEAN.replace("0.75", "inf"), "row 3, column 'q': the value is infinite"),
         (CLEAN.replace("0.75", "0,75"), "row 3: it has more cells"),
+        ("Motor current t q w u\n9 0 1 2 3\n9 1 1 2 3\n", "6 titles stand over rows of 5"),
+        ("t q w u\n0 1 2 3\n1 2 3\n2 1 2 3\n", "row 3: it has fewer cells"),
+        ("t,q,w,u\n0,1,2,\n1,1,2,\n", "column 'u': this input has no value"),
         (HEADER, "no rows"),
         ("", "empty"),
     ],

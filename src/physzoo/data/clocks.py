@@ -22,6 +22,8 @@ DAY = 86_400
 SERIAL = (32_874, 73_051)  # a spreadsheet's numbers for the years 1990 and 2100
 # The seconds to which a logger's dates may be rounded.
 PERIODS = (28_800, 14_400, 7200, 3600, 1800, 900, 600, 300, 60, 30, 10, 5, 1, 0.1, 0.01, 0.001)
+# Rates in Hz whose steps are no short decimals, and would pass for whole seconds of a day.
+RATES = (15, 30, 60, 75, 90, 120, 150, 240, 300, 360, 600, *(2**n for n in range(4, 14)))
 
 
 class Clock(NamedTuple):
@@ -38,9 +40,8 @@ def candidates(table: Table, taken: Collection[int], channels: Collection[str]) 
         name = stems(title)[-1]
         if key(name) not in TIME_NAMES or place in taken or name in channels:
             continue
-        texts = statements(title, table.units.get(place, "")) if key(name) == "t" else []
-        is_time = any(map(ticks_per_second, texts))
-        if not is_time and any(map(is_known, texts)):
+        is_time = states_time(table, place) if key(name) == "t" else None
+        if is_time is False:
             unsure += [place] * (name == "t")  # if nothing else is, it is refused by its unit
         elif name != "T" or is_time:
             found.append((TIME_NAMES.index(key(name)), place))
@@ -49,6 +50,12 @@ def candidates(table: Table, taken: Collection[int], channels: Collection[str]) 
     if not found and not unsure:
         raise table.missing("t", REMEDY)
     return [place for _, place in sorted(found)] or unsure[:1]
+
+
+def states_time(table: Table, place: int) -> bool | None:
+    """Return whether a column's unit is one of time, or None if it states no known unit."""
+    texts = [t for t in statements(table.titles[place], table.units.get(place, "")) if is_known(t)]
+    return any(map(ticks_per_second, texts)) if texts else None
 
 
 def check_agreement(table: Table, clock: Clock, others: list[int], rows: np.ndarray) -> None:
@@ -133,7 +140,9 @@ def _serial(table: Table, place: int, ticks: np.ndarray, is_days: bool) -> Clock
     elapsed, steps = (ticks - ticks[0]) * float(DAY), np.diff(ticks)
     steps = steps[steps > 0] if steps.max(initial=0) > 0 else np.ones(1)
     usual = float(f"{np.median(steps):.3g}")
-    is_even = usual >= 1e-4 and np.abs(steps - usual * np.round(steps / usual)).max() < 1e-9
+    even = [usual, *(1 / rate for rate in RATES if abs(rate * usual - 1) < 0.01)]
+    misses = (np.abs(steps - step * np.round(steps / step)).max() for step in even)
+    is_even = usual >= 1e-4 and min(misses) < 1e-9
     if is_days or not is_even:
         digits = next((n for n in range(10) if np.abs(ticks - ticks.round(n)).max() < 2e-11), 10)
         rounding = 1.2 * DAY * 10.0**-digits

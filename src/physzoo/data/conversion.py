@@ -23,7 +23,7 @@ ENCODING_REMEDY = (
 
 
 class Conversions:
-    """Serves all files of one reading, so that they agree. `given` overrules their titles.
+    """Serves all files of one reading, so that they agree. `given` adds to their titles.
 
     A channel is held in its declared unit, and an angle in radians. A position and its velocity
     follow each other. Any other channel keeps the first unit that a file states.
@@ -74,12 +74,13 @@ class Conversions:
         return ""
 
     def _stated(self, name: str, title: str, under: str, wanted: str) -> str:
-        if name in self.given:
-            return self.given[name]
         # Brackets that belong to the channel's name, as in x[0] or V(out), state nothing.
         own = next((stem for stem in stems(title) if key(stem) == key(name)), "")
         texts = statements(tidy(title).removeprefix(own), under)
         texts = [text for text in texts if text != "-" or converter("%", wanted)]
+        if name in self.given:
+            _chosen(title, [*texts, self.given[name]], self.given[name])
+            return self.given[name]
         if texts:
             return _chosen(title, texts, wanted)
         ending, channel = suffix(stems(title)[-1]), self.channels[name]
@@ -149,7 +150,7 @@ def _chosen(title: str, texts: list[str], wanted: str) -> str:
     for other in fitting[1:]:
         if converter(other, fitting[0]) is not unchanged:
             raise PhyszooError(
-                f"the column {title.strip()!r} states both {fitting[0]!r} and {other!r}. Remove "
+                f"the column {title.strip()!r} is given both {fitting[0]!r} and {other!r}. Remove "
                 "one."
             )
     return (fitting or texts)[-1]

@@ -13,6 +13,7 @@ from physzoo.data.conversion import Conversions
 from physzoo.data.sources import read_tables
 from physzoo.data.tables import Table
 from physzoo.data.text_tables import CUT_SHORT
+from physzoo.data.titles import stems
 from physzoo.data.trajectories import Run, Trajectories
 from physzoo.data.units import PER_SECOND, ticks_per_second
 from physzoo.errors import PhyszooError, unknown
@@ -67,7 +68,7 @@ def read_logs(
     runs, labels = [], []
     notices = defaultdict(list)  # each with the sources that it is true of
     for table in read_tables(sources, wanted, encoding):
-        places = _places(table, system, titles, [time or "t"])
+        places = _places(table, system, titles, time)
         grouping = table.find(run or "run")
         if not run and grouping in places.values():
             grouping = None
@@ -99,13 +100,17 @@ def read_logs(
 
 
 def _places(
-    table: Table, system: System, titles: Mapping[str, str], reserved: list[str]
+    table: Table, system: System, titles: Mapping[str, str], time: str | None
 ) -> dict[str, int]:
     """The column of each channel. Only a velocity or a momentum may be absent."""
     places: dict[str, int] = {}
     kinds = dict(zip(system.names, system.columns))
+    # A column t is no channel T in another case, unless its unit says so.
+    small = [place for place, title in enumerate(table.titles) if stems(title)[-1] == "t"]
+    is_clock = not any(clocks.states_time(table, place) is False for place in small)
+    reserved = [*titles.values(), *([time] if time else ["t"] * is_clock)]
     for name, title in titles.items():
-        place = table.find(title, [*titles.values(), *reserved])
+        place = table.find(title, reserved)
         if place is None and title == name and isinstance(kinds.get(name), Velocity | Momentum):
             continue
         if place is None or place in places.values():

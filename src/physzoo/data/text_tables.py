@@ -125,7 +125,7 @@ def _unit_row(
     for line in range(header + 1, len(head)):
         text = head[line].strip("\n").removeprefix("#").lstrip(" ")
         cells = re.findall(rf"{BRACKET}|\S+", text) if separator == " " else _cells(text, separator)
-        texts = {place: cells[place] for place in used if place < len(cells)}
+        texts = {place: cells[place].strip('"') for place in used if place < len(cells)}
         if re.match(COMMENT, head[line]):
             stated = (unit for cell in cells for unit in statements("", cell))
             if len(cells) != len(titles) or not any(map(is_known, stated)):

@@ -25,20 +25,22 @@ SPELLINGS = {
     r"(?i)^(milli|micro|nano)s?$": r"\1second",
     r"\b(kmh|kmph)\b": "km/h",
     r"\bRPM\b": "rpm",
+    r"\bN([cm]m)\b": r"N \1",
     r"\b[A-Z][a-z]{3,}\b": lambda m: m[0].lower(),
     r"(?<=[^\W\d]|\))(?:\^|\*\*)?\(?(-?\d)(?:(?<=\(\d)\)|(?<=\(-\d)\))?(?![\w])": r"^\1",
     r"(?<=\w)[-.·⋅](?=[^\W\d])": " ",
 }
 # What a symbol means where its first meaning has the wrong dimension.
-SECOND_MEANINGS = {"C": "degC", "F": "degF", "g": "g_0", "G": "g_0", "lb": "lbf", "oz": "ozf"}
-SECOND_MEANINGS |= {"c": "degC", "f": "degF"} | {
-    symbol.lower(): symbol for symbol in "K V mV kV A mA W kW N kN Nm mNm Pa hPa kPa Hz kHz".split()
-}
+SECOND_MEANINGS = {"C": "degC", "c": "degC", "F": "degF", "f": "degF", "lb": "lbf", "oz": "ozf"}
+SECOND_MEANINGS |= {"g": "gravity", "G": "gravity", "mg": "milligravity"}
+_CAPITALS = "K V mV kV A mA W kW N kN Nm mNm Pa hPa kPa Hz kHz"  # lost in titles of small letters
+SECOND_MEANINGS |= {symbol.lower(): symbol for symbol in _CAPITALS.split()}
 # At the end of a title these are as often subscripts, as in T_c, i_a or h_in.
 SUBSCRIPTS = ("a", "c", "f", "k", "n", "v", "w", "in")
 # Words and small powers only: pint would work out 9**9**9. "Grad" is a degree in German, and to
-# pint a gon; a foot in brackets is as often a limb.
-_PLAIN = re.compile(r"(?!.*\b(?i:grad|foot)\b)(?:1/)?(?:(?:[^\W\d]|[°%)])(?:\^-?\d|2O)?|[ */(])+")
+# pint a gon; a foot is as often a limb; MV and MA are mostly mV and mA in capitals.
+_UNCLEAR = re.compile(r"\b((?i:grad|foot)|MV|MA)\b")
+_PLAIN = re.compile(r"(?:1/)?(?:(?:[^\W\d]|[°%)])(?:\^-?\d|2O)?|[ */(])+")
 _REMARK = re.compile(
     r"(?i)\b(?:since|from|after)\b.*|(?<![\w/])(?:"
     r"meas(?:ured)?|actual|true|raw|(?:un)?filt(?:ered)?|smooth(?:ed)?|est(?:imated?)?|mean|avg|"
@@ -84,8 +86,11 @@ def ticks_per_second(unit: str) -> float | None:
     """Return how many of this unit make a second, or None if it is no unit of time."""
     if unit in PER_SECOND:
         return PER_SECOND[unit]
-    convert = converter("s", unit)
-    return convert and float(f"{convert(1.0):.15g}")
+    convert = converter(unit, "s")
+    if convert is None:
+        return None
+    size = float(convert(1.0))
+    return 1 / size if size >= 1 else float(f"{1 / size:.15g}")
 
 
 @lru_cache(1024)
@@ -134,7 +139,7 @@ def _angular_factor(source: Any, target: Any) -> float | None:
 @lru_cache(1024)
 def _meanings(text: str) -> list[Any]:
     """The units that a text may stand for, the likeliest first."""
-    if not 0 < len(text) <= 40:
+    if not 0 < len(text) <= 40 or _UNCLEAR.search(text):
         return []
     text = unicodedata.normalize("NFKC", text.replace("º", "°")).replace("\N{MINUS SIGN}", "-")
     for pattern, replacement in SPELLINGS.items():
