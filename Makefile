@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+FLOORS ?= $(VENV)/floors
+
+.PHONY: demo test test-floors lint
 
 demo: $(VENV)/core
 	$(BIN)/physzoo train cartpole --steps 6000 --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: $(VENV)/dev
 	$(BIN)/pytest -n 2 -q
+
+test-floors: $(FLOORS)/installed
+	$(FLOORS)/bin/pytest -q $(TESTS)
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .
@@ -24,4 +29,11 @@ $(VENV)/core: pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install -q -c constraints.txt -e ".[all,dev]"
+	touch $@
+
+# Every dependency at its floor. On Linux, that torch is a CUDA build of several GB.
+$(FLOORS)/installed: pyproject.toml tests/floors.py
+	$(PYTHON) -m venv $(FLOORS)
+	$(PYTHON) tests/floors.py > $(FLOORS)/pins.txt
+	$(FLOORS)/bin/pip install -q -c $(FLOORS)/pins.txt -e ".[all,dev]"
 	touch $@
