@@ -59,6 +59,7 @@ def test_a_spreadsheets_dates_become_seconds(step, digits):
         assert times((45_322.37 + t / 86_400).round(digits)) == pytest.approx(t, abs=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:.*read as seconds")
 @pytest.mark.parametrize("step", [1e-4, 0.001, 0.01, 1 / 30, 1 / 60, 1 / 256, 0.125, 1, 60])
 @pytest.mark.parametrize("rows", [3, 100])
 def test_seconds_since_midnight_stay_seconds(step, rows):
@@ -70,6 +71,13 @@ def test_seconds_since_midnight_stay_seconds(step, rows):
 def test_a_jittery_clock_stays_in_seconds(digits):
     t = (45_322 + np.random.default_rng(0).uniform(0.009, 0.012, 50).cumsum()).round(digits)
     assert times(t).tolist() == t.tolist()
+
+
+def test_whole_days_are_known_by_their_title():
+    log = {"Date": [45_322, 45_323, 45_324], "y": Y}
+    assert pz.read_logs(log, LEVEL, time="Date").t[0].tolist() == [0, 86_400, 172_800]
+    with pytest.warns(UserWarning, match="For dates, give the time unit"):
+        times(log["Date"])
 
 
 def test_dates_rounded_too_far_need_their_unit():

@@ -82,6 +82,8 @@ def first(title, unit, **settings):
         (" (measured)", "m", 1),
         (" (sensor 2)", "m", 1),
         ("[0]", "m", 1),
+        ("[lidar].x", "m", 1),
+        (" (mm) at the tip", "m", 1e-3),
         ("_rod", "m", 1),
         ("_a", "A", 1),
     ],

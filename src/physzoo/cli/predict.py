@@ -75,7 +75,8 @@ def _columns(model: "Dynamics", run: "Run", options: argparse.Namespace) -> dict
     if past is None:
         last = seen.max(initial=0)
         is_plan = len(t) - last > np.diff(seen).max(initial=1)
-        past = last + 1 if is_plan or options.ahead else usual_past(len(t))
+        first = seen.min(initial=last)  # the state's topic may start late
+        past = last + 1 if is_plan or options.ahead else first + usual_past(len(t) - first)
     if not 1 <= past <= len(t):
         raise PhyszooError(f"--past must be from 1 to the log's {len(t)} rows, not {past}.")
     if options.ahead is not None:

@@ -1,5 +1,6 @@
 """Which column of a table is its clock, and what that clock reads in seconds."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
@@ -19,6 +20,7 @@ TIME_NAMES = [
 REMEDY = " Name the time column (--time, or time=), or give the step (--step, or step=)."
 EPOCH = (9e8, 4.2e9)  # seconds from 1970 to the years 1998 and 2103
 DAY = 86_400
+DATE = re.compile(r"(?i)(?<![a-z])date")
 SERIAL = (32_874, 73_051)  # a spreadsheet's numbers for the years 1990 and 2100
 # The seconds to which a logger's dates may be rounded.
 PERIODS = (28_800, 14_400, 7200, 3600, 1800, 900, 600, 300, 60, 30, 10, 5, 1, 0.1, 0.01, 0.001)
@@ -90,7 +92,7 @@ def read_clock(table: Table, place: int, unit: str | None) -> Clock:
     ticks = column.to_numpy("int64") if column.dtype.kind in "iu" else table.numbers(place)
     with table.named():
         stated = clock_rate(table.titles[place], table.units.get(place, ""), unit)
-    is_days = stated is not None and round(1 / stated) == DAY
+    is_days = round(1 / stated) == DAY if stated else bool(DATE.search(table.titles[place]))
     if (is_days or not stated) and SERIAL[0] < ticks.min() <= ticks.max() < SERIAL[1]:
         return _serial(table, place, ticks, is_days)
     for rate in [stated] if stated else [1, 1e3, 1e6, 1e9]:
@@ -137,6 +139,7 @@ def _dates(table: Table, place: int, first: str) -> Clock:
 
 def _serial(table: Table, place: int, ticks: np.ndarray, is_days: bool) -> Clock:
     """Numbers near 45,000 are a spreadsheet's days or a clock's seconds: whichever steps evenly."""
+    title = table.titles[place].strip()
     elapsed, steps = (ticks - ticks[0]) * float(DAY), np.diff(ticks)
     steps = steps[steps > 0] if steps.max(initial=0) > 0 else np.ones(1)
     usual = float(f"{np.median(steps):.3g}")
@@ -149,7 +152,6 @@ def _serial(table: Table, place: int, ticks: np.ndarray, is_days: bool) -> Clock
         for period in (period for period in PERIODS if period > 8 * rounding):
             counts = np.round(elapsed / period)
             if np.abs(elapsed - period * counts).max() <= rounding and counts.any():
-                title = table.titles[place].strip()
                 table.notices += [f"{title!r} is read as a spreadsheet's dates."] * (not is_days)
                 return Clock(place, counts * period, 1, True)
     if is_days:
@@ -160,4 +162,6 @@ def _serial(table: Table, place: int, ticks: np.ndarray, is_days: bool) -> Clock
             "(--time-unit, or time_unit=)."
         )
         raise table.fault(0, place, problem)
+    if usual in (0.125, 0.25, 0.5, 1):
+        table.notices.append(f"{title!r} is read as seconds. For dates, give the time unit days.")
     return Clock(place, ticks, 1, False)

@@ -93,9 +93,10 @@ def _sources(sources: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(source, Mapping):
             yield f"Mapping {place}", source
             continue
-        if not isinstance(source, str | os.PathLike) or not (source := expanded(source)).exists():
+        if not isinstance(source, str | os.PathLike) or not expanded(source).exists():
             raise PhyszooError(f"{str(source)[:200]} is not a file or a folder.")
-        inside = sorted(source.glob("[!.]*")) if source.is_dir() else [source]
+        given = expanded(source)
+        inside = sorted(given.glob("[!.]*")) if given.is_dir() else [given]
         yield from ((str(path), path) for path in inside if path.suffix.lower() in SUFFIXES)
         if not any(path.suffix.lower() in SUFFIXES for path in inside):
             raise PhyszooError(f"{source}: fields are read from {', '.join(SUFFIXES)} files.")

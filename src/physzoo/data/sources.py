@@ -107,7 +107,7 @@ def _read_mat(path: Path) -> dict[str, Any]:
         else:
             with require("h5py", "formats").File(path, "r") as file:
                 found = list(leaves(file))
-    except matlab.MatReadError as error:
+    except (matlab.MatReadError, TypeError) as error:
         raise ValueError(str(error)) from error
     vectors = [name for name, value in found if value.size > 1]
     for name in vectors:

@@ -188,16 +188,22 @@ def _ending(
         is_begun = re.fullmatch(r"[-+]?[\d.,]*([eE][-+]?)?|[Nn]a?", cell)
         is_date = not _is_number(filled[-1], decimal) and len(cell) < min(map(len, filled))
         return bool(is_begun) or (is_date and cell[:1].isdigit()), None
-    digits, least = len(cell.partition(decimal)[2]), {len(t.partition(decimal)[2]) for t in filled}
-    if least == {0}:  # whole numbers
-        is_short = all(_is_number(t, decimal) for t in filled) and len(filled) >= 10
-        is_short = is_short and 3 * abs(number(cell, decimal)) < min(abs(number(t)) for t in filled)
-        is_short = is_short and len(cell) < min(map(len, filled))
+    return False, place if _looks_cut(cell, filled, decimal) else None
+
+
+def _looks_cut(cell: str, above: list[str], decimal: str) -> bool:
+    """Whether a number has fewer digits than each above it. Two show a fixed format, ten any."""
+    if not all(_is_number(text, decimal) for text in above):
+        return False
+    if any(decimal in text for text in above):
+        if cell.endswith(decimal) and not above[-1].endswith(decimal):
+            return True
+        size, *sizes = (len(text.partition(decimal)[2]) for text in (cell, *above))
+    elif 3 * abs(number(cell, decimal)) < abs(number(above[-1])):  # unlike 11, 10, 9
+        size, *sizes = map(len, (cell, *above))
     else:
-        is_short = digits < min(least) and len(filled) >= (2 if len(least) == 1 else 10)
-    return False, place if is_short or cell.endswith(decimal) > filled[-1].endswith(
-        decimal
-    ) else None
+        return False
+    return size < min(sizes) and len(sizes) >= (2 if len(set(sizes)) == 1 else 10)
 
 
 def _is_number(cell: str, decimal: str) -> bool:

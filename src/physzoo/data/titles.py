@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from physzoo.data.units import without_remarks
+from physzoo.data.units import is_known, without_remarks
 
 BRACKET = r"\[[^\[\]]*\]|\((?:[^()]|\([^()]*\))*\)|\{[^{}]*\}"
 _LAST_BRACKET = re.compile(rf"(?<=\S)\s?(?:{BRACKET})$")
@@ -31,6 +31,10 @@ def stems(title: object) -> list[str]:
 def statements(title: str, under: str = "") -> list[str]:
     """Return what may be a unit in a title's brackets and in the cell `under` it."""
     under = under.strip()
-    texts = [bracket[1:-1] for bracket in re.findall(BRACKET, tidy(title)[-200:])]
+    text = tidy(title)[-200:]
+    name = stems(f"_{text}")[-1][1:]
+    # A bracket with more of the name after it is part of the name, unless it holds a unit.
+    texts = [found[1:-1] for found in re.findall(BRACKET, name) if is_known(found[1:-1])]
+    texts += [found[1:-1] for found in re.findall(BRACKET, text[len(name) :])]
     texts.append(under[1:-1] if re.fullmatch(BRACKET, under) else under)
     return [unit for text in texts if (unit := without_remarks(text))]

@@ -47,6 +47,7 @@ _REMARK = re.compile(
     r"sim(?:ulated)?|calc(?:ulated)?|cmd|command(?:ed)?|ref(?:erence)?|set(?:point)?|target|"
     r"desired|applied|(?:un)?wrapped|abs(?:olute)?|rel(?:ative)?|elapsed|utc|gmt|local|epoch|unix|"
     r"input|output|sensor|encoder|imu|motor|load|side|joint|link|rod|chain|hand|left|right|front|"
+    r"pole|pendulum|cart|arm|wheel|shaft|rotor|tip|base|point|tank|ambient|heater|"
     r"rear|upper|lower|inlet|outlet|double|float\d*|u?int\d*|none|nan|n/a)(?![\w/])"
 )
 # Only these count at the end of a title, where pint would take x_rod or t_a for a unit.
