@@ -18,7 +18,9 @@ import physzoo as pz
 
 
 def daisy(name, outputs, inputs, window=None):
-    names = ([f"{letter}{i + 1}" for i in range(n)] for letter, n in (("y", outputs), ("u", inputs)))
+    names = (
+        [f"{letter}{i + 1}" for i in range(n)] for letter, n in (("y", outputs), ("u", inputs))
+    )
     return f"daisy/{name}", *names, window
 
 
@@ -53,7 +55,9 @@ def score(model, test, rows):
     horizon = rows and rows * float(np.median(test.intervals))
     scores = pz.evaluate(model, test, past=50, horizon=horizon)
     deviations = np.nanstd(np.concatenate(test.x), 0)
-    return [np.mean([*errors.values()] / deviations) for errors in (scores.rmse, scores.persistence)]
+    return [
+        np.mean([*errors.values()] / deviations) for errors in (scores.rmse, scores.persistence)
+    ]
 
 
 def measure(case, seed):

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from physzoo.fitting.linear import Linear
 from pictures import picture
 from sources import HOLD, Source, as_trajectories, source
 
@@ -25,7 +26,6 @@ from physzoo.dynamics.prediction import FitWarning, ranges
 from physzoo.envs.plant import Plant
 from physzoo.errors import unknown
 from physzoo.files import write_atomically
-from physzoo.fitting.linear import Linear
 from physzoo.hub.cards import card, table, title
 from physzoo.hub.loading import load_either
 from physzoo.rl import episodes

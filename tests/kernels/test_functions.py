@@ -37,12 +37,16 @@ def test_a_value_that_leaves_torch_ends_a_trace(name):
 @pytest.mark.parametrize("name", SINES)
 def test_an_untraceable_function_says_so_and_has_its_true_slopes(name):
     with pytest.warns(pz.FitWarning, match="spring cannot be compiled.*runs in torch"):
-        function = UserFunction(lambda x: x[:, 1:] * SINES[name](x[:, 0])[:, None], "spring", [ROWS])
+        function = UserFunction(
+            lambda x: x[:, 1:] * SINES[name](x[:, 0])[:, None], "spring", [ROWS]
+        )
     q, w = ROWS.T
     torch.testing.assert_close(function(ROWS)[:, 0], w * q.sin(), atol=1e-5, rtol=0)
     slopes, eager = torch.stack([w * q.cos(), q.sin()], 1), Eager(function, None)
     torch.testing.assert_close(eager.jacobian(ROWS, 2)[:, 0], slopes, atol=5e-3, rtol=0)
-    torch.testing.assert_close(eager.pull(ROWS, ROWS[:, :1]), q[:, None] * slopes, atol=1e-2, rtol=0)
+    torch.testing.assert_close(
+        eager.pull(ROWS, ROWS[:, :1]), q[:, None] * slopes, atol=1e-2, rtol=0
+    )
 
 
 def test_second_derivatives_pass_through_numpy():
@@ -83,7 +87,9 @@ def test_a_kernel_follows_whatever_a_function_closes_over():
         kernel.jacobian(ROWS, 2)
         change()
         torch.testing.assert_close(kernel(ROWS), function(ROWS))
-        torch.testing.assert_close(kernel.jacobian(ROWS, 2), Eager(function, None).jacobian(ROWS, 2))
+        torch.testing.assert_close(
+            kernel.jacobian(ROWS, 2), Eager(function, None).jacobian(ROWS, 2)
+        )
 
 
 class Decay(pz.Flow):

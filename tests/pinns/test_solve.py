@@ -1,6 +1,7 @@
 import contextlib
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -101,3 +102,25 @@ def test_any_text_is_read_or_refused(equation, place, condition):
         conditions = {f"t={place}": condition}
         problem = Problem(f"u_t={equation}", {"t": (0, 1), "x": (0, 1)}, conditions, (), {}, {})
         assert 0 <= problem.conditions[0].at <= 1
+
+
+def decay(text, **unknown):
+    t = np.linspace(0, 1, 30)
+    y = np.exp(-3 * t) + 0.002 * np.random.default_rng(0).standard_normal(30)
+    y[7] = -9999
+    measured = {"measurements": pd.DataFrame({"y": y, "t": t}), "unknown": unknown, "width": 8}
+    with pytest.warns(pz.FitWarning) as said:
+        solution = pz.solve_pinn(text, {"t": (0, 1)}, {"t=0": "y = 1"}, **measured)
+    return solution.constants, " ".join(str(warning.message) for warning in said[1:])
+
+
+@pytest.mark.parametrize("guess", [1e-8, 1e7])
+def test_neither_a_sentinel_nor_a_far_off_guess_changes_a_constant(guess):
+    assert decay("y_t = -k*y", k=guess) == ({"k": pytest.approx(3, abs=0.02)}, "")
+
+
+def test_what_the_measurements_do_not_bear_out_is_named():
+    assert "cannot tell the constants 'a' and 'b' apart" in decay("y_t = -a*b*y", a=1, b=2)[1]
+    assert "of the motion of 'y'" in decay("y_t = -k", k=1)[1]
+    with pytest.raises(pz.PhyszooError, match="only their ratios"):
+        decay("m*y_t = -k*y", m=1, k=1)

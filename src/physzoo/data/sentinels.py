@@ -16,18 +16,25 @@ SAMPLE = 100_000  # values that show a channel's usual range
 CODE = re.compile(r"9{3,}(\.9*)?|(3276[78]|65535|214748364[78]|4294967295)|.*e\+([2-9]\d|\d{3})")
 
 
-class Found(NamedTuple):
+class Sentinel(NamedTuple):
     name: str
     value: float
     times: int
 
+    @property
+    def message(self) -> str:
+        return (
+            f"{self.name!r} leaps far from all its other values {self.times} time(s), first to "
+            f"{self.value:g}. Those are taken as missing readings."
+        )
 
-def without_sentinels(data: Trajectories) -> tuple[Trajectories, list[Found]]:
+
+def without_sentinels(data: Trajectories) -> tuple[Trajectories, list[Sentinel]]:
     """Return the runs with each sentinel unmeasured, or held over in an input; and what was found.
 
     A pulse in an input is real, so there only the usual codes count.
     """
-    system, found = data.system, list[Found]()
+    system, found = data.system, list[Sentinel]()
     x, u = list(data.x), list(data.u)
     channels = [(x, place, name) for place, name in enumerate(system.names)]
     channels += [(u, place, name) for place, name in enumerate(system.input_names)]
@@ -38,7 +45,7 @@ def without_sentinels(data: Trajectories) -> tuple[Trajectories, list[Found]]:
         values = np.concatenate([signal[mask] for signal, mask in zip(signals, masks)] or [[]])
         if not len(values):
             continue
-        found.append(Found(name, float(values[0]), len(values)))
+        found.append(Sentinel(name, float(values[0]), len(values)))
         for run, mask in enumerate(masks):
             if mask.any():
                 arrays[run] = arrays[run].copy()

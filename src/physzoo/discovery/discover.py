@@ -217,7 +217,8 @@ def validated(
 
 def announced(model: Discovery) -> Discovery:
     if model.verdict == "unexplained":
-        warned([Note("unexplained", f"Unexplained: {VERDICTS[model.verdict]}")])
+        message = VERDICTS[model.verdict]
+        warned([Note("unexplained", message[0].upper() + message[1:])])
     return model
 
 

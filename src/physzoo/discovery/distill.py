@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from physzoo.data.sentinels import without_sentinels
 from physzoo.data.trajectories import Run, Trajectories
 from physzoo.discovery.candidates import Explicit
 from physzoo.discovery.discover import announced, check, deepen, discover, quietly, searched
@@ -42,6 +43,7 @@ def distill(
         raise PhyszooError(
             "distill takes a model or a function of (x, u), and runs with no grid or graph."
         )
+    data = without_sentinels(data)[0]
     if isinstance(source, Dynamics):
         runs = _imagined(source, data)
         return discover(

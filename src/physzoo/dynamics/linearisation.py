@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from physzoo.data.arrays import by_label
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.prediction import threads_for
 from physzoo.dynamics.step_length import step_length
@@ -64,8 +65,8 @@ def linearise(
     system = model.system
     shape, count = (*system.sites, system.size), len(system.inputs)
     dt = step_length(model, dt)
-    x = model.tensor(_vector(x, math.prod(shape), f"x ({', '.join(system.names)})"))
-    u = model.tensor(np.zeros(count) if u is None else _vector(u, count, "u"))
+    x = model.tensor(_vector(x, system.names, math.prod(shape), f"x ({', '.join(system.names)})"))
+    u = model.tensor(np.zeros(count) if u is None else _vector(u, system.input_names, count, "u"))
     z = model.initial(x.view(1, *shape)).flat()[0].detach()
     if len(z) > MAX_STATES:
         raise PhyszooError(f"This model has {len(z)} states; at most {MAX_STATES} are linearised.")
@@ -90,11 +91,8 @@ def linearise(
     return Linearisation(a, b, np.eye(len(x), len(a)), drift, dt)
 
 
-def _vector(values: ArrayLike, size: int, name: str) -> np.ndarray:
-    try:
-        vector = np.array(values, float).reshape(size)
-    except (TypeError, ValueError):
-        vector = np.array(np.nan)
-    if not np.isfinite(vector).all():
+def _vector(values: ArrayLike, names: tuple[str, ...], size: int, name: str) -> np.ndarray:
+    vector = by_label(values, names, name).ravel()
+    if len(vector) != size or not np.isfinite(vector).all():
         raise PhyszooError(f"{name} must be {size} finite numbers, not {values!r:.200}.")
     return vector

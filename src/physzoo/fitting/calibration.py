@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from physzoo.data.sentinels import without_sentinels
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.bands import LEVELS
 from physzoo.dynamics.estimation import SMOOTHED_STEPS, can_smooth
@@ -22,7 +23,7 @@ FAR = 10.0  # spreads; the width of a band whose free runs diverged
 
 def calibrate(model: Dynamics, data: Trajectories) -> None:
     """Tune the state estimate and measure the bands, in place, on runs that were not fitted."""
-    data = aligned(model, data).split_at_gaps()
+    data = without_sentinels(aligned(model, data))[0].split_at_gaps()
     with threads_for(model):
         stepper = Stepper(model)
         tune_estimation(stepper, data)

@@ -38,15 +38,7 @@ def warned(notes: Iterable[Note]) -> list[Note]:
 def cleaned(data: Trajectories) -> tuple[Trajectories, list[Note]]:
     """Return the runs without sentinel values, and a note on each channel that had any."""
     data, found = without_sentinels(data)
-    return data, [sentinel_note(*each) for each in found]
-
-
-def sentinel_note(name: str, value: float, times: int) -> Note:
-    return Note(
-        "sentinel",
-        f"{name!r} leaps far from all its other values {times} time(s), first to {value:g}. Those "
-        "are taken as missing readings.",
-    )
+    return data, [Note("sentinel", each.message) for each in found]
 
 
 def check_data(data: Trajectories) -> list[Note]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from physzoo.data.sentinels import without_sentinels
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.bands import half_widths
 from physzoo.dynamics.interface import Dynamics
@@ -69,6 +70,7 @@ def evaluate(
     A pause in logging ends a run.
     """
     whole, system = aligned(model, data), model.system
+    whole, sentinels = without_sentinels(whole)
     data = whole.split_at_gaps()
     stepper, spread = stepper_for(model, data.rows), model.scales.spread.cpu().numpy()
     windows = list(_windows(data, horizon, past, start, may_skip=data is not whole))
@@ -94,6 +96,7 @@ def evaluate(
                 when = t[1 + np.isinf(error).any((1, 2)).argmax()]
                 notes.append(f"The free run diverged at t = {when:g} in {data.labels[run]}.")
     notes += [message for run in data if (message := beyond_range(model, run.x, run.u))][:1]
+    notes += [found.message for found in sentinels]
     places = np.flatnonzero(sums[2])
     if not len(places):
         raise PhyszooError("No measurement follows the first rows, so there is nothing to score.")
@@ -118,9 +121,10 @@ def _windows(
         raise PhyszooError("Give either past, in rows, or start, in seconds from 0 up.")
     for run, (label, t) in enumerate(zip(data.labels, data.t)):
         slack = 1e-3 * np.diff(t).min()
-        row = (past or usual_past(len(t))) - 1
+        first = int(np.isnan(data.x[run]).reshape(len(t), -1).all(1).argmin())  # measured row
+        row = first + (past or usual_past(len(t) - first)) - 1
         if start is not None:
-            row = int(np.searchsorted(t, t[0] + start - slack))
+            row = max(int(np.searchsorted(t, t[0] + start - slack)), first)
         if row >= len(t) - 1:
             if may_skip:
                 continue

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from physzoo.data.arrays import by_label
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.flow import Flow
 from physzoo.errors import PhyszooError, unknown
@@ -145,7 +146,9 @@ class UniversalODE(Flow):
         """The learned part of x' alone, (batch, channels). Arrays give an array; no `u` means 0."""
         if not isinstance(x, Tensor):
             with torch.no_grad():
-                return self.learned_term(self.tensor(np.array(x, float)), u).cpu().numpy()
+                x = self.tensor(by_label(x, self.system.names, "x"))
+                u = u if u is None else by_label(u, self.system.input_names, "u")
+                return self.learned_term(x, u).cpu().numpy()
         inputs = len(self.system.inputs)
         u = x.new_zeros(len(x), inputs) if u is None else self.tensor(u).reshape(len(x), inputs)
         term, scales = torch.zeros_like(x), self.scales

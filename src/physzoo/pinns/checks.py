@@ -3,8 +3,8 @@
 import numpy as np
 from torch import Tensor
 
-from physzoo.data.sentinels import sentinels
-from physzoo.fitting.diagnostics import Note, sentinel_note, warned
+from physzoo.data.sentinels import Sentinel, sentinels
+from physzoo.fitting.diagnostics import Note, warned
 from physzoo.fitting.validation import missed_share, undetermined, unexplained
 from physzoo.pinns.collocation import Collocation
 
@@ -35,6 +35,7 @@ def without_leaps(name: str, rows: Tensor) -> Tensor:
     values = rows[:, -1].numpy()
     for mask in sentinels([values], codes_only=True):
         if mask.any():
-            warned([sentinel_note(name, float(values[mask][0]), int(mask.sum()))])
+            found = Sentinel(name, float(values[mask][0]), int(mask.sum()))
+            warned([Note("sentinel", found.message)])
             return rows[~mask]
     return rows

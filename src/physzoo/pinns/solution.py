@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from physzoo.data.arrays import real_numbers
 from physzoo.dynamics import storage
 from physzoo.errors import PhyszooError, unknown
 from physzoo.pinns.network import JetNetwork
@@ -55,11 +56,11 @@ class Solution:
         described = {name: value for name, value in vars(self).items() if name != "networks"}
         tensors = {n: torch.stack([getattr(each, n) for each in self.networks]) for n in TENSORS}
         config = {"solution": described, "network": layout}
-        storage.save(Path(folder), config, tensors, overwrite=overwrite)
+        storage.save(folder, config, tensors, overwrite=overwrite)
 
 
 def load_solution(folder: str | Path) -> Solution:
-    config, tensors = storage.read(Path(folder))
+    config, tensors = storage.read(folder)
     try:
         slabs = zip(*(tensors[name] for name in TENSORS))
         networks = [JetNetwork(**dict(zip(TENSORS, slab)), **config["network"]) for slab in slabs]
@@ -74,7 +75,7 @@ def checked_points(
 ) -> np.ndarray:
     """The named arrays side by side, (..., names). The first are axes, which must be in `box`."""
     try:
-        table = np.stack(np.broadcast_arrays(*(np.asarray(arrays[n], float) for n in names)), -1)
+        table = np.stack(np.broadcast_arrays(*(real_numbers(arrays[n], n) for n in names)), -1)
     except (KeyError, TypeError, ValueError) as error:
         raise PhyszooError(
             f"Give {', '.join(names)} as arrays of numbers that broadcast together: {error!r}"

@@ -15,6 +15,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from physzoo.data.arrays import labelled
 from physzoo.errors import DivergenceError, PhyszooError
 from physzoo.errors import unknown as unknown_name
 from physzoo.fitting.diagnostics import Note, warned
@@ -228,7 +229,7 @@ def _guesses(problem: Problem) -> Tensor:
 def _measured(problem: Problem, measurements: Mapping[str, ArrayLike] | None) -> list[Rule]:
     if measurements is None:
         return []
-    if not hasattr(measurements, "keys"):
+    if not (measurements := dict(labelled(measurements) or ())):
         raise PhyszooError('measurements maps names to arrays, as in {"t": t, "q": q}.')
     for name in measurements.keys() - {*problem.axes, *problem.fields}:
         raise unknown_name("name in measurements:", name, problem.axes + problem.fields)

@@ -44,6 +44,8 @@ class Graph:
     positions: np.ndarray
 
     def __post_init__(self) -> None:
+        if np.iscomplexobj(self.positions):
+            raise PhyszooError("A graph's positions must be real, with a column for each axis.")
         edges, positions = np.array(self.edges), np.array(self.positions, dtype=float)
         if positions.ndim != 2 or not np.isfinite(positions).all():
             raise PhyszooError("A graph's positions must be finite, shaped (nodes, dimensions).")
