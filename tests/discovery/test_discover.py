@@ -6,7 +6,7 @@ from scipy.integrate import odeint
 
 import physzoo as pz
 
-pytestmark = pytest.mark.filterwarnings("ignore::physzoo.dynamics.prediction.FitWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::physzoo.errors.FitWarning")
 PENDULUM = {"w' sin(q)": -9.81, "w' w": -0.2, "w' u": 1}
 
 
@@ -193,3 +193,15 @@ def test_the_result_trains_a_policy():
     # The loop refits the constants to Gymnasium's own steps, which also clip the speed.
     assert float(agent.model.equations["w"].coeff("u")) == pytest.approx(3, rel=0.15)
     assert abs(agent.act(np.array([1.0, 0, 0]))[0]) <= 2
+
+
+@pytest.mark.parametrize("most", [1, 2, 3])
+def test_no_equation_has_more_terms_than_allowed(most):
+    def field(a, b):
+        return 0.8 - a + 0.6 * b - 0.3 * a * b, 0.2 * a * a - a - 0.2 * b + 0.1
+
+    found = pz.discover(scalars("ab", field, [2, 1], noise=0.002), max_terms=most, keep={"a": "a"})
+    assert max(len(law.as_ordered_terms()) for law in found.equations.values()) == most
+    assert found.verdict != "found"
+    with pytest.raises(pz.PhyszooError, match="keep holds 4 terms"):
+        pz.discover(scalars("ab", field, [2, 1]), max_terms=most, keep=["a", "b", "a*b", "1"])

@@ -4,7 +4,7 @@ import rigs
 
 import physzoo as pz
 
-pytestmark = pytest.mark.filterwarnings("ignore::physzoo.dynamics.prediction.FitWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::physzoo.errors.FitWarning")
 
 
 def constants(found):

@@ -62,3 +62,12 @@ def test_other_domains_are_refused(system, message):
     x = np.ones((30, *system.sites, system.size))
     with pytest.raises(pz.PhyszooError, match=message):
         pz.discover(pz.Trajectories(system, [np.arange(30)], [x]))
+
+
+def test_an_equation_whose_free_runs_miss_the_data_is_not_found():
+    """The law is right, but the left end is driven, which no prediction knows of."""
+    t, place = np.linspace(0, 6, 80)[:, None], np.linspace(0, 1, 48)
+    x = (np.exp(-3 * place) * np.cos(3.6 * t - 3 * place))[..., None]
+    with pytest.warns(pz.FitWarning, match="short free runs miss"):
+        found = pz.discover(pz.Trajectories(line(48, 1, False), [t[:, 0]], [x]))
+    assert found.verdict in ("approximate", "unexplained")

@@ -7,7 +7,7 @@ from rigs import CARTPOLE, cartpole, free_run_error, simulate
 import physzoo as pz
 
 
-@pytest.mark.filterwarnings("ignore::physzoo.dynamics.prediction.FitWarning")
+@pytest.mark.filterwarnings("ignore::physzoo.errors.FitWarning")
 def test_two_seconds_of_noisy_logs_fine_tune_a_model_to_other_masses():
     other = partial(cartpole, cart=1.3, bob=0.21)
     few = simulate(CARTPOLE, other, runs=2, rows=50, noise=0.01, seed=1)

@@ -116,9 +116,9 @@ def test_auto_passes_over_a_family_that_diverges_and_keeps_a_baseline_that_wins(
 
 
 def test_where_nothing_beats_holding_the_last_value_that_is_kept(tmp_path):
-    walks = np.random.default_rng(0).standard_normal((5, 40)).cumsum(1)
-    walks[2] = 30 - walks[2]  # the held-out run lies where no other went
-    data = pz.Trajectories(pz.System([pz.Scalar("y")]), [np.arange(40)] * 5, list(walks))
+    runs = [start * np.exp(-0.1 * np.arange(40)) for start in (1, -2, 1.5, 3, -1)]
+    runs[2][:] = 1.5  # the held-out run does what no other did
+    data = pz.Trajectories(pz.System([pz.Scalar("y")]), [np.arange(40)] * 5, runs)
     with pytest.warns(pz.FitWarning) as said:
         model = pz.fit("auto", data, width=0, hidden=1)
     assert any("beats the persistence" in str(warning.message) for warning in said)

@@ -18,7 +18,7 @@ from physzoo.hub.index import ZOO, entries
 from physzoo.rl.episodes import evaluate
 
 ROOT = Path(__file__).parents[2]
-pytestmark = pytest.mark.filterwarnings("ignore::physzoo.dynamics.prediction.FitWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::physzoo.errors.FitWarning")
 
 
 def replay(source):

@@ -25,6 +25,10 @@ SINES = {
     "float": lambda q: torch.tensor([math.sin(value) for value in q], dtype=q.dtype),
     "rebuilt": lambda q: torch.tensor(list(q.sin()), dtype=q.dtype),
     "branch": lambda q: q.abs().sin() if q[0] > 0 else -q.abs().sin(),
+    "branches": lambda q: (
+        q.sin() if (q.abs() > 1).any() else -(-q).sin() if q.max() < 0 else q.sin()
+    ),
+    "item": lambda q: q.abs().sin() * (1 if q[0].item() > 0 else -1),
     "branch in numpy": lambda q: q.abs().sin() * (1 if q.detach().numpy()[0] > 0 else -1),
 }
 

@@ -32,6 +32,7 @@ def test_a_hole_in_a_smooth_field_is_filled(periodic):
     assert holed == pytest.approx(whole, abs=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:Beyond the noise")  # the node's first value is unknown
 def test_a_node_that_was_never_measured_does_not_change_the_model():
     *runs, unseen = on_a_ring(1.0)
     model = fitted([np.where((NODES == 3)[:, None], np.nan, x) for x in runs])

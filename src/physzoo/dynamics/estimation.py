@@ -45,7 +45,8 @@ class Pasts:
         z = stepper.model.initial(start).flat()[:, None]
         if not dt.shape[1]:
             return z
-        rows = torch.where(x.isnan().all(1, keepdim=True), self.guess, x)
+        is_unmeasured = x.isnan().all(tuple(range(1, x.ndim - 1)), keepdim=True)
+        rows = torch.where(is_unmeasured, self.guess, x)
         return torch.cat([z, stepper.rollout(z[:, 0], u, dt, rows[:, 1:])], 1)
 
     def smoother(self, stepper: Stepper, z: Tensor, n: int) -> tuple[Smoother, Tensor]:

@@ -75,16 +75,17 @@ def candidates(
 ) -> list[Candidate]:
     """The linear baseline comes first."""
     system = data.system
-    is_mechanical = 2 * len(system.pairs(Velocity, Momentum)[0]) == system.size
     if families is None:
         asked = [family for option, family in WITH_PHYSICS.items() if option in options]
-        usual = FIELDS if system.domain else MECHANICAL if is_mechanical else GENERAL
+        usual = FIELDS if system.domain else MECHANICAL if is_mechanical(system) else GENERAL
     else:
         asked, usual = [families] if isinstance(families, str) else list(families), ()
         if not asked:
             raise PhyszooError("Name at least one family.")
     may_lead = (
-        families is None and not (lead or is_mechanical or system.domain) and inputs_lead(data)
+        families is None
+        and not (lead or is_mechanical(system) or system.domain)
+        and inputs_lead(data)
     )
     leads = (False, True) if may_lead else (lead,)
     entries = [] if system.domain else [Candidate(BASELINE, lead=led) for led in leads]
@@ -100,6 +101,11 @@ def candidates(
     for option in options.keys() - accepted:
         raise unknown("option", option, sorted(accepted))
     return entries
+
+
+def is_mechanical(system: System) -> bool:
+    """Whether every channel is a coordinate, or the velocity or momentum of one."""
+    return 2 * len(system.pairs(Velocity, Momentum)[0]) == system.size
 
 
 def inputs_lead(data: Trajectories) -> bool:

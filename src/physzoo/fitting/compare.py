@@ -2,7 +2,7 @@
 
 import mmap
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -19,16 +19,17 @@ from physzoo.dynamics.prediction import threads_for
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
 from physzoo.fitting.calibration import tune_estimation
-from physzoo.fitting.candidates import BASELINE, PERSISTENCE, Candidate, candidates
+from physzoo.fitting.candidates import BASELINE, PERSISTENCE, Candidate, candidates, is_mechanical
 from physzoo.fitting.diagnostics import Note, warned
 from physzoo.fitting.ensemble import models_in
 from physzoo.fitting.fit import checked, conclude, learn
 from physzoo.fitting.scores import free_runs
 from physzoo.fitting.second_order import EXACT, is_scarce
 from physzoo.fitting.tables import ranking_table
-from physzoo.fitting.validation import divergence
+from physzoo.fitting.validation import long_runs
 from physzoo.parallel import side_by_side
 from physzoo.runtime import seeded, usable_device
+from physzoo.system.system import System
 
 CLEARLY = 0.9  # a later candidate, which assumes less, must cut the error to this share
 FEW_ROWS, CLEARLY_ON_FEW = 500, 0.7  # held out
@@ -186,13 +187,7 @@ def ranked(
                 entry = replace(kept.entry, members=MEMBERS, schedule=kept.schedule)
                 tried.append(mean := attempt(entry, effort.progress))
                 kept = mean if mean.is_sound and CLEARLY * mean.error < kept.error else kept
-        # The user's own equations, where they leave only noise, lose by chance alone.
-        is_exact = kept.entry.is_asked_for and _leaves_nothing(kept.scores)
-        sound = [trial for trial in tried if trial.is_sound]
-        first = min(sound, key=merit)
-        is_beaten = kept.error > baseline.error and not is_exact
-        is_outdone = first.entry.family == BASELINE and first.error < kept.error and not is_exact
-        kept = first if is_beaten or is_outdone or not kept.is_sound else kept
+        kept = _against_baselines(kept, baseline, tried, merit, data.system)
     notes += warned(_shortfalls(kept, baseline, min(fits, key=merit)))
     notes += [Note("lead", LEAD)] * (kept.entry.lead and not lead)
     for trial in tried:
@@ -213,6 +208,31 @@ def ranked(
     # Timings stay out of the facts, so that one seed always saves the same bytes.
     model.facts["ranking"] = [{k: v for k, v in row.items() if k != "seconds"} for row in rows]
     return Comparison(model, rows)
+
+
+def _against_baselines(
+    kept: _Trial,
+    baseline: _Trial,
+    tried: list[_Trial],
+    merit: Callable[[_Trial], float],
+    system: System,
+) -> _Trial:
+    """Return the family that was chosen if it beats the best baseline, or else what does best.
+
+    Declared physics need only not lose. A black box is likelier to fail on other data than a linear
+    model is, so it must gain clearly, counting its free runs over whole runs as well.
+    """
+    if kept.is_sound and kept.entry.is_asked_for and _leaves_nothing(kept.scores):
+        return kept  # the user's own equations leave only noise, and could lose by chance alone
+
+    def beats(trial: _Trial) -> bool:
+        if not trial.is_sound or trial.error > baseline.error:
+            return False
+        ours, theirs = (merit(each) * each.scores["whole"] for each in (trial, baseline))
+        return trial.entry.is_asked_for or is_mechanical(system) or ours < CLEARLY * theirs
+
+    rivals = [trial for trial in tried if trial.entry.is_baseline or not beats(kept)]
+    return min(filter(beats, [kept, *rivals]), key=merit, default=baseline)
 
 
 def _shortfalls(kept: _Trial, baseline: _Trial, closest: _Trial) -> Iterator[Note]:
@@ -273,10 +293,11 @@ def _trial(
                 stepper = Stepper(model.eval())
                 tune_estimation(stepper, fitted, thorough=False)
                 scores = free_runs(stepper, effort.held_out or fitted)
-                note = DIVERGES if divergence(stepper, data) else ""
+                whole = long_runs(stepper, data)
         except (PhyszooError, _Hopeless) as error:
             row.update(note=str(error), seconds=time.process_time() - began)
             return _Trial(entry, row, {}, {}, [], first_score)
+    note, scores = DIVERGES if whole.divergence else "", scores | {"whole": whole.error}
     row.update(error=scores["model"]["error"], note=note, seconds=time.process_time() - began)
     weights = {name: value.numpy(force=True) for name, value in model.state_dict().items()}
     facts = [dict(part.facts) for part in models_in(model)]

@@ -20,12 +20,13 @@ from physzoo.fitting.forecasts import aligned
 from physzoo.fitting.gradient import fit_gradient
 from physzoo.fitting.scores import free_runs
 from physzoo.fitting.second_order import EXACT, fit_second_order
-from physzoo.fitting.validation import divergence, validate
+from physzoo.fitting.validation import long_runs, validate
 from physzoo.models.table import build
 from physzoo.runtime import seeded, usable_device
 
 LAST_UPDATES = 50  # of the gradient learner, once the held-out runs have joined the rest
 NO_WORSE = 1.05  # times the error on the held-out runs, which fitting them must not exceed
+FAR_WORSE = 1.5  # times the error over whole runs, which chance moves more
 CHECKS = ("estimation", "bands", "range", "notes", "held_out")  # facts that a new fit outdates
 
 
@@ -143,9 +144,17 @@ def conclude(
             after = Stepper(refitted.eval())
             limit = min(max(NO_WORSE * scores["model"]["error"], EXACT), baseline)
             is_no_worse = free_runs(after, held)["model"]["error"] <= limit
-            if is_no_worse and (not divergence(after, data) or divergence(stepper, data)):
+            if is_no_worse and _runs_as_far(after, stepper, data):
                 model = refitted
         widen_bands(model, data)
         notes += warned(validate(model, data).notes)
     model.facts.update(range=ranges(model, data), notes=[note._asdict() for note in notes])
     return model
+
+
+def _runs_as_far(after: Stepper, before: Stepper, data: Trajectories) -> bool:
+    """Whether free runs over whole runs are about as good after a fit as they were before it."""
+    new, old = long_runs(after, data), long_runs(before, data)
+    if bool(new.divergence) != bool(old.divergence):
+        return not new.divergence
+    return new.error < max(FAR_WORSE * old.error, EXACT)

@@ -54,6 +54,9 @@ class Forecasts:
         model = stepper.model
         z = self.pasts.ends(self.pasts.estimated(stepper)) if z is None else z
         x = State.from_flat(stepper.rollout(z, self.u, self.dt), model.system).x
+        return self.errors_of(model, x)
+
+    def errors_of(self, model: Dynamics, x: Tensor) -> np.ndarray:
         errors = model.scales.error(x, self.x).nan_to_num(torch.inf, torch.inf, -torch.inf)
         return errors.masked_fill(self.x.isnan(), torch.nan).cpu().double().numpy()
 

@@ -22,7 +22,7 @@ from physzoo.fitting.relevance import Relevance, persistence
 from physzoo.fitting.shooting import Shooting
 from physzoo.fitting.stages import Stages
 from physzoo.fitting.transfer import can_transfer, transfer
-from physzoo.fitting.validation import divergence
+from physzoo.fitting.validation import long_runs
 from physzoo.kernels.kernel import trainable
 
 GROWTH = 3  # of the windows, from stage to stage
@@ -118,7 +118,7 @@ class _Fitter:
             shooting = self.stage(steps, 2 * ITERATIONS, False)
             score = self.score(retune=True)
             model.facts["estimation"] = self.judge.settings
-            if score < self.kept.score and not divergence(self.stages.stepper, self.data):
+            if score < self.kept.score and not long_runs(self.stages.stepper, self.data).divergence:
                 self.keep(shooting, {"window": steps}, score)
             self.kept.restore(model)
 

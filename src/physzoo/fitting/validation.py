@@ -17,7 +17,7 @@ from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import DivergenceError
 from physzoo.fitting.diagnostics import Note
 from physzoo.fitting.doubt import weight_precision
-from physzoo.fitting.forecasts import LOST, Forecasts, affordable, pace, spread_origins
+from physzoo.fitting.forecasts import LOST, Forecasts, affordable, overall, pace, spread_origins
 from physzoo.fitting.scores import LONGEST_HISTORY, PAST, usual_past
 from physzoo.kernels.kernel import trainable
 from physzoo.system.channels import Angle, Velocity
@@ -30,6 +30,11 @@ UNDETERMINED = 0.05  # of a constant's prior variance, which the data have left 
 TIED = 0.5  # correlation, from which two constants stand in for each other
 
 
+class LongRuns(NamedTuple):
+    error: float  # in spreads
+    divergence: str  # a message, or none if they stay near the data
+
+
 class Validation(NamedTuple):
     diverges: bool
     missed: float  # the largest share of a channel's motion that short free runs miss
@@ -40,7 +45,7 @@ class Validation(NamedTuple):
 def validate(model: Dynamics, data: Trajectories) -> Validation:
     """Check a model on the runs that it came from, as `predict` would run it."""
     stepper = Stepper(model)
-    escape, shares = divergence(stepper, data), _missed(stepper, data)
+    escape, shares = long_runs(stepper, data).divergence, _missed(stepper, data)
     notes = [Note("diverges", escape)] if escape else []
     notes += unexplained(dict(zip(model.system.names, shares.tolist())), "short free runs")
     if constants := model.named_constants():
@@ -49,8 +54,8 @@ def validate(model: Dynamics, data: Trajectories) -> Validation:
 
 
 @torch.no_grad()
-def divergence(stepper: Stepper, data: Trajectories) -> str:
-    """Return a message if a free run to the end of one of these runs leaves the data far behind.
+def long_runs(stepper: Stepper, data: Trajectories) -> LongRuns:
+    """Run freely to the ends of these runs, and see whether that leaves the data far behind.
 
     A coordinate may drift, as it sums its velocity's errors. There the velocity is what counts.
     """
@@ -64,9 +69,11 @@ def divergence(stepper: Stepper, data: Trajectories) -> str:
     forecasts = Forecasts(model, data, origins, history, steps)
     try:
         z = forecasts.pasts.ends(forecasts.pasts.estimated(stepper))
-        x = State.from_flat(stepper.rollout(z, forecasts.u, forecasts.dt), system).x.cpu().numpy()
-    except DivergenceError as error:
-        return str(error)
+        states = State.from_flat(stepper.rollout(z, forecasts.u, forecasts.dt), system).x
+    except DivergenceError as refusal:
+        return LongRuns(LOST, str(refusal))
+    x, errors = states.cpu().numpy(), forecasts.errors_of(model, states)
+    error = overall(errors[..., forecasts.telling], errors.shape[1])
     coordinates, velocities = system.pairs(Velocity)
     is_judged = data.measured
     is_judged[velocities] |= is_judged[coordinates]
@@ -80,14 +87,15 @@ def divergence(stepper: Stepper, data: Trajectories) -> str:
         beyond = np.maximum(low - x, x - high) / (high - low)
     is_out = ~np.isfinite(x) | ((beyond > DIVERGED) & is_judged)
     if not is_out.any():
-        return ""
+        return LongRuns(error, "")
     origin, step, *_, column = np.argwhere(is_out)[0]
     run, row = origins[origin]
     times = data.t[run]
-    return (
+    return LongRuns(
+        error,
         f"A free run over the data diverges: {system.names[column]!r} is far outside them by "
         f"t = {times[min(row + step + 1, len(times) - 1)]:g} in {data.labels[run]}. Unless the "
-        "plant is unstable by itself, this model is wrong, and serves short predictions at most."
+        "plant is unstable by itself, this model is wrong, and serves short predictions at most.",
     )
 
 

@@ -64,7 +64,7 @@ class UserFunction:
             self.reason = self._why_untraceable()
             self.is_samplewise = self._keeps_samples_apart()
         if self.reason:
-            how = "" if self.is_samplewise else " one sample at a time,"
+            how = "" if self.is_samplewise else " on each sample apart,"
             warnings.warn(
                 f"{name} cannot be compiled: {self.reason}. It runs in torch,{how} with "
                 "derivatives by differences. That is far slower, and cannot be exported. To have "
@@ -107,8 +107,15 @@ class UserFunction:
     def _evaluate(self, *arguments: Tensor) -> Tensor:
         if self.is_samplewise or len(arguments[0]) < 2:
             return self.function(*arguments)
-        samples = zip(*(part.split(1) for part in arguments[: self.batched]))
-        return torch.cat([self.function(*own, *arguments[self.batched :]) for own in samples])
+        batched, shared = arguments[: self.batched], arguments[self.batched :]
+
+        def alone(*sample: Tensor) -> Tensor:
+            return self.function(*(part[None] for part in sample), *shared)[0]
+
+        if self.reason:
+            with suppress(RuntimeError):  # it does more with values than branch on them
+                return _by_branches(alone, batched)
+        return torch.stack([alone(*sample) for sample in zip(*batched)])
 
     def _why_untraceable(self) -> str | None:
         arguments = [example.clone() for example in self.examples]
@@ -181,6 +188,33 @@ class _Differenced(torch.autograd.Function):
         ]
         result = _Differenced.apply(function, owner, *joined, *arguments[owner.batched :])
         return result.unflatten(0, (count, -1)), 0
+
+
+def _by_branches(function: Callable[..., Tensor], batched: Sequence[Tensor]) -> Tensor:
+    """Evaluate a function of one sample, in one vectorised call for each way through its ifs."""
+    waiting, rows, results = torch.arange(len(batched[0])), [], []
+    while len(waiting):
+        with _FirstWay(len(waiting)) as way:
+            result = torch.vmap(function)(*(part[waiting] for part in batched))
+        rows.append(waiting[way.agrees])
+        results.append(result[way.agrees])
+        waiting = waiting[~way.agrees]
+    return torch.cat(results)[torch.cat(rows).argsort()]
+
+
+class _FirstWay(TorchFunctionMode):
+    """Under `vmap`, takes each branch as the first sample does, and notes which others agree."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.agrees = np.ones(count, bool)
+
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op is Tensor.__bool__ and torch._C._functorch.is_batchedtensor(args[0]):
+            choices = torch._C._functorch.get_unwrapped(args[0].reshape(())).numpy(force=True) != 0
+            self.agrees &= choices == choices[0]
+            return bool(choices[0])
+        return op(*args, **kwargs or {})
 
 
 class _Recorder(TorchFunctionMode):
