@@ -1,7 +1,7 @@
 """What `auto` tries, from the families that assume the most to those that assume the least."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError, unknown
-from physzoo.fitting.ensemble import Ensemble
 from physzoo.models.table import build, family_class, option_names
 from physzoo.system.channels import Momentum, Velocity
 from physzoo.system.system import System
@@ -42,8 +41,6 @@ class Candidate:
     given: Mapping[str, Any] = field(default_factory=dict)  # the user's
     is_asked_for: bool = False
     lead: bool = False
-    members: int = 1  # fits that are averaged
-    schedule: Mapping[str, Any] = field(default_factory=dict)  # of a like fit, for those to follow
 
     @property
     def is_baseline(self) -> bool:
@@ -54,15 +51,9 @@ class Candidate:
         options = {**self.settings, **self.given}
         settings = ", ".join(f"{name}={options[name]}" for name in self.settings)
         name = f"{self.family}({settings})" if settings else self.family
-        name = f"ensemble of {self.members} {name}" if self.members > 1 else name
         return name + " with lead" * (self.lead and self.family != PERSISTENCE)
 
     def build(self, system: System) -> Dynamics:
-        if self.members > 1:
-            members = [replace(self, members=1).build(system) for _ in range(self.members)]
-            for member in members:
-                member.facts["schedule"] = dict(self.schedule)
-            return Ensemble(members)
         model = build(self.family, system, **{**self.settings, **self.given})
         size = sum(parameter.numel() for parameter in model.parameters())
         if self.family in REGRESSIONS and not self.is_asked_for and size <= MOST_REFINED:

@@ -21,10 +21,9 @@ from physzoo.errors import PhyszooError
 from physzoo.fitting.calibration import tune_estimation
 from physzoo.fitting.candidates import BASELINE, PERSISTENCE, Candidate, candidates, is_mechanical
 from physzoo.fitting.diagnostics import Note, warned
-from physzoo.fitting.ensemble import models_in
 from physzoo.fitting.fit import checked, conclude, learn
 from physzoo.fitting.scores import free_runs
-from physzoo.fitting.second_order import EXACT, is_scarce
+from physzoo.fitting.second_order import EXACT
 from physzoo.fitting.tables import ranking_table
 from physzoo.fitting.validation import long_runs
 from physzoo.parallel import side_by_side
@@ -34,7 +33,6 @@ from physzoo.system.system import System
 CLEARLY = 0.9  # a later candidate, which assumes less, must cut the error to this share
 FEW_ROWS, CLEARLY_ON_FEW = 500, 0.7  # held out
 HOPELESS = 2.5  # times an earlier candidate's score, which longer windows will not make up
-MEMBERS = 10  # fits that are averaged where the data leave the result to the seed
 DIVERGES = "diverges on these data"
 LEAD = (
     "Each step takes the input logged at its end, which predicts far better: the input is logged "
@@ -61,7 +59,7 @@ class _Trial(NamedTuple):
     row: dict[str, Any]
     scores: dict[str, Any]
     weights: dict[str, np.ndarray]
-    facts: list[dict[str, Any]]  # the model's, then those of its members
+    facts: dict[str, Any]
     first_score: float = 0.0  # the learner's, after its first long windows
 
     @property
@@ -72,15 +70,10 @@ class _Trial(NamedTuple):
     def is_sound(self) -> bool:
         return self.row["error"] is not None and self.row["note"] != DIVERGES
 
-    @property
-    def schedule(self) -> dict[str, Any]:
-        return self.facts[0].get("schedule", {}) if self.facts else {}
-
     def model(self, data: Trajectories, place: torch.device) -> Dynamics:
         model = self.entry.build(data.system).to(place)
         model.load_state_dict({name: torch.tensor(v) for name, v in self.weights.items()})
-        for part, facts in zip(models_in(model), self.facts):
-            part.facts.update(facts)
+        model.facts.update(self.facts)
         return model
 
 
@@ -128,9 +121,9 @@ def ranked(
     ceiling = np.frombuffer(mmap.mmap(-1, 8))
     ceiling[0] = np.inf
 
-    def attempt(entry: Candidate, progress: bool = False) -> _Trial:
+    def attempt(entry: Candidate) -> _Trial:
         fitted, held = splits[entry.lead]
-        own = replace(effort, held_out=held, progress=progress)
+        own = replace(effort, held_out=held, progress=False)
         return _trial(entry, sources[entry.lead], fitted, own, place, ceiling)
 
     def merit(trial: _Trial) -> float:
@@ -154,7 +147,7 @@ def ranked(
             trial = _Trial(entry, *result)
             if trial.first_score > ceiling[0]:
                 note = f"dropped, at over {HOPELESS} times the error of another"
-                trial = _Trial(entry, trial.row | {"error": None, "note": note}, {}, {}, [])
+                trial = _Trial(entry, trial.row | {"error": None, "note": note}, {}, {}, {})
             tried.append(trial)
             bar.update()
             if entry.family == BASELINE or not trial.is_sound:
@@ -166,9 +159,8 @@ def ranked(
             if not exhaustive:
                 if _leaves_nothing(best.scores, margin):
                     break
-                score = trial.schedule.get("score", np.inf)
+                score = trial.facts.get("schedule", {}).get("score", np.inf)
                 ceiling[0] = min(ceiling[0], HOPELESS * score * _handicap(entry, lead))
-    ceiling[0] = np.inf
     fits = [trial for trial in tried if trial.entry.family != BASELINE and trial.error < np.inf]
     if not fits:
         rows += [trial.row for trial in tried]
@@ -178,15 +170,8 @@ def ranked(
     baselines = [t for t in tried if t.entry.is_baseline and t.entry.lead == lead and t.is_sound]
     baseline = min(baselines, key=merit)
 
-    kept = _cautious(best, tried) if best else min(fits, key=merit)
+    kept = best or min(fits, key=merit)
     if families is None:
-        if best and kept.error < baseline.error and not _leaves_nothing(kept.scores):
-            with seeded(effort.seed):
-                is_wanted = is_scarce(kept.entry.build(data.system), splits[kept.entry.lead][0])
-            if is_wanted:
-                entry = replace(kept.entry, members=MEMBERS, schedule=kept.schedule)
-                tried.append(mean := attempt(entry, effort.progress))
-                kept = mean if mean.is_sound and CLEARLY * mean.error < kept.error else kept
         kept = _against_baselines(kept, baseline, tried, merit, data.system)
     notes += warned(_shortfalls(kept, baseline, min(fits, key=merit)))
     notes += [Note("lead", LEAD)] * (kept.entry.lead and not lead)
@@ -296,23 +281,11 @@ def _trial(
                 whole = long_runs(stepper, data)
         except (PhyszooError, _Hopeless) as error:
             row.update(note=str(error), seconds=time.process_time() - began)
-            return _Trial(entry, row, {}, {}, [], first_score)
+            return _Trial(entry, row, {}, {}, {}, first_score)
     note, scores = DIVERGES if whole.divergence else "", scores | {"whole": whole.error}
     row.update(error=scores["model"]["error"], note=note, seconds=time.process_time() - began)
     weights = {name: value.numpy(force=True) for name, value in model.state_dict().items()}
-    facts = [dict(part.facts) for part in models_in(model)]
-    return _Trial(entry, row, scores, weights, facts, first_score)
-
-
-def _cautious(best: _Trial, tried: list[_Trial]) -> _Trial:
-    """Where scarce data show no clear gain over the linear model, the fit that stays nearest it."""
-    if tried[0].entry.family != BASELINE or best.error < CLEARLY_ON_FEW * tried[0].error:
-        return best
-    for trial in tried:
-        is_annealed = trial.entry.family != BASELINE and trial.schedule.get("annealed")
-        if is_annealed and trial.is_sound and CLEARLY_ON_FEW * trial.error < best.error:
-            return trial
-    return best
+    return _Trial(entry, row, scores, weights, dict(model.facts), first_score)
 
 
 def _handicap(entry: Candidate, lead: bool) -> float:

@@ -155,7 +155,7 @@ class Ensemble(Dynamics):
             with seeded(seed):
                 learn(member, own, replace(effort, seed=seed, progress=False))
             weights = {name: value.numpy(force=True) for name, value in member.state_dict().items()}
-            return weights, [dict(part.facts) for part in models_in(member)]
+            return weights, [dict(part.facts) for part in _models_in(member)]
 
         # A large field keeps all the cores busy by itself, and a GPU cannot be forked.
         may_fork = self.scales.center.is_cpu and effort.devices == 1
@@ -165,7 +165,7 @@ class Ensemble(Dynamics):
         with closing(results), effort.bar(count) as bar:
             for (weights, facts), member in zip(results, self.members):
                 member.load_state_dict({name: torch.tensor(v) for name, v in weights.items()})
-                for part, found in zip(models_in(member), facts):
+                for part, found in zip(_models_in(member), facts):
                     part.facts.clear()  # in place: a wrapper shares them with its model
                     part.facts.update(found)
                 bar.update()
@@ -216,7 +216,7 @@ class Ensemble(Dynamics):
         return State(mean, torch.cat([weights, *hiddens, *offsets], 1))
 
 
-def models_in(model: Dynamics) -> list[Dynamics]:
+def _models_in(model: Dynamics) -> list[Dynamics]:
     return [part for part in model.modules() if isinstance(part, Dynamics)]
 
 

@@ -25,8 +25,7 @@ from physzoo.models.table import build
 from physzoo.runtime import seeded, usable_device
 
 LAST_UPDATES = 50  # of the gradient learner, once the held-out runs have joined the rest
-NO_WORSE = 1.05  # times the error on the held-out runs, which fitting them must not exceed
-FAR_WORSE = 1.5  # times the error over whole runs, which chance moves more
+HARM = 1.5  # times the error that a model had before its last fit; chance alone does less
 CHECKS = ("estimation", "bands", "range", "notes", "held_out")  # facts that a new fit outdates
 
 
@@ -142,7 +141,7 @@ def conclude(
             final = replace(effort, warm=True, final=True, held_out=None, updates=LAST_UPDATES)
             learn(refitted := copy.deepcopy(model), data, final)
             after = Stepper(refitted.eval())
-            limit = min(max(NO_WORSE * scores["model"]["error"], EXACT), baseline)
+            limit = min(max(HARM * scores["model"]["error"], EXACT), baseline)
             is_no_worse = free_runs(after, held)["model"]["error"] <= limit
             if is_no_worse and _runs_as_far(after, stepper, data):
                 model = refitted
@@ -157,4 +156,4 @@ def _runs_as_far(after: Stepper, before: Stepper, data: Trajectories) -> bool:
     new, old = long_runs(after, data), long_runs(before, data)
     if bool(new.divergence) != bool(old.divergence):
         return not new.divergence
-    return new.error < max(FAR_WORSE * old.error, EXACT)
+    return new.error < max(HARM * old.error, EXACT)

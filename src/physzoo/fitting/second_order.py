@@ -87,11 +87,8 @@ class _Fitter:
         is_started = warm or self.is_regressed or model.facts.get("matched")
         self.kept = start = Snapshot.of(model, self.score(retune=True) if is_started else np.inf)
         if not warm and is_scarce(model, self.data):
-            is_settled = model.facts.get("schedule", {}).get("annealed")  # by a like model's fit
             shooting = self.anneal()
             self.keep(shooting, {"annealed": True}, CAUTION * self.score(retune=True))
-            if is_settled:
-                return
             start.restore(model)
             self.stages = Stages(model, self.data, self.effort)
             self.prior = Relevance(self.prior.anchor)
