@@ -211,7 +211,7 @@ def _against_baselines(
         return kept  # the user's own equations leave only noise, and could lose by chance alone
 
     def beats(trial: _Trial) -> bool:
-        if not trial.is_sound or trial.error > baseline.error:
+        if not trial.is_sound or merit(trial) > baseline.error:
             return False
         ours, theirs = (merit(each) * each.scores["whole"] for each in (trial, baseline))
         return trial.entry.is_asked_for or is_mechanical(system) or ours < CLEARLY * theirs
