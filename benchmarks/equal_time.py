@@ -1,50 +1,75 @@
-"""physzoo, SAC and DreamerV3 in turn; each peer gets the CPU seconds that physzoo took.
+"""CPU seconds to a return of 800 on dm_control's cart-pole swing-up: physzoo and SAC, in turn.
 
-The peers' settings did best on seed 100, of those in TRIED: run with --tune to see them all.
-DreamerV3 needs `pip install sheeprl`.
+Each run is a new process. Both are scored on the same two starts as they learn, and the time for
+that is left out. SAC stops when it passes the target; physzoo runs its default 5,000 steps. SAC's
+setting passed in the fewest steps on seed 100, of those in TRIED: --tune runs them all.
 """
 
 import argparse
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
+from unittest import mock
 
-from records import measured
+TASK, TARGET, EPISODES = "dmc:cartpole-swingup", 800, 2
+TRIED = [  # the best first
+    "--repeat 8 --width 64 --rate 3e-3 --discount 0.95",
+    "--repeat 8 --width 64 --rate 1e-3 --discount 0.99",
+    "--repeat 8 --width 64 --rate 3e-3 --discount 0.99",
+    "--repeat 8 --width 256 --rate 1e-3 --discount 0.95",
+]
 
-TASKS = {"dmc-cartpole-lnn": "dmc:cartpole-swingup", "dmc-acrobot-lnn": "dmc:acrobot-swingup"}
-TRIED = {  # the best first
-    "sac": ["--repeat 8 --width 64", "--repeat 4 --width 64", "--repeat 4 --width 256"],
-    "dreamer": ["--repeat 8 --ratio 0.5", "--repeat 4 --ratio 0.1", "--repeat 8 --ratio 0.1"],
-}
-UNLIMITED = {"sac": "--steps 1000000 --every 1000000", "dreamer": ""}
+
+def ours(seed):
+    """The steps, the return and the CPU seconds so far, after each round."""
+    import physzoo as pz
+    from physzoo.rl.episodes import evaluate
+
+    seconds, scoring = [], 0.0
+
+    def timed(plant, agent, _):
+        nonlocal scoring
+        start = time.process_time()
+        seconds.append(round(start - scoring, 1))
+        episodes = evaluate(plant, agent, EPISODES)
+        scoring += time.process_time() - start
+        return episodes
+
+    with mock.patch("physzoo.rl.trainer.evaluate", timed):
+        history = pz.train(TASK, seed=seed).history
+    return [(row["steps"], round(row["return"], 1), at) for row, at in zip(history, seconds)]
 
 
-def peer(method, flags, task, seed, seconds, episodes):
-    flags += f" {UNLIMITED[method]} --seed {seed} --seconds {seconds} --episodes {episodes}"
-    command = [sys.executable, Path(__file__).with_name(f"{method}.py"), task, *flags.split()]
-    return subprocess.check_output(command, text=True).splitlines()[-1]
+def measured(label, script, flags):
+    output = subprocess.check_output([sys.executable, script, *flags.split()], text=True)
+    curve = json.loads(output.splitlines()[-1])["curve"]
+    passed = next((point for point in curve if point[1] > TARGET), None)
+    print(json.dumps({"run": label, "passed": passed, "curve": curve}), flush=True)
+
+
+def sac(flags, seed, seconds):
+    limits = f"--target {TARGET} --episodes {EPISODES} --steps 200000 --seconds {seconds}"
+    script = Path(__file__).with_name("sac.py")
+    measured(f"SAC {flags}, seed {seed}", script, f"{TASK} {flags} {limits} --seed {seed}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--episodes", type=int, default=20)
-    parser.add_argument("--keep", help="a folder for the agents")
-    parser.add_argument("--tune", action="store_true", help="on the cart-pole, for 60 s each")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13, 14, 15])
+    parser.add_argument("--tune", action="store_true", help="each of SAC's settings, for 50 s")
+    parser.add_argument("--job", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.tune:
-        for method, tried in TRIED.items():
-            for flags in tried:
-                print(peer(method, flags, "dmc:cartpole-swingup", 100, 60, 3), flush=True)
-        return
-    for recipe, task in TASKS.items():
+    if options.job is not None:
+        print(json.dumps({"curve": ours(options.job)}))
+    elif options.tune:
+        for flags in TRIED:
+            sac(flags, 100, 50)
+    else:
         for seed in options.seeds:
-            ours = measured(recipe, seed, episodes=options.episodes, keep=options.keep)
-            print(json.dumps(ours), flush=True)
-            for method, (flags, *_) in TRIED.items():
-                seconds = ours["cpu_seconds"]
-                print(peer(method, flags, task, seed, seconds, options.episodes), flush=True)
+            measured(f"physzoo, seed {seed}", __file__, f"--job {seed}")
+            sac(TRIED[0], seed, 120)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""Stable-Baselines3 SAC, the peer of `controller.py`. Prints one JSON line.
+"""Stable-Baselines3 SAC, the peer of `equal_time.py`. Prints one JSON line.
 
 On dm_control it sees the suite's own observation and stops when it first passes `--target`.
-Time spent on evaluation is left out of its CPU seconds.
+Time spent on evaluation is left out of its CPU seconds. A point of `curve` holds the steps, the
+return and the CPU seconds so far.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import numpy as np
 import torch
 
 EVALUATION_SEED = 10_000
+SETTINGS = ("task", "seed", "repeat", "width", "rate", "discount")
 
 
 class Suite(gym.Env):
@@ -47,10 +49,9 @@ class Suite(gym.Env):
         return self.flatten(step), reward, False, step.last(), {}
 
 
-def score(agent, env, episodes, reset=lambda: None):
+def score(agent, env, episodes):
     total = 0.0
     for episode in range(episodes):
-        reset()
         observation, done = env.reset(seed=EVALUATION_SEED + episode)[0], False
         while not done:
             action = agent.predict(observation, deterministic=True)[0]
@@ -71,6 +72,7 @@ def main():
     parser.add_argument("--repeat", type=int, default=1, help="action repeat (dm_control only)")
     parser.add_argument("--width", type=int, default=256)
     parser.add_argument("--rate", type=float, default=1e-3)
+    parser.add_argument("--discount", type=float, default=0.99, help="for each action")
     options = parser.parse_args()
     torch.set_num_threads(1)
     from stable_baselines3 import SAC
@@ -84,6 +86,7 @@ def main():
         "MlpPolicy",
         make(),
         learning_rate=options.rate,
+        gamma=options.discount,
         policy_kwargs={"net_arch": [options.width] * 2},
         seed=options.seed,
     )
@@ -95,13 +98,14 @@ def main():
     for _ in range(options.steps // options.every):
         agent.learn(options.every // options.repeat, has_time, reset_num_timesteps=False)
         start, steps = time.process_time(), agent.num_timesteps * options.repeat
-        curve.append((steps, round(score(agent, test, options.episodes), 1)))
+        earned = score(agent, test, options.episodes)
+        curve.append((steps, round(earned, 1), round(start - scoring, 1)))
         scoring += time.process_time() - start
         if curve[-1][1] > options.target or not has_time():
             break
     result = {
         "method": "sac",
-        **{key: vars(options)[key] for key in ("task", "seed", "repeat", "width", "rate")},
+        **{key: vars(options)[key] for key in SETTINGS},
         "steps": curve[-1][0],
         "return": curve[-1][1],
         "cpu_seconds": round(time.process_time() - scoring, 1),
