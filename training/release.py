@@ -25,13 +25,14 @@ from physzoo.dynamics.prediction import FitWarning, ranges
 from physzoo.envs.plant import Plant
 from physzoo.errors import unknown
 from physzoo.files import write_atomically
-from physzoo.fitting.linear import Linear
-from physzoo.hub.cards import card, table, title
+from physzoo.hub.cards import NO_NETWORK, card, network_free_terms, table, title
 from physzoo.hub.loading import load_either
+from physzoo.models.baselines import Linear
 from physzoo.rl import episodes
 from physzoo.runtime import seeded
 
 TRAINING = Path(__file__).resolve().parent
+CONDITIONS = TRAINING.parent / "model_cards" / "conditions.toml"
 EPISODES, EPISODE_SEED = 5, 30_000  # no training run or evaluation starts from these seeds
 REPLAY_STEPS, REPLAY_STRIDE = 20, 5
 MOST_COLUMNS = 8
@@ -144,17 +145,31 @@ def performance(agent: Any, env: str, runs: Source, replay: dict[str, Any]) -> d
 def catalogue(root: Path) -> None:
     """The index and the cards, from what zoo/ holds."""
     models, rows = {}, []
+    stated = tomllib.loads(CONDITIONS.read_text(encoding="utf-8"))["condition"]
     for folder in sorted(path.parent for path in root.glob(f"zoo/*/{storage.CONFIG}")):
         config, model, name = storage.verified(folder)[0], pz.load(folder), folder.name
+        summary, settings = config["card"]["summary"], config.get("agent", {}).get("settings")
+        if network_free_terms(model) is not None:
+            summary += f" ({NO_NETWORK})"
+        if settings and settings.get("route"):
+            summary += " (an optimised route under LQR)"
         models[name] = entry = {
             "family": title(model),
             "agent": "agent" in config,
-            "summary": config["card"]["summary"],
+            "summary": summary,
             "bytes": sum((folder / f).stat().st_size for f in (storage.CONFIG, storage.WEIGHTS)),
             "sha256": storage.checksum((folder / storage.CONFIG).read_bytes()),
         }
         image = f"../zoo/{name}/picture.png"
-        text = card(model, name, config["card"], agent=entry["agent"], picture=image)
+        text = card(
+            model,
+            name,
+            config["card"],
+            agent=entry["agent"],
+            settings=settings,
+            conditions=[each["text"] for each in stated if name in each["models"]],
+            picture=image,
+        )
         write_atomically(root / "model_cards" / f"{name}.md", text, overwrite=True)
         rows.append([name, "agent" if entry["agent"] else "model", entry["summary"]])
     for path in root.glob("model_cards/*-*.md"):

@@ -1,5 +1,9 @@
 import html
 import re
+import shutil
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +15,10 @@ from hypothesis import strategies as st
 from rigs import PENDULUM, pendulum, simulate
 
 import physzoo as pz
+from physzoo.cli import main
 from physzoo.dynamics import storage
 from physzoo.envs.plant import Plant
-from physzoo.hub.cards import card, plain
+from physzoo.hub.cards import NO_NETWORK, card, plain
 from physzoo.hub.index import ZOO, entries
 from physzoo.rl.episodes import evaluate
 
@@ -48,6 +53,45 @@ def test_a_released_model_has_a_recipe_and_a_card_with_its_scores(name):
     for label, errors in about["scores"]["rmse"].items():
         assert " | ".join([label, *(f"{error:.3g}" for error in errors.values())]) in text
     assert about.get("source") in (None, "simulated") or about["credit"] in text
+
+
+@pytest.mark.parametrize("name", [n for n in pz.pretrained() if n.endswith(("-fno", "-gnn"))])
+def test_cards_and_listings_tell_whether_a_field_model_holds_a_network(name, capsys):
+    weights = safetensors.numpy.load_file(pz.pull(name) / storage.WEIGHTS)
+    has_none = not any(key.startswith("network.") for key in weights)
+    model = pz.load(name)
+    for each in (model, pz.Projected(model)):
+        assert ("holds no neural network" in card(each, name)) == has_none
+    main(["list"])
+    for listing in (capsys.readouterr().out, str(pz.pretrained())):
+        [line] = [line for line in listing.splitlines() if line.startswith(f"{name} ")]
+        assert (NO_NETWORK in line) == has_none
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("training/agents/*.toml")), ids=lambda p: p.stem)
+def test_an_agents_card_names_what_its_recipe_changes(path):
+    recipe = tomllib.loads(path.read_text(encoding="utf-8"))
+    changed = recipe.keys() - {"summary", "env", "model", "steps", "seed", "action_repeat"}
+    text = (ROOT / "model_cards" / f"{path.stem}.md").read_text(encoding="utf-8")
+    line = re.search(r"not trained with the defaults.*", text)
+    assert bool(line) == bool(changed)
+    assert all(setting in line[0] for setting in changed)
+
+
+def test_a_card_points_out_where_a_linear_model_does_as_well():
+    rmse = {"this model": {"q": 0.9, "w": 0.1}, "a linear model": {"q": 1.0, "w": 1.0}}
+    about = {"scores": {"protocol": "Free runs.", "rmse": rmse}}
+    assert "On q, this model is little" in card(pz.load("duffing-phnn"), "arm", about)
+
+
+def test_the_cards_and_the_index_are_what_the_release_script_writes(tmp_path):
+    shutil.copytree(ROOT / "zoo", tmp_path / "zoo")
+    command = [sys.executable, ROOT / "training" / "release.py", "--cards", "--root", tmp_path]
+    subprocess.run(command, check=True, timeout=300)
+    for path in [ROOT / "zoo" / "index.json", *ROOT.glob("model_cards/*.md")]:
+        assert (tmp_path / path.relative_to(ROOT)).read_bytes() == path.read_bytes(), path.name
+    stated = tomllib.loads((ROOT / "model_cards" / "conditions.toml").read_text(encoding="utf-8"))
+    assert {name for each in stated["condition"] for name in each["models"]} <= set(entries())
 
 
 def test_a_released_route_still_swings_up_the_acrobot():

@@ -5,14 +5,20 @@ model's card gives the errors on the runs that its fit held out.
 """
 
 import inspect
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from physzoo.dynamics.interface import Dynamics
 from physzoo.hub.templates import render
+
+NO_NETWORK = "fitted equation terms, no neural network"
+NEAR_LINEAR = 0.8  # of the linear model's error, above which a card points it out
+# These say what was trained and for how long, or are filled in from the environment.
+NOT_TUNING = ("model", "steps", "seed", "eval_episodes", "dt", "action_repeat")
 
 
 def card(
@@ -21,10 +27,15 @@ def card(
     about: Mapping[str, Any] | None = None,
     *,
     agent: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    conditions: Sequence[str] = (),
     picture: str | None = None,
     license: str | None = None,
 ) -> str:
-    """The Markdown of a model that `physzoo.load(source)` opens."""
+    """The Markdown of a model that `physzoo.load(source)` opens.
+
+    `settings` are an agent's, as saved. `conditions` are sentences that qualify the scores.
+    """
     import yaml
 
     system, facts, about = model.system, model.facts, dict(about or {})
@@ -56,6 +67,10 @@ def card(
         about=about,
         facts=facts,
         title=title(model),
+        terms=network_free_terms(model),
+        tuning=None if settings is None else tuning(settings),
+        conditions=conditions,
+        near_linear=_near_linear(scores.get("rmse", {})),
         has_stops=model.has_stops,
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         sites=" x ".join(map(str, system.sites)),
@@ -78,6 +93,27 @@ def parts(model: Dynamics) -> Iterator[Dynamics]:
     for inner in _inner(model):
         yield from parts(inner)
     yield model
+
+
+def network_free_terms(model: Dynamics) -> dict[str, list[str]] | None:
+    """The terms by channel, if the model's family offers a network and its fit kept none."""
+    fields: list[Any] = [part for part in parts(model) if "network" in part.options]
+    if not fields or any("step" not in p.facts or p.network is not None for p in fields):
+        return None
+    found = [part.terms() for part in fields]
+    return {name: list(dict.fromkeys(t for each in found for t in each[name])) for name in found[0]}
+
+
+def tuning(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Those of an agent's saved settings that differ from the defaults, each as it is shown."""
+    from physzoo.rl.settings import Settings
+
+    defaults = json.loads(json.dumps(Settings().described()))
+    return {
+        name: name if isinstance(value, dict) else f"{name}={value!r}"
+        for name, value in settings.items()
+        if name not in NOT_TUNING and value != defaults.get(name)
+    }
 
 
 def plain(text: object) -> str:
@@ -109,6 +145,12 @@ def _held_out(model: Dynamics) -> dict[str, Any]:
         "protocol": f"Free runs of {found['times'][-1]:.3g} s, on data held out of the fit.",
         "rmse": {label: dict(zip(names, found[key]["rmse"][-1])) for label, key in rows.items()},
     }
+
+
+def _near_linear(rmse: Mapping[str, Mapping[str, float]]) -> list[str]:
+    """The channels on which a linear model does nearly as well, or better."""
+    linear = rmse.get("a linear model", {})
+    return [name for name in linear if rmse["this model"][name] > NEAR_LINEAR * linear[name]]
 
 
 def _number(value: float | None) -> str:

@@ -18,9 +18,23 @@ NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,99}")
 FIELDS = {"sha256": str, "family": str, "agent": bool, "bytes": int, "summary": str}
 
 
+class Listing(list[str]):
+    """A list of names that prints each beside its summary, since a name alone can mislead."""
+
+    summaries: dict[str, str]
+
+    def __repr__(self) -> str:
+        width = max(map(len, self), default=0)
+        lines = (f"{name:{width}}  {self.summaries.get(name, '')}" for name in self)
+        return "\n".join(lines) or "[]"
+
+
 def pretrained(index: str | Path | None = None) -> list[str]:
-    """The names of the released models, or of those in another index."""
-    return list(entries(index))
+    """The names of the released models, or of those in another index. Print it for summaries."""
+    models = entries(index)
+    names = Listing(models)
+    names.summaries = {name: entry["summary"] for name, entry in models.items()}
+    return names
 
 
 def entries(index: str | Path | None = None) -> dict[str, dict[str, Any]]:
