@@ -27,7 +27,6 @@ from physzoo.errors import FitWarning, unknown
 from physzoo.files import write_atomically
 from physzoo.hub.cards import NO_NETWORK, card, network_free_terms, table, title
 from physzoo.hub.loading import load_either
-from physzoo.models.baselines import Linear
 from physzoo.rl import episodes
 from physzoo.runtime import seeded
 
@@ -88,7 +87,7 @@ def scores(model: pz.Dynamics, runs: Source, key: str) -> dict[str, Any]:
     if model.system.domain is None and model.system.size <= MOST_LINEAR:
         if key not in BASELINES:
             with seeded(0):
-                linear = pz.fit(Linear(model.system), runs.train)
+                linear = pz.fit("linear", runs.train)
             BASELINES[key] = pz.evaluate(linear, runs.test, **runs.scoring).rmse
         rmse["a linear model"] = BASELINES[key]
     rmse["holding the last measurement"] = found.persistence
