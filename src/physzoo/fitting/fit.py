@@ -143,17 +143,11 @@ def conclude(
             after = Stepper(refitted.eval())
             limit = min(max(HARM * scores["model"]["error"], EXACT), baseline)
             is_no_worse = free_runs(after, held)["model"]["error"] <= limit
-            if is_no_worse and _runs_as_far(after, stepper, data):
+            if is_no_worse and (
+                not long_runs(after, data).divergence or long_runs(stepper, data).divergence
+            ):
                 model = refitted
         widen_bands(model, data)
         notes += warned(validate(model, data).notes)
     model.facts.update(range=ranges(model, data), notes=[note._asdict() for note in notes])
     return model
-
-
-def _runs_as_far(after: Stepper, before: Stepper, data: Trajectories) -> bool:
-    """Whether free runs over whole runs are about as good after a fit as they were before it."""
-    new, old = long_runs(after, data), long_runs(before, data)
-    if bool(new.divergence) != bool(old.divergence):
-        return not new.divergence
-    return new.error < max(HARM * old.error, EXACT)
