@@ -16,7 +16,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from physzoo.constraints.projected import unprojected
+from physzoo.constraints.barriers import unstopped
 from physzoo.constraints.tracker import input_range
 from physzoo.data.trajectories import checked_states
 from physzoo.dynamics import storage
@@ -71,7 +71,7 @@ class Certificate(nn.Module):
 
         Leave a gap between the two: the third condition places the border in it.
         """
-        model = unprojected(model)
+        model = unstopped(model)
         kinds = [checked_states(model.system, x, "samples: ") for x in (safe, unsafe)]
         if any(len(x) < FEWEST or np.isnan(x).any() for x in kinds):
             raise PhyszooError(f"Give {FEWEST} or more whole states each as safe and as unsafe.")

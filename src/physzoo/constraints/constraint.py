@@ -157,10 +157,7 @@ class _Written(Pointwise):
         if isinstance(self.formula, str):
             names = space.system.names
             return _parsed(self.formula, names)(dict(zip(names, x.unbind(1))))
-        values = self.formula(x)
-        if not isinstance(values, Tensor) or values.shape != x.shape[:1]:
-            raise PhyszooError("A constraint's function must return a tensor shaped (batch,).")
-        return values
+        return real(self.formula(x), "A constraint's function", x.shape[:1])
 
 
 @dataclass(frozen=True)
@@ -214,6 +211,18 @@ def numbers(values: Any, name: str, shape: tuple[int, ...], least: float = -np.i
         bound = "" if least < 0 else ", above zero" if least else ", not below zero"
         raise PhyszooError(f"{name} must be {count}{bound}, not {values!r}.")
     return result
+
+
+def real(values: Any, name: str, *shapes: tuple[int, ...]) -> Tensor:
+    """What a user's function returned, if it is a tensor of real numbers in one of `shapes`."""
+    if isinstance(values, Tensor) and values.is_floating_point() and values.shape in shapes:
+        return values
+    is_tensor = isinstance(values, Tensor)
+    found = f"{values.dtype} shaped {tuple(values.shape)}" if is_tensor else type(values).__name__
+    raise PhyszooError(
+        f"{name} must return a tensor of real numbers shaped (batch,), not {found}. "
+        "Give a signed distance, such as 0.5 - x[:, 0], and no comparison."
+    )
 
 
 def named(channels: str | Sequence[str]) -> list[str]:

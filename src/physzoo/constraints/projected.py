@@ -16,6 +16,7 @@ from torch import Tensor
 from physzoo import constraints as kinds
 from physzoo.constraints.constraint import Constraint, Space
 from physzoo.constraints.impacts import jolted
+from physzoo.constraints.layers import without
 from physzoo.constraints.projector import Limits, Projector
 from physzoo.constraints.shortcut import Shortcut, is_followed
 from physzoo.data.trajectories import Run, checked_inputs, checked_states, checked_times
@@ -191,10 +192,8 @@ class Projected(Wrapper):
 
 
 def unprojected(model: Dynamics) -> Dynamics:
-    """The model without its outer projections, which would hide every violation ahead."""
-    if not isinstance(model, Dynamics):
-        raise PhyszooError(f"A model is needed here, not {model!r}.")
-    return unprojected(model.model) if isinstance(model, Projected) else model
+    """The model without its projections, which would hide every violation ahead."""
+    return without(model, Projected)
 
 
 def _constraint(entry: Any) -> Constraint:

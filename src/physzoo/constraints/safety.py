@@ -20,19 +20,27 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from physzoo.constraints.barriers import (
+    Barrier,
+    Function,
+    checked_values,
+    given_barriers,
+    inequalities_of,
+    limits_of,
+    typical_states,
+    unstopped,
+)
 from physzoo.constraints.certificate import Certificate
-from physzoo.constraints.projected import Projected, unprojected
+from physzoo.constraints.horizon import strides
 from physzoo.constraints.quadratic import shortest_step
+from physzoo.constraints.sensors import Sensors
 from physzoo.constraints.tracker import PROBE, Tracker, array, input_range
 from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError
-from physzoo.system.channels import Angle, Momentum, Velocity
-from physzoo.system.equations import Expression
+from physzoo.system.channels import Momentum, Velocity
 
-Barrier = str | Callable[[Tensor], Tensor]
-
-SWING = (4, 50)  # the fewest and most steps of braking that are always simulated
-LONGEST_BRAKING = 250  # steps
+FEWEST_STEPS = 4  # of braking, that are simulated at a time
+BEYOND = 100  # times the simulated braking: how long a fall that does not slow is taken to last
 ITERATIONS = 4
 SEARCHED = 8  # actions on each side of the wanted one, if the iterations find none
 FORGETTING = 0.05  # the weight of the latest one-step error in the running mean square
@@ -49,12 +57,15 @@ class Plan(NamedTuple):
 class SafetyFilter:
     """Call it once every `dt` with the measured state and the wanted action; apply the result.
 
-    It guards the system's limits and any `barriers`: equation text, or functions from states
-    (batch, *sites, channels) to (batch,), that are negative where it is unsafe. It keeps `margin`
+    It guards the limits and the inequalities of every `Projected` in the model, or else the
+    system's limits; and any `barriers`: equation text, or functions from states (batch, *sites,
+    channels) to real numbers (batch,), that are negative where it is unsafe. It keeps `margin`
     times the model's error from each, and `clearance` times the channels' spread. Braking is
     planned with the share `effort` of each input's range, and the rest is kept for surprises.
 
     `feasible` tells whether the last action met the condition; if none could, it is the least bad.
+    A measurement may hold NaN. `dead` names the channels that have been unknown for too long, and
+    nothing is feasible while there are any.
     `calls`, `interventions` and `failures` count since it was built.
     """
 
@@ -69,8 +80,8 @@ class SafetyFilter:
         clearance: float = 0.02,
         effort: float = 0.8,
     ) -> None:
-        narrowed = model.projector.bounds if isinstance(model, Projected) else None
-        self.model = model = unprojected(model)
+        bounds, inequalities = limits_of(model), inequalities_of(model)
+        self.model = model = unstopped(model)
         self._tracker = Tracker(model, dt)
         if not (margin >= 0 and clearance >= 0 and 0 < effort <= 1 and (rate is None or rate > 0)):
             raise PhyszooError(
@@ -79,11 +90,12 @@ class SafetyFilter:
         self.margin, self.clearance, self.effort = margin, clearance, effort
         self._kept = 0.5 if rate is None else math.exp(-rate * dt)
         system, scales = model.system, model.scales
-        bounds = system.bounds if narrowed is None else narrowed
         self._sides, self._columns = np.nonzero(np.isfinite(bounds))
         self._limits = bounds[self._sides, self._columns]
-        barriers = [barriers] if isinstance(barriers, str) or callable(barriers) else barriers
-        self._barriers = [b if callable(b) else self._parsed(b) for b in barriers]
+        given = given_barriers(model, barriers)
+        self._barriers = given + inequalities
+        counts = len(self._limits), len(given), len(inequalities)
+        self._is_stop = np.repeat([True, False, True], counts)
         if not len(self._limits) and not self._barriers:
             raise PhyszooError(
                 "There is nothing to guard: give a state channel limits, or pass barriers."
@@ -96,28 +108,34 @@ class SafetyFilter:
         # The first, gentle data may cover little of the room between two limits.
         room = np.nan_to_num(bounds[1] - bounds[0], posinf=0) / 4
         self._spread = np.clip(room, array(scales.spread), 5 * array(scales.spread))
-        self._angles = system.indices(Angle)
         self._pairs = system.pairs(Velocity)
         self._weakest, self._strongest = input_range(model)
         frequency = max(float((scales.rate / scales.spread).max()), 1e-300)
-        self._swing = int(np.clip(np.pi / (frequency * dt), *SWING))
+        self._strides = strides(self._tracker)
+        self._times, self._swing = dt * self._strides.cumsum(), np.pi / frequency
+        with np.errstate(invalid="ignore"):
+            read = [self._slopes(x) > 0 for x in array(typical_states(model, 1.0, 4))]
+        self._sensors = Sensors(self._tracker, frequency, np.any(read, (0, 2)))
         self.error = np.zeros(system.size) + model.facts.get("error", 0.0)
         self.calls = self.interventions = self.failures = 0
         self.reset()
 
     def reset(self) -> None:
         """Start a new episode. The measured `error`, one for each channel, is kept."""
-        self._tracker.expected = None
+        self._sensors.reset()
         self.feasible = True
+        self.dead: list[str] = []
 
     def __call__(self, x: ArrayLike, u: ArrayLike) -> np.ndarray:
         tracker = self._tracker
         measured, wanted = tracker.checked(x, u)
         wanted = tracker.clipped(wanted)
-        self._measure_error(measured)
-        z = tracker.observe(measured)
-        with np.errstate(invalid="ignore", over="ignore"):
-            action, self.feasible = self._nearest_safe(z, wanted)
+        with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
+            z, surprise = self._sensors.observe(measured)
+            self._measure_error(self._present_values(z), surprise)
+            action, is_safe = self._nearest_safe(z, wanted)
+        self.dead = [self.model.system.names[i] for i in np.flatnonzero(self._sensors.dead)]
+        self.feasible = is_safe and not self.dead
         self.calls += 1
         self.interventions += bool((action != wanted).any())
         self.failures += not self.feasible
@@ -129,11 +147,8 @@ class SafetyFilter:
         gaps = (x[..., self._columns] - self._limits) * (1 - 2 * self._sides)
         parts = [gaps if x.ndim == 2 else over_sites(gaps, tuple(range(1, x.ndim - 1)))]
         for barrier in self._barriers:
-            with torch.no_grad():
-                values = barrier(self.model.tensor(x))
-            if not isinstance(values, Tensor) or values.shape[:1] != x.shape[:1]:
-                raise PhyszooError("A barrier's function must return a tensor shaped (batch,).")
-            parts.append(over_sites(array(values).reshape(len(x), -1), 1)[:, None])
+            values = checked_values(barrier, self.model.tensor(x), "A barrier")
+            parts.append(over_sites(array(values), 1)[:, None])
         return np.concatenate(parts, 1)
 
     def _nearest_safe(self, z: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -141,7 +156,7 @@ class SafetyFilter:
         margins, scale = self._margins(z)
         plan, after = self._plan(z, wanted)
         now, room = self._room(np.stack([z, after]), plan, margins)
-        floor, tolerance = self._kept * now, 1e-6 * scale
+        floor, tolerance = self._kept * np.where(np.isfinite(now), now, 0), 1e-6 * scale
         action, slack = wanted, room - floor
         if (slack >= -tolerance).all():
             return wanted, True
@@ -161,7 +176,7 @@ class SafetyFilter:
             reach = np.concatenate([wanted - tracker.low, tracker.high - wanted])
             rows = np.vstack([slopes, identity, -identity])
             values = np.r_[slack + slopes @ offset, reach / np.tile(tracker.input_scale, 2)]
-            step = shortest_step(rows, values)
+            step = np.nan_to_num(shortest_step(rows, values))
             previous, action = action, tracker.clipped(wanted + step * tracker.input_scale)
             tried.append(action)
             moved = (action - previous) / tracker.input_scale
@@ -183,7 +198,7 @@ class SafetyFilter:
         """How to brake from `z`, and the state to which `wanted` leads."""
         tracker = self._tracker
         probes, nudges = tracker.probes(wanted, PROBE)
-        paths = tracker.ahead(z, probes, 2)
+        paths = tracker.ahead(z, probes, (1, 1))
         x = tracker.physical(paths[:, 1])
         ways = _ways(self.values(x), nudges)
         if x.ndim > 2:  # an input that does not reach the worst site brakes for the other sites
@@ -200,15 +215,17 @@ class SafetyFilter:
         """h (starts, barriers): the least b, less its margin, while braking.
 
         Once b has turned round, a swinging load can still pull it back: the path is followed on.
+        h is NaN where b stops being a number while it falls.
         """
         tracker, paths = self._tracker, len(self._braked)
         first = self.values(tracker.physical(starts))
         room, done = first - margins[0], 0
         start, brake = np.divmod(np.arange(len(starts) * paths), max(paths, 1))
         z, last = starts[start], first[start, self._braked[brake]]
-        while len(z) and done < LONGEST_BRAKING:
-            steps, own = max(self._swing, done // 2), self._braked[brake]
-            path = tracker.ahead(z, plan.actions[brake], steps)
+        while len(z) and done < len(self._times):
+            chunk, own = self._chunk(done), self._braked[brake]
+            times, steps = self._times[chunk], len(self._times[chunk])
+            path = tracker.ahead(z, plan.actions[brake], self._strides[chunk])
             x = tracker.physical(path)
             values = self._own_values(x, own)
             counts = np.diff(values, prepend=last[:, None]) < 0
@@ -222,12 +239,23 @@ class SafetyFilter:
                 opposed = np.logical_and.accumulate(opposed, 1) | ~is_reversed[:, None]
                 counts &= opposed & (self._own_values(x + push, own) >= values)
                 going = np.where(is_reversed, opposed[:, -1], counts[:, -1])
-            times = tracker.dt * np.arange(done + 1, done + steps + 1)
+            is_lost = ~np.isfinite(values)
+            fell = np.column_stack([np.full(len(z), done > 0) | ~self._is_reversed[brake], counts])
             left = values - margins[0, own, None] - margins[1, own, None] * times
-            np.minimum.at(room, (start, own), np.where(counts, left, np.inf).min(1))
-            going, done = going & np.isfinite(values[:, -1]), done + steps
+            left = np.where(is_lost & fell[:, :-1], np.nan, np.where(counts, left, np.inf))
+            going, done = going & ~is_lost[:, -1], done + steps
+            if done == len(self._times):
+                left[going, -1] -= _further_fall(values[going], times)
+            np.minimum.at(room, (start, own), left.min(1))
             start, brake, z, last = start[going], brake[going], path[going, -1], values[going, -1]
         return room
+
+    def _chunk(self, done: int) -> slice:
+        """The next steps to simulate: half a typical swing at least, and never a last few alone."""
+        now = self._times[done - 1] if done else 0.0
+        end = np.searchsorted(self._times, now + max(self._swing, now / 2), "right")
+        end = max(end, done + FEWEST_STEPS)
+        return slice(done, end if end + FEWEST_STEPS <= len(self._times) else None)
 
     def _own_values(self, x: np.ndarray, own: np.ndarray) -> np.ndarray:
         """b (paths, steps) of each path's `own` barrier, at `x` (paths, steps, *sites, n)."""
@@ -236,52 +264,73 @@ class SafetyFilter:
 
     def _margins(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each barrier's margin now and its growth in time, (2, barriers); and its scale."""
-        x, size = self._tracker.physical(z), len(self._spread)
-        nudges = np.vstack([np.zeros(size), np.diag(1e-3 * self._spread)])
-        values = self.values(x + nudges.reshape(size + 1, *(1,) * (x.ndim - 1), size))
-        slopes = np.abs(values[1:] - values[0]) / (1e-3 * self._spread[:, None])
-        drift = np.zeros(size)
-        drift[self._pairs[0]] = self.error[self._pairs[1]]
+        slopes, dt = self._slopes(self._tracker.physical(z)), self._tracker.dt
+        # Each call that a channel goes unknown adds an error, which its coordinate then sums.
+        steps = 1 + np.nan_to_num(self._sensors.missed, posinf=0)
+        error, drift = self.error * steps, np.zeros(len(steps))
+        drift[self._pairs[0]] = error[self._pairs[1]]
         doubt = [
-            self.margin * (self.error + drift * self._tracker.dt) + self.clearance * self._spread,
+            self.margin * (error + drift * steps * dt) + self.clearance * self._spread,
             self.margin * drift,
         ]
         return np.array(doubt) @ slopes, self._spread @ slopes + 1e-300
 
-    def _measure_error(self, measured: np.ndarray) -> None:
-        tracker = self._tracker
-        if tracker.expected is None:
+    def _slopes(self, x: np.ndarray) -> np.ndarray:
+        """The size of each barrier's slope by each channel, (channels, barriers), at one state."""
+        size = len(self._spread)
+        nudges = np.vstack([np.zeros(size), np.diag(1e-3 * self._spread)])
+        values = self.values(x + nudges.reshape(size + 1, *(1,) * (x.ndim - 1), size))
+        return np.abs(values[1:] - values[0]) / (1e-3 * self._spread[:, None])
+
+    def _measure_error(self, values: np.ndarray, surprise: np.ndarray) -> None:
+        if (values[self._is_stop] <= 0).any():  # a stop's blow is no error of the model
             return
-        x = tracker.physical(measured)
-        gaps = (x[..., self._columns] - self._limits) * (1 - 2 * self._sides)
-        if (gaps <= 0).any():  # a stop's blow is no error of the model
-            return
-        error = x - tracker.physical(tracker.expected)
-        error[..., self._angles] = (error[..., self._angles] + np.pi) % (2 * np.pi) - np.pi
-        squares = np.square(error).reshape(-1, len(self.error)).max(0)
+        squares = np.square(surprise).reshape(-1, len(self.error)).max(0)
         mixed = np.sqrt((1 - FORGETTING) * self.error**2 + FORGETTING * squares)
         self.error = np.where(np.isfinite(mixed), mixed, self.error)
 
-    def _parsed(self, text: str) -> Callable[[Tensor], Tensor]:
-        names = self.model.system.names
-        expression = Expression(text, names)
-        if not expression.names:
-            raise PhyszooError(f"The barrier {text!r} reads no channel.")
-        return lambda x: expression(dict(zip(names, x.unbind(-1))))
+    def _present_values(self, z: np.ndarray) -> np.ndarray:
+        """b (barriers,) in the state `z`. A guess at an unknown channel is no barrier's fault."""
+        values = self.values(self._tracker.physical(z)[None])[0]
+        if not (np.isfinite(values).all() or self._sensors.missed.any()):
+            index = np.isfinite(values).argmin()
+            raise PhyszooError(
+                f"Barrier {index + 1 - len(self._limits)} is {values[index]} at the measured state. "
+                "It must be a real number everywhere, and negative where it is unsafe."
+            )
+        return values
 
 
-def trespass(model: Dynamics, x: Tensor) -> Tensor:
+def trespass(model: Dynamics, x: Tensor, bounds: np.ndarray, more: Sequence[Function]) -> Tensor:
     """A cost (batch,) that teaches a policy to leave the filter idle.
 
-    It is zero until the last fifth of the way from the middle to a limit, and near 1 at the limit.
+    It is zero until the last fifth of the way from the middle to one of `bounds` (2, channels), and
+    near 1 at the bound. The barriers in `more` count likewise, in their range over the model's data.
     """
-    low, high = x.new_tensor(model.system.bounds)
+    low, high = x.new_tensor(bounds)
     zone = torch.where((high - low).isfinite(), (high - low) / 2, model.scales.spread.to(x)) / 5
-    depth = (1 + (low - x).maximum(x - high) / zone).relu()
-    return (1 + 3 * depth.square()).log().reshape(len(x), -1, len(zone)).mean(1).sum(1) / 1.4
+    depths = [(low - x).maximum(x - high) / zone]
+    for barrier in more:
+        sizes = barrier(typical_states(model, 1.0)).nan_to_num()
+        depths.append((-5 * barrier(x) / sizes.std().clamp(min=1e-30)).nan_to_num().to(x)[..., None])
+    depth = (1 + torch.cat(depths, -1)).relu()
+    costs = (1 + 3 * depth.square()).log()
+    return costs.reshape(len(x), -1, depth.shape[-1]).mean(1).sum(1) / 1.4
+
+
+def _further_fall(values: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """How far b (paths, steps) falls after the last of `times`, if its rate decays as it began to.
+
+    That is twice as far as a steady deceleration would take it.
+    """
+    marks = [0, len(times) // 2, -1]
+    earlier, later = (-np.diff(values[:, marks]) / np.diff(times[marks])).T
+    slowing = (earlier - later) / ((times[-1] - times[0]) / 2)
+    rate = ((values[:, -2] - values[:, -1]) / (times[-1] - times[-2])).clip(0)
+    return rate**2 / np.maximum(slowing, rate / (BEYOND * times[-1]) + 1e-300)
 
 
 def _ways(values: np.ndarray, nudges: np.ndarray) -> np.ndarray:
     """`Plan.ways`, from b at the probes. An input with next to no effect is left alone."""
-    effects = ((values[1:] - values[0]) / nudges[:, None]).T
+    effects = np.nan_to_num((values[1:] - values[0]) / nudges[:, None]).T
     return np.sign(effects) * (np.abs(effects) > 0.05 * np.abs(effects).max(1, keepdims=True))

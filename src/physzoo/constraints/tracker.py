@@ -92,11 +92,15 @@ class Tracker:
         if (action != earlier).any():
             self.commit(z, action)
 
-    def ahead(self, z: np.ndarray, u: np.ndarray, steps: int = 1) -> np.ndarray:
-        """The states (batch, steps, size) from `z` (size,) or (batch, size), with `u` held."""
+    def ahead(self, z: np.ndarray, u: np.ndarray, strides: ArrayLike = (1,)) -> np.ndarray:
+        """The states (batch, steps, size) from `z` (size,) or (batch, size), with `u` held.
+
+        `strides` (steps,) holds the length of each step, in calls.
+        """
+        lengths = np.repeat(strides, self.parts) * (self.dt / self.parts)
         start = np.empty((len(u), z.shape[-1]))
-        sequence = np.empty((len(u), steps * self.parts, u.shape[1] + 1))
-        start[:], sequence[..., :-1], sequence[..., -1] = z, u[:, None], self.dt / self.parts
+        sequence = np.empty((len(u), len(lengths), u.shape[1] + 1))
+        start[:], sequence[..., :-1], sequence[..., -1] = z, u[:, None], lengths
         states = self.stepper.kernel.scan(self.model.tensor(start), self.model.tensor(sequence))
         return array(states)[:, self.parts - 1 :: self.parts]
 

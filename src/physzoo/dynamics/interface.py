@@ -117,11 +117,19 @@ class Dynamics(nn.Module, ABC):
         return None
 
     def inertia(self, x: Tensor) -> Tensor | None:
-        """The mass matrix (batch, joints, joints), in the order of `system.pairs(Velocity)`.
+        """The mass matrix (batch, joints, joints) up to a factor, if the model has one.
 
-        Only where the model's structure fixes it: many learned ones give the same smooth motion.
+        Its order is that of `system.pairs(Velocity, Momentum)`.
         """
         return None
+
+    @property
+    def knows_inertia(self) -> bool:
+        """Whether a description or measured momenta fix `inertia`.
+
+        If not, it is one of the mass matrices that give the smooth motion, and there may be many.
+        """
+        return False
 
     def adapt(self, data: Trajectories) -> None:
         """Take scales and step sizes from the data, before the first fit."""
@@ -130,6 +138,9 @@ class Dynamics(nn.Module, ABC):
 
     def settle(self, data: Trajectories) -> None:
         """Bring in line whatever follows from the fitted weights, after every fit."""
+
+    def parts_replaced(self) -> None:
+        """Bring in line whatever follows from the models inside this one, once they are others."""
 
     @property
     def memory(self) -> int:
@@ -250,6 +261,10 @@ class Wrapper(Dynamics):
 
     def inertia(self, x: Tensor) -> Tensor | None:
         return self.model.inertia(x)
+
+    @property
+    def knows_inertia(self) -> bool:
+        return self.model.knows_inertia
 
     def adapt(self, data: Trajectories) -> None:
         self.model.adapt(data)

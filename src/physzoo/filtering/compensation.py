@@ -15,6 +15,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from physzoo.constraints.barriers import limits_of
+from physzoo.constraints.layers import layers, without
 from physzoo.constraints.projected import unprojected
 from physzoo.constraints.tracker import PROBE, Tracker, array
 from physzoo.dynamics.interface import Dynamics
@@ -47,8 +49,7 @@ class Compensator:
         channels: Sequence[str] | None = None,
         lag: float = 0.0,
     ) -> None:
-        model = unprojected(model)
-        plain = model if isinstance(model, Filtered) else Filtered(model, order=1)
+        plain = next(iter(layers(model, Filtered)), None) or Filtered(model, order=1)
         given = {"bandwidth": bandwidth, "order": order, "terms": terms, "channels": channels}
         options: dict[str, Any] = plain.options | {k: v for k, v in given.items() if v is not None}
         if not 0 <= lag < np.inf:
@@ -56,7 +57,9 @@ class Compensator:
         kind = Geared if options["bandwidth"] is None and not lag else Filtered
         if options["bandwidth"] is None:
             options["bandwidth"] = options["order"] / max(DELAY * positive(dt, "dt"), 2 * lag)
-        self.model = kind(plain.model, **options)
+        # A filter that was left inside would take up the load, and this one would see none.
+        self.model = kind(without(unprojected(model), Filtered), **options)
+        self.model.bounds = model.tensor(limits_of(model))
         self._tracker = tracker = Tracker(self.model, dt)
         self.dt = tracker.dt
         rate = model.scales.rate

@@ -27,6 +27,7 @@ from physzoo.fitting.stacking import advance_each
 from physzoo.models.table import build
 from physzoo.parallel import side_by_side
 from physzoo.runtime import seeded
+from physzoo.system.channels import Momentum, Velocity
 from physzoo.system.system import System
 
 MAX_MEMBERS = 100
@@ -64,11 +65,7 @@ class Ensemble(Dynamics):
         self.members: Any = nn.ModuleList(
             copy.deepcopy(model) if model in models[:i] else model for i, model in enumerate(models)
         )
-        rest = first.expand(1, *self.system.sites, -1)
-        with torch.no_grad():
-            self.sizes = [len(models), *(model.initial(rest).hidden.shape[1] for model in models)]
-        self.has_hidden = any(self.sizes[1:])
-        self.sizes.append(len(models) * rest.numel() * self.has_hidden)
+        self.parts_replaced()
         self._gather()
 
     @classmethod
@@ -80,6 +77,13 @@ class Ensemble(Dynamics):
             return cls(
                 [build(name, system, **options) for _ in range(min(members, MAX_MEMBERS + 1))]
             )
+
+    @torch.no_grad()
+    def parts_replaced(self) -> None:
+        rest, count = self.scales.center.expand(1, *self.system.sites, -1), len(self.members)
+        self.sizes = [count, *(member.initial(rest).hidden.shape[1] for member in self.members)]
+        self.has_hidden = any(self.sizes[1:])
+        self.sizes.append(count * rest.numel() * self.has_hidden)
 
     def initial(self, x: Tensor) -> State:
         weights = x.new_full((len(x), len(self.members)), 1 / len(self.members))
@@ -124,6 +128,21 @@ class Ensemble(Dynamics):
         """They never tell which member a sample has drawn."""
         pairs = list(zip(self.members, self._split(state)[1]))
         return torch.cat([m.features(s) for m, s in pairs[: None if self.has_hidden else 1]], 1)
+
+    def inertia(self, x: Tensor) -> Tensor | None:
+        """The mean over the members that know theirs, or else over all that have one."""
+        members = [m for m in self.members if m.knows_inertia or not self.knows_inertia]
+        masses = [mass for member in members if (mass := member.inertia(x)) is not None]
+        if not masses:
+            return None
+        # Each has a factor of its own.
+        speeds = self.scales.rate[self.system.pairs(Velocity, Momentum)[0]].square() + 1e-30
+        sizes = [(mass.diagonal(dim1=1, dim2=2) @ speeds)[:, None, None] for mass in masses]
+        return torch.stack([mass * sizes[0] / size for mass, size in zip(masses, sizes)]).mean(0)
+
+    @property
+    def knows_inertia(self) -> bool:
+        return any(member.knows_inertia for member in self.members)
 
     @property
     def memory(self) -> int:

@@ -133,6 +133,10 @@ class RigidBodies(Flow):
         order = [self.q.index(column) for column in sorted(self.q)]
         return mass[:, order][:, :, order]
 
+    @property
+    def knows_inertia(self) -> bool:
+        return True
+
     @torch.no_grad()
     def physical(self) -> dict[str, dict[str, Any]]:
         """The present values, by the names of bodies and joints. Motion fixes only combinations."""

@@ -56,6 +56,24 @@ class Energy(nn.Module, ABC):
             self.speed.copy_(scales.rate[self.q].where(scales.rate[self.q] > 0, 1.0))
             self.unit.copy_((self.speed * scales.spread[self.p]).mean())
 
+    def mass_matrix(self, x: Tensor) -> Tensor:
+        """The mass matrix (batch, joints, joints) in the user's units.
+
+        With measured momenta it is the inverse of how the velocities change with them.
+        """
+        if self.has_velocities:
+            return self.mass(x) * (self.unit / self.speed / self.speed[:, None])
+        sizes = self.scales.spread[self.p]
+
+        def velocities(momenta: Tensor) -> Tensor:
+            z = self.canonical(placed(x, self.p, momenta.expand(len(x), -1)))
+            return self(z)[1][:, self.p] * self.speed
+
+        slopes = torch.stack([velocities(p) - velocities(-p) for p in torch.diag(sizes)], 2)
+        mobility = (slopes / sizes + (slopes / sizes).mT) / 4
+        units = torch.eye(len(sizes)).to(x).expand_as(mobility).unbind(1)
+        return torch.stack([solve_positive(mobility, unit) for unit in units], 1)
+
     def canonical(self, x: Tensor) -> Tensor:
         if not self.has_velocities:
             return placed(x, self.p, x[:, self.p] * (self.speed / self.unit))

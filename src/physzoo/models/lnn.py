@@ -85,5 +85,9 @@ class Lagrangian(Flow):
         momentum = (self.mass(features)[0] @ pace[..., None])[..., 0]
         return 0.5 * (momentum * pace).sum(1) + features @ self._potential()
 
+    def inertia(self, x: Tensor) -> Tensor:
+        speed = self.scales.spread[self.v]
+        return self.mass(self.basis(x[:, self.q], self.scales)[0])[0] / speed / speed[:, None]
+
     def _potential(self) -> Tensor:
         return self.basis.magnified(self.potential, self.scales, 2)

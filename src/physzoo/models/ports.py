@@ -61,6 +61,14 @@ class EnergyFlow(Dynamics):
         """H (batch,). Motion fixes a learned one only up to a factor and an offset."""
         return self.hamiltonian.unit * self.hamiltonian(self.hamiltonian.canonical(x))[0]
 
+    def inertia(self, x: Tensor) -> Tensor | None:
+        return self.hamiltonian.mass_matrix(x) if self.q else None
+
+    @property
+    def knows_inertia(self) -> bool:
+        energy = self.hamiltonian
+        return bool(self.q) and (isinstance(energy, GivenEnergy) or not energy.has_velocities)
+
     def field(self, z: Tensor, u: Tensor) -> Tensor:
         unforced, forced = self.rates(z, self.hamiltonian(z)[1], u)
         return unforced + forced

@@ -1,8 +1,10 @@
 """All that an agent learns beside its model."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from physzoo.constraints.barriers import Function, inequalities_of, limits_of
 from physzoo.constraints.safety import trespass
 from physzoo.dynamics.state import State
 from physzoo.rl.curiosity import Curiosity
@@ -45,6 +47,9 @@ class Brain(nn.Module):
             self.register_buffer("routes", torch.zeros(shape))
             self.register_buffer("route_lengths", torch.zeros(ROUTES, dtype=torch.long))
         self._has_rails = any(system.columns[i].limits for i in system.indices(Position))
+        self._guarded: tuple[np.ndarray, list[Function]] = system.bounds, []
+        if settings.safety:
+            self._guarded = limits_of(senses.goal.model), inequalities_of(senses.goal.model)
         self.known: Formula | None = None
         if settings.reward is not None:
             known = Formula(settings.reward, senses.world.system, "reward", reads_inputs=True)
@@ -90,7 +95,7 @@ class Brain(nn.Module):
         if not (self.settings.safety or self._has_rails):
             return 0.0
         cost = self.outcomes.unit * (1.0 if self.settings.safety else WARINESS)
-        return cost * trespass(self.senses.world, x)
+        return cost * trespass(self.senses.world, x, *self._guarded)
 
     def returns(self, rollout: Rollout, trace: float, discount: float) -> tuple[Tensor, Tensor]:
         """The lambda-return from before each decision, and the chance of being alive after it.

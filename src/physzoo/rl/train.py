@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 from tqdm import tqdm
 
+from physzoo.constraints.barriers import has_guards
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.prediction import MANY_SITES
@@ -60,7 +61,7 @@ def train(
     sources = [start and start.reader, chosen.model, logs]
     systems = [system, *(getattr(source, "system", None) for source in sources)]
     declared = _one_system([found for found in systems if found is not None])
-    plant = None if env is None else _plant(env, declared, chosen)
+    plant = None if env is None else _plant(env, declared, chosen, start)
     with ExitStack() as stack:
         if folder is not None:
             description: dict[str, Any] = {"env": plant and plant.name, "system": system}
@@ -101,11 +102,13 @@ def _one_system(systems: list[System]) -> System | None:
     return next(iter(systems), None)
 
 
-def _plant(env: str | gymnasium.Env, system: System | None, settings: Settings) -> Plant:
+def _plant(env: str | gymnasium.Env, system: System | None, settings: Settings, start: Agent | None) -> Plant:
     """What can be refused is refused here, before anything moves."""
     plant = Plant(env, system)
     plant.reset(settings.seed)
-    if settings.safety and not (plant.system and np.isfinite(plant.system.bounds).any()):
+    model = settings.model if start is None else start.model
+    has_limits = plant.system and np.isfinite(plant.system.bounds).any()
+    if settings.safety and not (has_limits or (isinstance(model, Dynamics) and has_guards(model))):
         raise PhyszooError("safety has nothing to guard: give a channel of the system limits.")
     if plant.system is not None and settings.reward is not None:
         Formula(settings.reward, plant.bounded(plant.system), "reward", reads_inputs=True)

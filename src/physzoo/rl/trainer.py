@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from physzoo.constraints.barriers import limits_of
 from physzoo.constraints.projected import Projected
 from physzoo.constraints.safety import SafetyFilter
 from physzoo.data.trajectories import Trajectories
@@ -269,8 +270,13 @@ class Trainer:
 
 
 def _limited(model: Dynamics) -> Dynamics:
-    has_limits = np.isfinite(model.system.bounds).any() and not model.has_stops
-    return Projected(model) if has_limits and not isinstance(model, Projected) else model
+    """Projection goes outermost, and keeps whatever limits an inner one has set."""
+    bounds, names = limits_of(model), model.system.names
+    if isinstance(model, Projected) or model.has_stops or not np.isfinite(bounds).any():
+        return model
+    ends = np.where(np.isfinite(bounds), bounds, None).T
+    changed = np.flatnonzero((bounds != model.system.bounds).any(0))
+    return Projected(model, limits={names[i]: tuple(ends[i]) for i in changed})
 
 
 def _bounded_as_logged(logs: Trajectories) -> System:

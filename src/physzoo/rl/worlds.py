@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from physzoo.constraints.projected import unprojected
+from physzoo.constraints.barriers import unstopped
 from physzoo.dynamics.interface import Dynamics, Wrapper
 from physzoo.dynamics.state import State
 from physzoo.errors import unknown
@@ -22,7 +22,7 @@ class World(Wrapper):
 
     def __init__(self, model: Dynamics, settings: Settings) -> None:
         # A policy that is to keep clear of the limits must not learn to lean on them.
-        super().__init__(unprojected(model) if settings.safety else model)
+        super().__init__(unstopped(model) if settings.safety else model)
         self.spread, self.clocks = settings.randomize, int(settings.primitive is not None)
         velocities = torch.eye(self.system.size)[self.system.indices(Velocity)]
         self.velocities = self.tensor(velocities)
