@@ -39,11 +39,43 @@ def impact(x: Tensor, touching: Tensor, joints: Sequence[Pointwise], space: Spac
 
 def jolted(x: Tensor, limited: Tensor, mass: Tensor, q: list[int], v: list[int]) -> Tensor:
     """`x` with its free joints moved as by the impulses that stop the others, as in `limited`."""
-    stopped = (limited[:, q] != x[:, q]).to(x)[..., None]
+    is_blocked = (limited[:, v] == 0) & (x[:, v] != 0)
+    stopped = ((limited[:, q] != x[:, q]) | is_blocked).to(x)[..., None]
     free, change = 1 - stopped, torch.stack([(limited - x)[:, q], (limited - x)[:, v]], 2)
     matrix = mass * free * free.mT + torch.diag_embed(stopped[..., 0])
     moves = [solve_positive(matrix, f) for f in (free * (mass @ (stopped * change))).unbind(2)]
     return x - placed(torch.zeros_like(x), q + v, torch.cat(moves, 1))
+
+
+def struck(x: Tensor, contact: Contact, mass: Tensor, space: Space) -> Tensor:
+    """`x` after its impact on `contact`, if it touches, under `mass` (batch, joints, joints)."""
+    q, v = list(space.partner), list(space.partner.values())
+    columns, exact = contact.columns(space), x.double()
+    gradient = space.placed(contact.gradient(exact, space), columns)[:, q].to(x)
+    size = length(gradient.double()).to(x).clamp(min=torch.finfo(x.dtype).tiny)
+    normal, depth = gradient / size, -contact.value(exact, exact, space).to(x)[:, None] / size
+
+    def dot(a: Tensor, b: Tensor) -> Tensor:
+        return (a * b).sum(1, keepdim=True)
+
+    def over(a: Tensor, b: Tensor) -> Tensor:
+        return torch.where(b > 0, a / torch.where(b > 0, b, 1.0), 0.0)
+
+    response = solve_positive(mass, normal)
+    give = dot(normal, response)
+    closing = torch.where(depth >= 0, (-dot(normal, x[:, v])).relu(), 0.0)
+    impulse = over((1 + contact.restitution) * closing, give)
+    velocity = x[:, v] + impulse * response
+    if not contact.friction:
+        return placed(x, q + v, torch.cat([x[:, q] + over(depth.relu(), give) * response, velocity], 1))
+    # The depth is left for `held_back`, which takes the friction on the way travelled from it.
+    own = velocity * x.new_tensor([float(column in columns) for column in q])
+    sliding = own - normal * dot(normal, own)
+    drag = solve_positive(mass, sliding)
+    drag = drag - response * over(dot(normal, drag), give)
+    speed = length(sliding.double()).to(x)
+    share = over(speed.square(), dot(sliding, drag)).minimum(over(contact.friction * impulse, speed))
+    return placed(x, v, velocity - share * drag)
 
 
 def held_back(x: Tensor, before: Tensor, contact: Contact, space: Space) -> Tensor:

@@ -4,7 +4,8 @@ Only `x` is projected. A model's `hidden` is left as it is, so a latent model's 
 constraints while its own state need not.
 """
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,17 +16,21 @@ from torch import Tensor
 
 from physzoo import constraints as kinds
 from physzoo.constraints.constraint import Constraint, Space
-from physzoo.constraints.impacts import jolted
+from physzoo.constraints.coupling import Coupling
 from physzoo.constraints.layers import without
 from physzoo.constraints.projector import Limits, Projector
-from physzoo.constraints.shortcut import Shortcut, is_followed
-from physzoo.data.trajectories import Run, checked_inputs, checked_states, checked_times
+from physzoo.constraints.shortcut import Shortcut
+from physzoo.data.trajectories import Run, Trajectories, checked_inputs, checked_states, checked_times
 from physzoo.dynamics import prediction, storage
+from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.estimation import Pasts
 from physzoo.dynamics.interface import Dynamics, Learner, Wrapper
+from physzoo.dynamics.prediction import FitWarning
 from physzoo.dynamics.state import State, per_sample
 from physzoo.errors import DivergenceError, PhyszooError, unknown
-from physzoo.system.channels import Quaternion, Velocity
+from physzoo.system.channels import Quaternion
+
+REVISION = 2  # under 1, only limits were coupled, and only through rigid bodies
 
 
 class InfeasibleError(DivergenceError):
@@ -48,8 +53,9 @@ class Projected(Wrapper):
 
     `limits` replaces those of the channels that it names. `weights` gives channels a mass in the
     distance that is minimised. Where no feasible state is found, `step` gives NaN for that sample
-    and `predict` raises `InfeasibleError`. With `coupled`, a joint's stop jolts the other joints
-    through the model's `inertia`, if it has one.
+    and `predict` raises `InfeasibleError`. With `coupled`, a limit or a contact jolts the other
+    joints through the model's `inertia`, if it has one, and warns if the data leave that open.
+    `revision` is given only by a saved model, which keeps the stops that it was saved with.
     """
 
     family = "projected"
@@ -62,6 +68,7 @@ class Projected(Wrapper):
         limits: Mapping[str, tuple[float | None, float | None] | None] | None = None,
         weights: Mapping[str, float] | None = None,
         coupled: bool = True,
+        revision: int | None = None,
     ) -> None:
         given = constraints if isinstance(constraints, list | tuple) else [constraints]
         super().__init__(model)
@@ -75,15 +82,15 @@ class Projected(Wrapper):
             "limits": dict(limits or {}),
             "weights": dict(weights or {}),
             "coupled": bool(coupled),
+            "revision": revision or REVISION,
         }
         space = Space(system, self.scales, weights or {})
         self.projector = Projector(self.constraints, bounds, space)
         self.limits = Limits(system, _rounded_inward(bounds, model))
         self._only_limits = not self.constraints and not system.indices(Quaternion)
-        self._joints = system.pairs(Velocity)
-        has_stops = len(self._joints[0]) > 1 and np.isfinite(bounds[:, self._joints[0]]).any()
-        rest = self.scales.center[None]
-        self._jolts = bool(coupled and has_stops) and model.inertia(rest) is not None
+        self.coupling = self._coupling(space) if coupled else None
+        if self.coupling is not None and revision is None:
+            self.coupling.identify(unprojected(model))
         is_closed = self.projector.solver is None and system.domain is None
         self._shortcut = Shortcut(self.projector.closed) if is_closed else None
 
@@ -91,15 +98,7 @@ class Projected(Wrapper):
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
     ) -> State:
         x, hidden = self.model.advance(state, u, dt, generator)
-        x = self._jolted(x, state.x)
-        if self._only_limits:
-            return State(self.limits(x), hidden)
-        if self._shortcut:
-            return State(self._shortcut(torch.cat([x, state.x], 1).double()).to(x.dtype), hidden)
-        projected, feasible, _ = self.projector(x.double(), state.x.double())
-        if feasible is not None:
-            projected = torch.where(per_sample(feasible, x), projected, torch.nan)
-        return State(projected.to(x.dtype), hidden)
+        return State(self._coupled(x, state.x, lambda x: self._nearest(x, state.x)), hidden)
 
     def project(self, x: Tensor, before: Tensor | None = None) -> Projection:
         """Project `x` (batch, *sites, channels), differentiably, and tell what that took.
@@ -112,7 +111,14 @@ class Projected(Wrapper):
             raise PhyszooError(
                 f"States must be shaped (batch, *sites, {self.system.size}), not {tuple(x.shape)}."
             )
-        projected, feasible, converged = self.projector(self._jolted(x, before), before)
+        solutions = []
+
+        def solved(x: Tensor) -> Tensor:
+            solutions.append(self.projector(x, before))
+            return solutions[0].x
+
+        projected = self._coupled(x, before, solved)
+        _, feasible, converged = solutions[0]
         finite = projected.isfinite().flatten(1).all(1)
         feasible = finite if feasible is None else finite & feasible
         with torch.no_grad():
@@ -177,18 +183,43 @@ class Projected(Wrapper):
         """The model is fitted alone: projection would hide what it has to learn."""
         from physzoo.fitting.fit import learn
 
-        return lambda data, effort: learn(self.model, data, effort)
+        def fitted(data: Trajectories, effort: Effort) -> None:
+            learn(self.model, data, effort)
+            if self.coupling is not None:
+                is_interim = effort.quick or effort.held_out is not None
+                self.coupling.identify(unprojected(self.model), quietly=is_interim)
 
-    def _jolted(self, x: Tensor, before: Tensor) -> Tensor:
-        """The inertia is that of the state before, which a kernel has worked out already."""
-        if not self._jolts:
-            return x
-        limited = self.limits(x)
-        if not is_followed() and torch.equal(limited, x):
-            return x
-        mass = self.model.inertia(self.tensor(before))
-        assert mass is not None
-        return jolted(x, limited, mass.to(x), *self._joints)
+        return fitted
+
+    def _nearest(self, x: Tensor, before: Tensor) -> Tensor:
+        if self._only_limits:
+            return self.limits(x)
+        if self._shortcut:
+            return self._shortcut(torch.cat([x, before], 1).double()).to(x.dtype)
+        projected, feasible, _ = self.projector(x.double(), before.double())
+        if feasible is not None:
+            projected = torch.where(per_sample(feasible, x), projected, torch.nan)
+        return projected.to(x.dtype)
+
+    def _coupled(self, x: Tensor, before: Tensor, project: Callable[[Tensor], Tensor]) -> Tensor:
+        return project(x) if self.coupling is None else self.coupling(self.model, x, before, project)
+
+    def _coupling(self, space: Space) -> Coupling | None:
+        """None where no stop has another joint to jolt, or no mass matrix to do it through."""
+        model, is_first = self.model, self.options["revision"] == 1
+        if len(space.partner) < 2 or model.inertia(self.scales.center[None]) is None:
+            return None
+        if is_first and model.inertia_source != "bodies":
+            return None
+        coupling = Coupling(model, self.limits, [] if is_first else self.constraints, space)
+        if coupling.stopped and coupling.reads_momenta:
+            warnings.warn(
+                "A stop passes no impulse to the other joints while a limit or a constraint reads "
+                "a momentum. Declare velocities, or pass coupled=False.",
+                FitWarning,
+                stacklevel=3,
+            )
+        return coupling if coupling.stopped and not coupling.reads_momenta else None
 
 
 def unprojected(model: Dynamics) -> Dynamics:

@@ -23,6 +23,7 @@ from physzoo.system.system import System
 
 # A general learner by name, or the family's own way to fit itself to runs.
 Learner = Literal["second-order", "gradient"] | Callable[[Trajectories, Effort], None]
+InertiaSource = Literal["bodies", "given", "motion"]
 
 SMALL_MODEL = 2000  # parameters; a second-order step costs their square for each row
 MAX_SUBSTEPS = 100_000
@@ -124,12 +125,11 @@ class Dynamics(nn.Module, ABC):
         return None
 
     @property
-    def knows_inertia(self) -> bool:
-        """Whether a description or measured momenta fix `inertia`.
-
-        If not, it is one of the mass matrices that give the smooth motion, and there may be many.
+    def inertia_source(self) -> InertiaSource:
+        """What fixes `inertia`: a tree of "bodies", something else that was "given", or nothing
+        but "motion", which many mass matrices may share.
         """
-        return False
+        return "motion"
 
     def adapt(self, data: Trajectories) -> None:
         """Take scales and step sizes from the data, before the first fit."""
@@ -263,8 +263,8 @@ class Wrapper(Dynamics):
         return self.model.inertia(x)
 
     @property
-    def knows_inertia(self) -> bool:
-        return self.model.knows_inertia
+    def inertia_source(self) -> InertiaSource:
+        return self.model.inertia_source
 
     def adapt(self, data: Trajectories) -> None:
         self.model.adapt(data)

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from physzoo.data.trajectories import Trajectories
 from physzoo.data.windows import Batch
 from physzoo.dynamics.effort import Effort
-from physzoo.dynamics.interface import Dynamics, Learner
+from physzoo.dynamics.interface import Dynamics, InertiaSource, Learner
 from physzoo.dynamics.prediction import is_small
 from physzoo.dynamics.state import State, per_sample
 from physzoo.errors import PhyszooError
@@ -131,7 +131,7 @@ class Ensemble(Dynamics):
 
     def inertia(self, x: Tensor) -> Tensor | None:
         """The mean over the members that know theirs, or else over all that have one."""
-        members = [m for m in self.members if m.knows_inertia or not self.knows_inertia]
+        members = [m for m in self.members if m.inertia_source != "motion"] or self.members
         masses = [mass for member in members if (mass := member.inertia(x)) is not None]
         if not masses:
             return None
@@ -141,8 +141,9 @@ class Ensemble(Dynamics):
         return torch.stack([mass * sizes[0] / size for mass, size in zip(masses, sizes)]).mean(0)
 
     @property
-    def knows_inertia(self) -> bool:
-        return any(member.knows_inertia for member in self.members)
+    def inertia_source(self) -> InertiaSource:
+        is_known = any(member.inertia_source != "motion" for member in self.members)
+        return "given" if is_known else "motion"
 
     @property
     def memory(self) -> int:

@@ -22,7 +22,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics import integrators
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.flow import Flow
-from physzoo.dynamics.interface import Learner
+from physzoo.dynamics.interface import InertiaSource, Learner
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError, unknown
 from physzoo.models.basis import NETWORK_WEIGHT, solve_positive
@@ -134,8 +134,8 @@ class RigidBodies(Flow):
         return mass[:, order][:, :, order]
 
     @property
-    def knows_inertia(self) -> bool:
-        return True
+    def inertia_source(self) -> InertiaSource:
+        return "bodies"
 
     @torch.no_grad()
     def physical(self) -> dict[str, dict[str, Any]]:

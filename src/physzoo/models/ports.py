@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.interface import Dynamics, InertiaSource
 from physzoo.errors import PhyszooError
 from physzoo.models.basis import Basis
 from physzoo.models.energies import Energy, GivenEnergy, LearnedEnergy, placed
@@ -65,9 +65,10 @@ class EnergyFlow(Dynamics):
         return self.hamiltonian.mass_matrix(x) if self.q else None
 
     @property
-    def knows_inertia(self) -> bool:
+    def inertia_source(self) -> InertiaSource:
         energy = self.hamiltonian
-        return bool(self.q) and (isinstance(energy, GivenEnergy) or not energy.has_velocities)
+        is_given = isinstance(energy, GivenEnergy) or not energy.has_velocities
+        return "given" if self.q and is_given else "motion"
 
     def field(self, z: Tensor, u: Tensor) -> Tensor:
         unforced, forced = self.rates(z, self.hamiltonian(z)[1], u)
