@@ -4,13 +4,15 @@
 
 The tree of hinges and slides comes from MJCF, in SI units. Whatever is learned stays physical:
 masses are positive, inertias are those of a real body, and friction only dissipates. Unfitted, it
-reproduces MuJoCo's RK4 and Euler steps, except for dry friction, which is smooth here. Contacts
-and joint limits act only with `contacts`. The optional residual guarantees nothing.
+reproduces MuJoCo's RK4, Euler and implicitfast steps, and refuses a description for which it would
+not. Contacts and joint limits act only with `contacts`. Dry friction that the description does not
+name is smooth. The optional residual guarantees nothing.
 Sutanto et al., "Encoding Physical Constraints in Differentiable Newton-Euler Algorithm" (2020).
 """
 
 import copy
 import math
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,7 @@ from physzoo.dynamics import integrators
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.flow import Flow
 from physzoo.dynamics.interface import InertiaSource, Learner
+from physzoo.dynamics.prediction import FitWarning
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError, unknown
 from physzoo.models.basis import NETWORK_WEIGHT, solve_positive
@@ -57,7 +60,7 @@ class RigidBodies(Flow):
         *,
         mjcf: str | Path | Tree | None = None,
         learn: Sequence[str] | None = None,
-        contacts: bool = False,
+        contacts: bool | None = None,
         residual: bool = False,
         width: int = 8,
         integrator: str = "auto",
@@ -82,6 +85,9 @@ class RigidBodies(Flow):
         self.options |= {"contacts": True} if contacts else {}
         self.tree, self.mechanism = tree, Mechanism(tree, learn)
         self.q, self.v = _matched(system, tree, q, v)
+        self.drives = _drives(system, tree)
+        if ignored := tree.pop("ignored", None):
+            _warn_of(ignored, system, self.q)
         self.rest = [i for i in range(system.size) if i not in q + v]
         self.order = [(self.q + self.v + self.rest).index(i) for i in range(system.size)]
         if given is not None:
@@ -100,9 +106,9 @@ class RigidBodies(Flow):
         self.gears = nn.Parameter(torch.zeros(len(system.inputs), len(q)), "gears" in learn)
         self.springs = nn.Parameter(torch.zeros(len(q))) if "springs" in learn else None
         sizes = len(tree["bodies"]), len(q)
-        self.contacts = (
-            Contacts(tree["contacts"], *sizes, "contacts" in learn) if contacts else None
-        )
+        found = tree["contacts"] if contacts else tree.get("dry")
+        is_learned = bool(contacts) and "contacts" in learn
+        self.contacts = None if found is None else Contacts(found, *sizes, is_learned)
         outputs = len(q) * bool(residual) + len(self.rest)
         seen = self.geometry.embedded_size + len(system.inputs)
         self.network = Network(seen, outputs, width, 1) if outputs else None
@@ -156,6 +162,9 @@ class RigidBodies(Flow):
     @torch.no_grad()
     def adapt(self, data: Trajectories) -> None:
         super().adapt(data)
+        if self.contacts is not None and self.contacts.fastest:
+            stable = max(self.tree["timestep"], 1 / self.contacts.fastest)
+            self.facts["longest_step"] = min(self.facts["longest_step"], stable)
         center = self.scales.center[None]
         mass = self.mechanism(self._frames(center))[0][0].diagonal()
         self.force.copy_((mass + self.nominal[2].square()) * self.scales.rate[self.v])
@@ -164,7 +173,7 @@ class RigidBodies(Flow):
 
     @property
     def has_stops(self) -> bool:
-        return self.contacts is not None
+        return "contacts" in self.options
 
     def learner(self) -> Learner:
         is_guessed = self.options["mjcf"] is None and "lengths" in self.options["learn"]
@@ -204,8 +213,10 @@ class RigidBodies(Flow):
         scales, q, v = self.scales, x[:, self.q], x[:, self.v]
         mass, bias, _ = self.mechanism(frames := self._frames(x))
         damping, dry, armature = self._losses()
-        friction = damping * v + dry * (v / (STICKING_SPEED * scales.spread[self.v])).tanh()
-        force = self._motors(q, v, u) - bias - friction - self._springs() * (q - self.slack)
+        smooth = dry if self.contacts is None else dry * (self.contacts.sticking[1] == 0)
+        friction = damping * v + smooth * (v / (STICKING_SPEED * scales.spread[self.v])).tanh()
+        driven, servo_damping = self._motors(q, v, u)
+        force = driven - bias - friction - self._springs() * (q - self.slack)
         rates = x[:, :0]
         if self.network is not None:
             learned = self.network(torch.cat([scales.state(x), scales.inputs(u)], 1))
@@ -213,26 +224,55 @@ class RigidBodies(Flow):
             if self.options["residual"]:
                 force = force + NETWORK_WEIGHT * self.force * learned[:, len(self.rest) :]
         if self.contacts is not None:
-            force = force + self.contacts(frames, q, v, mass + torch.diag_embed(armature), force)
+            whole = mass + torch.diag_embed(armature)
+            force = force + self.contacts(frames, q, v, whole, force, dry)
+        if self.tree.get("implicit_servos"):
+            damping = damping + servo_damping
         mass = mass + torch.diag_embed(armature if h is None else armature + h * damping)
         return torch.cat([v, solve_positive(mass, force), rates], 1)[:, self.order]
 
-    def _motors(self, q: Tensor, v: Tensor, u: Tensor) -> Tensor:
+    def _motors(self, q: Tensor, v: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
+        """The motors' forces on the joints, and how fast those fall with the joints' speeds."""
         forces, drives = [torch.zeros_like(q[:, 0])] * len(self.q), scaled_inputs(u, self.scales)
-        clamped = []
-        for motor, command in zip(self.tree["motors"], u.unbind(1)):
+        dampings, clamped = list(forces), list(u.unbind(1))
+        for motor, drive in zip(self.tree["motors"], self.drives):
             joint, gear, (constant, by_length, by_speed) = (
                 motor["joint"],
                 motor["gear"],
                 motor["bias"],
             )
-            clamped.append(command.clamp(*motor["input_range"]))
-            own = motor["gain"] * clamped[-1] + constant
+            clamped[drive] = clamped[drive].clamp(*motor["input_range"])
+            own = motor["gain"] * clamped[drive] + constant
             own = own + gear * (by_length * q[:, joint] + by_speed * v[:, joint])
             forces[joint] = forces[joint] + gear * own.clamp(*motor["force_range"])
+            low, high = motor["force_range"]
+            is_free = ((own > low) & (own < high)).to(own)
+            dampings[joint] = dampings[joint] - gear**2 * by_speed * is_free
         if clamped:
             drives = scaled_inputs(torch.stack(clamped, 1), self.scales)
-        return torch.stack(forces, 1) + self.force * (drives @ self.gears)
+        return torch.stack(forces, 1) + self.force * (drives @ self.gears), torch.stack(dampings, 1)
+
+
+def _drives(system: System, tree: Tree) -> list[int]:
+    """Each motor's input: by name if all names agree, else in their order."""
+    names = [motor.get("name") for motor in tree["motors"]]
+    if set(names) == set(system.input_names):
+        return [system.input_names.index(name) for name in names]
+    return list(range(len(names)))
+
+
+def _warn_of(ignored: dict[str, Any], system: System, q: list[int]) -> None:
+    """A limit that the system declares is not lost: `Projected` and training impose it."""
+    joints = [system.columns[q[joint]] for joint in ignored["limits"]]
+    found = [f"the limits of {joint.name!r}" for joint in joints if joint.limits is None]
+    if found := ["its contacts"] * ignored["shapes"] + found:
+        warnings.warn(
+            f"diffsim leaves out of this MJCF {' and '.join(found)}, so it moves as MuJoCo does "
+            "only until they act. Pass contacts=True to simulate them, or contacts=False if they "
+            "never do.",
+            FitWarning,
+            stacklevel=4,
+        )
 
 
 def _matched(system: System, tree: Tree, q: list[int], v: list[int]) -> tuple[list[int], list[int]]:

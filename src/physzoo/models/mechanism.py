@@ -88,9 +88,9 @@ class Mechanism(nn.Module):
             moving = frame.axes[:, :, 1] + cross(turning, center[:, None].expand_as(turning))
             speed = frame.velocity[:, 1] + cross(spin, center)
             acceleration = frame.drift[:, 1] + cross(frame.drift[:, 0], center) + cross(spin, speed)
-            torque = _times(inertia, frame.drift[:, 0]) + cross(spin, _times(inertia, spin))
+            torque = times(inertia, frame.drift[:, 0]) + cross(spin, times(inertia, spin))
             matrix = matrix + mass * (moving @ moving.mT) + turning @ inertia @ turning.mT
-            bias = bias + mass * _times(moving, acceleration) + _times(turning, torque)
+            bias = bias + mass * times(moving, acceleration) + times(turning, torque)
             potential = potential - mass * (center @ self.gravity)
         return matrix, bias, potential
 
@@ -134,5 +134,5 @@ class Mechanism(nn.Module):
         return Frame(rotation, position, axes, frame.velocity + added, drift)
 
 
-def _times(matrix: Tensor, vector: Tensor) -> Tensor:
+def times(matrix: Tensor, vector: Tensor) -> Tensor:
     return (matrix @ vector[..., None])[..., 0]

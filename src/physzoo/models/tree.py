@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from physzoo.errors import PhyszooError
-from physzoo.models.contacts import read_contacts
+from physzoo.models.collisions import limited_joints, read_constraints, touching_pairs
+from physzoo.models.supported import integrator, is_on, refuse_unsupported
 from physzoo.system.channels import Angle, Channel
 
-MAX_BODIES = 64
 Tree = dict[str, Any]
 
 
-def from_mjcf(source: str | Path, contacts: bool = False) -> Tree:
-    """From a file or from XML text. Contacts and joint limits are read only if asked for."""
+def from_mjcf(source: str | Path, contacts: bool | None = False) -> Tree:
+    """From a file or from XML text. Contacts and joint limits are read only if asked for.
+
+    If `contacts` is None, they are not read, and "ignored" names the joints and shapes concerned.
+    """
     import mujoco
 
     is_text = isinstance(source, str) and source.lstrip().startswith("<")
@@ -25,7 +28,7 @@ def from_mjcf(source: str | Path, contacts: bool = False) -> Tree:
         raise PhyszooError(
             f"MuJoCo cannot read {'the MJCF' if is_text else source}: {error}"
         ) from error
-    _refuse_unsupported(model, mujoco)
+    refuse_unsupported(model)
 
     def matrix(quaternion: np.ndarray) -> np.ndarray:
         entries = np.zeros(9)
@@ -33,7 +36,7 @@ def from_mjcf(source: str | Path, contacts: bool = False) -> Tree:
         return entries.reshape(3, 3)
 
     def enabled(flag: str) -> bool:
-        return not model.opt.disableflags & int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag}"))
+        return is_on(model, flag)
 
     bodies = []
     for index in range(1, model.nbody):
@@ -74,10 +77,13 @@ def from_mjcf(source: str | Path, contacts: bool = False) -> Tree:
         return ranges[index].tolist() if limited[index] else [-1e30, 1e30]
 
     clamped = model.actuator_ctrllimited & enabled("CLAMPCTRL")
+    is_driven = ~(model.opt.disableactuator >> model.actuator_group.clip(0, 31)) & 1
+    is_driven = (is_driven | (model.actuator_group < 0)) * enabled("ACTUATION")
     motors = [
         {
+            "name": model.actuator(index).name,
             "joint": int(model.actuator_trnid[index, 0]),
-            "gear": float(model.actuator_gear[index, 0]) * enabled("ACTUATION"),
+            "gear": float(model.actuator_gear[index, 0] * is_driven[index]),
             "gain": float(model.actuator_gainprm[index, 0]),
             "bias": (model.actuator_biasprm[index, :3] * model.actuator_biastype[index]).tolist(),
             "input_range": span(clamped, model.actuator_ctrlrange, index),
@@ -85,16 +91,24 @@ def from_mjcf(source: str | Path, contacts: bool = False) -> Tree:
         }
         for index in range(model.nu)
     ]
-    is_rk4 = model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4
-    return {
+    is_rk4 = integrator(model) == "RK4"
+    is_implicit = integrator(model) == "IMPLICITFAST"
+    tree = {
         "bodies": bodies,
         "joints": joints,
         "motors": motors,
         "gravity": (model.opt.gravity * enabled("GRAVITY")).tolist(),
         "timestep": float(model.opt.timestep),
         "integrator": "rk4" if is_rk4 else "semi-implicit",
-        "implicit_damping": enabled("EULERDAMP"),
-    } | ({"contacts": read_contacts(model)} if contacts else {})
+        "implicit_damping": is_implicit or enabled("EULERDAMP"),
+        "implicit_servos": is_implicit,
+    }
+    if (constraints := read_constraints(model, bool(contacts))) is not None:
+        tree["contacts" if contacts else "dry"] = constraints
+    if contacts is None:
+        shapes = bool(touching_pairs(model) or (model.npair and enabled("CONTACT")))
+        tree["ignored"] = {"shapes": shapes, "limits": limited_joints(model)}
+    return tree
 
 
 def planar_chain(coordinates: list[Channel]) -> Tree:
@@ -117,31 +131,3 @@ def planar_chain(coordinates: list[Channel]) -> Tree:
         }
         joints.append({"name": channel.name, "body": index} | axis | passive)
     return {"bodies": bodies, "joints": joints, "motors": [], "gravity": [0.0, 0.0, -9.81]}
-
-
-def _refuse_unsupported(model: Any, mujoco: Any) -> None:
-    simple = int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)
-    polynomials = (getattr(model, name, 0) for name in ("jnt_stiffnesspoly", "dof_dampingpoly"))
-    rotors = (getattr(model, f"actuator_{name}", 0) for name in ("damping", "armature", "delay"))
-    found = {
-        "free or ball joints": not np.isin(model.jnt_type, simple).all(),
-        "tendons": model.ntendon,
-        "equality constraints": model.neq,
-        "flexes or plugins": model.nflex or model.nplugin,
-        "fluid forces": model.opt.density or model.opt.viscosity,
-        "gravity compensation": model.body_gravcomp.any(),
-        "limits on a joint's total actuator force": model.jnt_actfrclimited.any(),
-        "polynomial springs or dampers": any(map(np.any, polynomials)),
-        "actuators other than motors and servos on joints": model.actuator_dyntype.any()
-        or model.actuator_gaintype.any()
-        or (model.actuator_biastype > 1).any()
-        or (model.actuator_trntype > 1).any()
-        or model.opt.disableactuator
-        or any(map(np.any, rotors)),
-        f"more than {MAX_BODIES} bodies": model.nbody > MAX_BODIES + 1,
-    }
-    if unsupported := [name for name, present in found.items() if present]:
-        raise PhyszooError(
-            f"diffsim simulates trees of hinges and slides, and this MJCF has "
-            f"{' and '.join(unsupported)}. Remove them, or use lnn."
-        )
