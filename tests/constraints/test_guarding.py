@@ -54,7 +54,9 @@ ORDERS = {
     "filtered outside": lambda m, wall: pz.Filtered(pz.Projected(m, **wall)),
     "filtered inside": lambda m, wall: pz.Projected(pz.Filtered(m), **wall),
     "twice": lambda m, wall: pz.Projected(pz.Filtered(pz.Projected(m, **wall))),
-    "one member": lambda m, wall: pz.Ensemble([copy.deepcopy(m), pz.Filtered(pz.Projected(m, **wall))]),
+    "one member": lambda m, wall: pz.Ensemble(
+        [copy.deepcopy(m), pz.Filtered(pz.Projected(m, **wall))]
+    ),
 }
 
 
@@ -110,9 +112,7 @@ def test_a_compensator_cancels_a_load_through_any_wrappers(order):
 def test_braking_starts_where_the_stopping_distance_says(dt, mass, facts, monkeypatch):
     guard = pz.SafetyFilter(trolley(mass, **facts), dt, clearance=0)
     steps, ahead = [], Tracker.ahead
-    monkeypatch.setattr(
-        Tracker, "ahead", lambda *given: steps.append(ahead(*given)) or steps[-1]
-    )
+    monkeypatch.setattr(Tracker, "ahead", lambda *given: steps.append(ahead(*given)) or steps[-1])
     for distance, is_free in [(0.4 if facts else 0.98, True), (1.02, False)]:
         guard.reset()
         speed = (2 * 0.8 * 2 / mass * distance) ** 0.5

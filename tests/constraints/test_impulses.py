@@ -61,7 +61,9 @@ def test_a_learned_cart_throws_its_pole_by_the_impact_law(family, drag):
 def test_wrappers_and_ensembles_pass_the_impulse_on():
     members = [fitted("lnn", 0.5), pz.Filtered(fitted("phnn", 0.5))]
     for inner in (pz.Ensemble(members), pz.Filtered(members[0])):
-        assert stopped(pz.Projected(inner, limits=RAIL)) == pytest.approx(after_impact(HIT), abs=0.02)
+        assert stopped(pz.Projected(inner, limits=RAIL)) == pytest.approx(
+            after_impact(HIT), abs=0.02
+        )
 
 
 @pytest.mark.parametrize(("normal", "restitution"), [((-1, 0), 0), ((-1, 0), 0.7), ((-2, -1), 0.3)])
@@ -75,7 +77,9 @@ def test_friction_on_a_point_mass_is_as_without_coupling():
     point = build("phnn", PAIR, energy="va**2 + vb**2 + 9*b")
     point.adapt(simulate(PAIR, lambda x, u: np.cos(x), rows=5))
     floor, x = Plane(["a", "b"], [0, 1], friction=0.3), np.array([0, -0.01, 2, -1])
-    ends = [pz.Projected(point, floor, coupled=c).project(x[None]).x.detach() for c in (True, False)]
+    ends = [
+        pz.Projected(point, floor, coupled=c).project(x[None]).x.detach() for c in (True, False)
+    ]
     assert torch.allclose(*ends) and ends[0][0, 2] == pytest.approx(1.7)
 
 

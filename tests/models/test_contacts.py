@@ -58,7 +58,9 @@ def test_steps_on_the_ground_and_at_the_limits_are_mujocos(slope, shape):
     data = dropped(text := hopper(slope=slope, shape=shape))
     knee = np.concatenate(data.x)[:, 3]
     assert knee.min() < np.radians(-20) and knee.max() > np.radians(30)
-    assert step_errors(build("diffsim", data.system, mjcf=text, contacts=False), data).median() > 1e-2
+    assert (
+        step_errors(build("diffsim", data.system, mjcf=text, contacts=False), data).median() > 1e-2
+    )
     errors = step_errors(build("diffsim", data.system, mjcf=text, contacts=True), data)
     assert errors.quantile(0.98) < 1e-6
 

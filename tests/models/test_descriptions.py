@@ -101,18 +101,27 @@ def generated(seed):
 
     def body(name, inside=""):
         joints = joint(name) + (joint(name + "2") if random.random() < 0.4 else "")
-        place = f'{numbers(-0.15, 0.15, 2)} {numbers(0, 0.15)}'
+        place = f"{numbers(-0.15, 0.15, 2)} {numbers(0, 0.15)}"
         return f'<body name="{name}" pos="{place}">{joints}{shape()}{inside}</body>'
 
-    integrator = random.choice(["Euler", "RK4", "implicitfast", "implicit"], p=[0.4, 0.2, 0.35, 0.05])
+    integrator = random.choice(
+        ["Euler", "RK4", "implicitfast", "implicit"], p=[0.4, 0.2, 0.35, 0.05]
+    )
     options = some(impratio=numbers(1, 5), actuatorgroupdisable=1, gravity=numbers(-9, 9, 3))
     flags = some(0.08, **dict.fromkeys(FLAGS.split(), "disable"))
-    bodies = body("a", body("b", body("c"))) if random.random() < 0.5 else body("a", body("b")) + body("c")
-    excluded = random.choice(["", "", '<exclude body1="world" body2="a"/>', '<exclude body1="c" body2="a"/>'])
-    floor = f'<geom type="plane" size="0 0 1" euler="{numbers(-40, 40, 3)}" conaffinity="5" {surface()}/>'
+    bodies = (
+        body("a", body("b", body("c")))
+        if random.random() < 0.5
+        else body("a", body("b")) + body("c")
+    )
+    excluded = random.choice(
+        ["", "", '<exclude body1="world" body2="a"/>', '<exclude body1="c" body2="a"/>']
+    )
+    tilt = numbers(-40, 40, 3)
+    floor = f'<geom type="plane" size="0 0 1" euler="{tilt}" conaffinity="5" {surface()}/>'
     post = f'<geom size=".1" pos="{numbers(-0.2, 0.2, 3)}"/>' * (random.random() < 0.3)
-    return f"""<mujoco><option timestep=".004" integrator="{integrator}" tolerance="1e-12" {options}>
-    <flag {flags}/></option><worldbody>{floor}{post}{bodies}</worldbody>
+    return f"""<mujoco><option timestep=".004" integrator="{integrator}" tolerance="1e-12"
+    {options}><flag {flags}/></option><worldbody>{floor}{post}{bodies}</worldbody>
     <contact>{excluded}</contact><actuator>{motor("a")}{motor("c")}</actuator></mujoco>"""
 
 

@@ -9,6 +9,8 @@ from plants import GOOD, QUICK, REWARD, SLED, Sled, score, train, trained
 
 import physzoo as pz
 from physzoo.rl.curiosity import Curiosity
+from physzoo.rl.imagination import Imagination
+from physzoo.rl.starts import Starts
 
 
 def logs():
@@ -20,20 +22,69 @@ def reloaded(agent, folder, **functions):
     return pz.load_agent(folder, **functions)
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"shaping": "-abs(s) / 4", "features": ["s * v", "energy"]},
-        {"primitive": 2.0, "updates": 50},
-        {"ensemble": 2, "randomize": 0.2, "model": "node", "options": {"width": 2, "depth": 1}},
-        {"gradient": "score", "updates": 60, "batch": 128},
-        {"plan": 16, "horizon": 6},
-    ],
-    ids=lambda settings: next(iter(settings)),
-)
-def test_each_option_learns_and_reloads(settings, tmp_path):
+def learned(folder, **settings):
+    """A reloaded agent, which must do as well as the one that was trained."""
     agent = train(**settings)
-    assert score(reloaded(agent, tmp_path)) == score(agent) > GOOD
+    again = reloaded(agent, folder)
+    assert score(again) == score(agent) > GOOD
+    return again
+
+
+def imagined_speeds(agent):
+    """Of many imagined runs, after one full push from rest."""
+    torch.manual_seed(0)
+    world = agent.senses.world
+    z = world.drawn(world.initial(world.tensor([[0.0, 0.0]] * 200)).flat().float())
+    return agent.imagination().rollout(z, lambda k, seen: torch.ones(200, 1), 1).z[1, :, 1]
+
+
+def test_shaping_adds_its_potential_to_the_value(tmp_path):
+    learned(tmp_path, shaping="-abs(s) / 4")
+    agent = train(shaping="-abs(s) / 4", updates=0)
+    near, far = agent.brain.value(agent.senses.of_flat(torch.tensor([[0.0, 0], [2, 0]]))).tolist()
+    assert near - far == pytest.approx(0.5 * agent.brain.outcomes.unit, rel=1e-4)
+
+
+def test_features_reach_the_actor(tmp_path):
+    agent = learned(tmp_path, features=["energy", "s * v"])
+    seen = agent.senses.of_flat(torch.tensor([[0.5, -0.6]]))
+    assert seen[0, -1].item() == pytest.approx(-0.3)
+    blind = torch.cat([seen[:, :-1], torch.zeros(1, 1)], 1)
+    assert agent.brain.residual(seen) != agent.brain.residual(blind)
+
+
+def test_a_primitive_follows_its_clock_and_holds_the_last_phase(tmp_path):
+    agent = learned(tmp_path, primitive=2.0, updates=50)
+    agent.reset()
+    actions = np.array([agent.act([0.2, 0.0])[0] for _ in range(25)])
+    assert np.ptp(actions[:20]) > 0.1 and np.ptp(actions[21:]) == 0
+
+
+def test_each_imagined_run_follows_one_member_of_an_ensemble(tmp_path):
+    agent = learned(tmp_path, ensemble=2, model="node", options={"width": 2, "depth": 1})
+    assert len(imagined_speeds(agent).unique()) == 2
+
+
+def test_randomize_scales_the_input_and_the_acceleration(tmp_path):
+    factors = imagined_speeds(learned(tmp_path, randomize=0.2)) / 0.4
+    assert 0.8**2 - 0.01 < factors.min() < 0.8 and 1.2 < factors.max() < 1.2**2 + 0.01
+
+
+def test_the_score_gradient_takes_no_slope_of_the_model(tmp_path, monkeypatch):
+    monkeypatch.delattr(Imagination, "backpropagate")
+    learned(tmp_path, gradient="score", updates=60, batch=128)
+
+
+def test_a_plan_makes_up_for_an_unpractised_policy(tmp_path):
+    learned(tmp_path, plan=32, updates=0)
+
+
+@pytest.mark.parametrize("curriculum", [True, False])
+def test_a_curriculum_starts_runs_around_the_goal(curriculum, monkeypatch):
+    goals, draw = [], Starts.__call__
+    monkeypatch.setattr(Starts, "__call__", lambda s, *z: goals.append(s.goals) or draw(s, *z))
+    train(curriculum=curriculum, reward=REWARD, updates=1)
+    assert bool(len(goals[-1])) == curriculum and (goals[-1].abs() < 0.2).all()
 
 
 def test_a_known_reward_replaces_the_environments():
@@ -52,6 +103,19 @@ def test_a_base_controller_works_before_any_practice(base, tmp_path):
         assert agent.senses.goal.state.abs().max() < 0.05
 
 
+def test_a_mirror_teaches_the_model_the_side_that_it_never_saw():
+    one_sided = rigs.simulate(SLED, lambda x, u: np.c_[x[:, 1], u - x[:, 1:] ** 3], 6, 30, Sled.dt)
+    shifted = pz.Trajectories(
+        SLED, one_sided.t, [x + np.array([20, 0]) for x in one_sided.x], one_sided.u
+    )
+    agent = pz.train(
+        logs=shifted, reward=REWARD, mirror="all", **QUICK | {"steps": 0, "updates": 0}
+    )
+    x, u = -shifted.x[0], -shifted.u[0]
+    assert agent.model.scales.center.abs().max() < 1e-9
+    assert np.abs(agent.model.predict(shifted.t[0][:3], x[:1], u[:3]) - x[:3]).max() < 0.2
+
+
 def test_an_equivariant_policy_mirrors_its_actions():
     agent = train(mirror="all", equivariant=True)
     assert score(agent) > GOOD
@@ -65,17 +129,25 @@ def test_it_learns_from_logs_alone():
     assert score(agent) > GOOD
 
 
-def test_a_given_model_is_copied_and_logs_add_to_the_episodes():
+def test_a_given_model_is_copied_and_keeps_what_it_knows():
     model = trained().model
     before = {name: value.clone() for name, value in model.state_dict().items()}
-    assert score(train(Sled(gain=2), model=model), Sled(gain=2)) > GOOD
+    agent = train(Sled(gain=2), model=model)
+    assert score(agent, Sled(gain=2)) > GOOD and agent.model.scales.rate.equal(model.scales.rate)
     assert all(value.equal(before[name]) for name, value in model.state_dict().items())
-    assert score(train(logs=logs())) > GOOD
+
+
+def test_logs_add_to_the_episodes():
+    data = logs()
+    model = train(logs=data, steps=3, updates=0).model
+    assert rigs.free_run_error(model, data) < 0.2
+    assert score(train(logs=data)) > GOOD
 
 
 def test_an_agent_adapts_to_a_changed_plant():
     reversed_ = Sled(gain=-1)
     assert score(trained(), reversed_) < 8
+    assert score(pz.train(Sled(), start=trained(), **QUICK | {"steps": 40, "updates": 0})) > GOOD
     assert score(pz.train(reversed_, start=trained(), **QUICK | {"updates": 50}), reversed_) > GOOD
     assert score(trained()) > GOOD
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeGuard
 
 import numpy as np
 import torch
@@ -105,7 +106,7 @@ def _has_slope(function: Function, x: Tensor) -> bool:
             return False
 
 
-def _is_inequality(constraint: object) -> bool:
+def _is_inequality(constraint: object) -> TypeGuard[Pointwise]:
     return isinstance(constraint, Pointwise) and not constraint.equal
 
 

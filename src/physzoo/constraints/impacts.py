@@ -67,14 +67,18 @@ def struck(x: Tensor, contact: Contact, mass: Tensor, space: Space) -> Tensor:
     impulse = over((1 + contact.restitution) * closing, give)
     velocity = x[:, v] + impulse * response
     if not contact.friction:
-        return placed(x, q + v, torch.cat([x[:, q] + over(depth.relu(), give) * response, velocity], 1))
+        return placed(
+            x, q + v, torch.cat([x[:, q] + over(depth.relu(), give) * response, velocity], 1)
+        )
     # The depth is left for `held_back`, which takes the friction on the way travelled from it.
     own = velocity * x.new_tensor([float(column in columns) for column in q])
     sliding = own - normal * dot(normal, own)
     drag = solve_positive(mass, sliding)
     drag = drag - response * over(dot(normal, drag), give)
     speed = length(sliding.double()).to(x)
-    share = over(speed.square(), dot(sliding, drag)).minimum(over(contact.friction * impulse, speed))
+    share = over(speed.square(), dot(sliding, drag)).minimum(
+        over(contact.friction * impulse, speed)
+    )
     return placed(x, v, velocity - share * drag)
 
 

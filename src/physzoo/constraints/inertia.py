@@ -119,7 +119,7 @@ def _mass(model: Dynamics, x: np.ndarray) -> np.ndarray:
 def _resolution(model: Dynamics) -> float:
     """The least share of a typical force that the fit would have noticed.
 
-    An error that is mostly noise averages out, and counts against the spread, not one step's change.
+    An error that is mostly noise averages out, so it counts against the spread alone.
     """
     v, scales = model.system.pairs(Velocity)[1], model.scales
     errors = (np.zeros(model.system.size) + model.facts.get("error", 0.0))[v]

@@ -20,7 +20,13 @@ from physzoo.constraints.coupling import Coupling
 from physzoo.constraints.layers import without
 from physzoo.constraints.projector import Limits, Projector
 from physzoo.constraints.shortcut import Shortcut
-from physzoo.data.trajectories import Run, Trajectories, checked_inputs, checked_states, checked_times
+from physzoo.data.trajectories import (
+    Run,
+    Trajectories,
+    checked_inputs,
+    checked_states,
+    checked_times,
+)
 from physzoo.dynamics import prediction, storage
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.estimation import Pasts
@@ -202,7 +208,9 @@ class Projected(Wrapper):
         return projected.to(x.dtype)
 
     def _coupled(self, x: Tensor, before: Tensor, project: Callable[[Tensor], Tensor]) -> Tensor:
-        return project(x) if self.coupling is None else self.coupling(self.model, x, before, project)
+        return (
+            project(x) if self.coupling is None else self.coupling(self.model, x, before, project)
+        )
 
     def _coupling(self, space: Space) -> Coupling | None:
         """None where no stop has another joint to jolt, or no mass matrix to do it through."""

@@ -295,7 +295,7 @@ class SafetyFilter:
         if not (np.isfinite(values).all() or self._sensors.missed.any()):
             index = np.isfinite(values).argmin()
             raise PhyszooError(
-                f"Barrier {index + 1 - len(self._limits)} is {values[index]} at the measured state. "
+                f"Barrier {index + 1 - len(self._limits)} is {values[index]} in this state. "
                 "It must be a real number everywhere, and negative where it is unsafe."
             )
         return values
@@ -305,14 +305,16 @@ def trespass(model: Dynamics, x: Tensor, bounds: np.ndarray, more: Sequence[Func
     """A cost (batch,) that teaches a policy to leave the filter idle.
 
     It is zero until the last fifth of the way from the middle to one of `bounds` (2, channels), and
-    near 1 at the bound. The barriers in `more` count likewise, in their range over the model's data.
+    near 1 at the bound. The barriers in `more` count likewise, in their spreads.
     """
     low, high = x.new_tensor(bounds)
     zone = torch.where((high - low).isfinite(), (high - low) / 2, model.scales.spread.to(x)) / 5
     depths = [(low - x).maximum(x - high) / zone]
     for barrier in more:
         sizes = barrier(typical_states(model, 1.0)).nan_to_num()
-        depths.append((-5 * barrier(x) / sizes.std().clamp(min=1e-30)).nan_to_num().to(x)[..., None])
+        depths.append(
+            (-5 * barrier(x) / sizes.std().clamp(min=1e-30)).nan_to_num().to(x)[..., None]
+        )
     depth = (1 + torch.cat(depths, -1)).relu()
     costs = (1 + 3 * depth.square()).log()
     return costs.reshape(len(x), -1, depth.shape[-1]).mean(1).sum(1) / 1.4

@@ -1,4 +1,4 @@
-"""Reads from a compiled MuJoCo model what can touch what, its limits and its dry friction, as JSON."""
+"""Reads from a MuJoCo model what can touch what, its limits and its dry friction, as JSON."""
 
 from itertools import combinations, product
 from typing import Any
@@ -14,7 +14,7 @@ POSES = 3  # at which two capsules must be parallel to count as always so
 MIXED = ("condim", "priority", "friction", "solmix", "solref", "solimp", "margin")
 TOUCHING = """<mujoco><worldbody><geom type="plane" size="0 0 1"/>
 <body><joint/><geom size="1"/></body></worldbody></mujoco>"""
-APART = 'Keep them apart with contype and conaffinity or with <exclude>, or change their shapes.'
+APART = "Keep them apart with contype and conaffinity or with <exclude>, or change their shapes."
 
 
 def read_constraints(model: Any, contacts: bool) -> dict[str, Any] | None:
@@ -50,7 +50,7 @@ def read_constraints(model: Any, contacts: bool) -> dict[str, Any] | None:
         "points": [row for row in found if "plane" in row],
         "pairs": [row for row in found if "plane" not in row],
         "limits": limits,
-        "dry": [{"joint": int(joint), "softness": softness("dof", joint)} for joint in rubbing],
+        "dry": [{"joint": joint, "softness": softness("dof", joint)} for joint in rubbing.tolist()],
         "iterations": int(np.clip(WORK // max(work, 1), *ITERATIONS)),
     }
 
@@ -83,7 +83,9 @@ def touching_pairs(model: Any) -> list[tuple[int, int]]:
 def _contacts(model: Any, first: Any, second: Any) -> list[dict[str, Any]]:
     import mujoco
 
-    kinds = [mujoco.mjtGeom(g.type[0]).name.removeprefix("mjGEOM_").lower() for g in (first, second)]
+    kinds = [
+        mujoco.mjtGeom(g.type[0]).name.removeprefix("mjGEOM_").lower() for g in (first, second)
+    ]
     names = " against ".join(f"{k} {g.name or g.id!r}" for k, g in zip(kinds, (first, second)))
     rounded = {"sphere", "capsule"}
     on_plane = kinds[0] == "plane" and not model.body_weldid[first.bodyid[0]]
@@ -172,7 +174,8 @@ def _softness(model: Any, solref: np.ndarray, solimp: np.ndarray, give: float) -
     """The spring's damping and stiffness; 1 / mass; the hardness at no depth and at `width`."""
     least, most = solimp[:2].clip(1e-4, 1 - 1e-4)
     found = {
-        "a solimp with a midpoint or power of its own": least != most and tuple(solimp[3:]) != (0.5, 2),
+        "a solimp with a midpoint or power of its own": least != most
+        and tuple(solimp[3:]) != (0.5, 2),
         "a solimp of no width": least != most and solimp[2] <= 1e-15,
         "a solref of mixed signs": (solref[0] > 0) != (solref[1] > 0),
     }

@@ -23,7 +23,7 @@ EDGES = ((1.0, 0.0), (-1.0, 0.0), (0.0, 1.0), (0.0, -1.0))  # of a pyramid, alon
 
 
 class Contacts(nn.Module):
-    """`found` is from `read_constraints`. Friction, and each body's and limit's give, are learned."""
+    """`found` is from `read_constraints`. Friction and each part's give are learned."""
 
     friction: Tensor  # (points,)
     margin: Tensor  # (points,): the distance from which a contact acts

@@ -1,7 +1,7 @@
 """What `diffsim` takes from a compiled MuJoCo model. Anything else is refused by name.
 
 Every option, flag and field of a body, joint, shape or actuator is either listed here, or must have
-the value that it has in a plain model. So what a later MuJoCo adds is refused as soon as it is used.
+the value that it has in a plain model. So what a later MuJoCo adds is refused once it is used.
 """
 
 from collections.abc import Iterable
@@ -28,7 +28,9 @@ FIELDS = {
     "margin gap aabb rbound sameframe rgba castshadow fluid",
 }
 BOOKKEEPING = ("adr", "num", "id", "user", "group")  # the ends of such fields' names
-OPTIONS = "timestep gravity integrator disableactuator disableflags enableflags jacobian magnetic wind"
+OPTIONS = (
+    "timestep gravity integrator disableactuator disableflags enableflags jacobian magnetic wind"
+)
 OPTIONS += " apirate sleep_tolerance noslip_tolerance ccd_iterations ccd_tolerance"
 OPTIONS += " sdf_initpoints sdf_iterations o_friction o_margin o_solimp o_solref"
 SOLVER_OPTIONS = "impratio solmix fricmix iterations ls_iterations ls_tolerance tolerance cone"
@@ -67,7 +69,8 @@ def refuse_unsupported(model: Any) -> None:
         "actuators other than motors and servos on joints": (model.actuator_biastype > 1).any()
         or (model.actuator_trntype > 1).any()
         or len(model.actuator_gear) != model.nu,
-        f"the integrator {method.lower()} (use Euler, RK4 or implicitfast)": method not in INTEGRATORS,
+        f"the integrator {method.lower()} (use Euler, RK4 or implicitfast)": method
+        not in INTEGRATORS,
         f"more than {MAX_BODIES} bodies": model.nbody > MAX_BODIES + 1,
     }
     names = [name for name, present in found.items() if present]
@@ -143,7 +146,9 @@ def _unusual_flags(model: Any) -> list[str]:
 
 def _attributes(holder: Any) -> Iterable[str]:
     kind = type(holder)
-    return (name for name in dir(kind) if isinstance(getattr(kind, name), property) and name[0] != "_")
+    return (
+        name for name in dir(kind) if isinstance(getattr(kind, name), property) and name[0] != "_"
+    )
 
 
 @cache

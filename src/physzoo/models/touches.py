@@ -1,7 +1,7 @@
 """Where shapes touch: each contact's depth, and how the joints move it in the contact's own axes.
 
 Both classes return depths (batch, contacts) and motions (batch, contacts, 3, joints). The axes are
-the normal and two directions across it. They are MuJoCo's, since a friction pyramid turns with them.
+the normal and two directions across it. They are MuJoCo's, as friction turns with them.
 """
 
 from typing import Any
@@ -74,7 +74,9 @@ class Between(nn.Module):
         depths = self.radius.sum(0) - _dot(normal, b - a)
         place = a + (self.radius[0] - depths / 2)[..., None] * normal
         unit = torch.eye(3).to(normal)
-        along = _unit(_across(torch.where(normal[..., 1:2].abs() < 0.5, unit[1], unit[2]), normal))[0]
+        along = _unit(_across(torch.where(normal[..., 1:2].abs() < 0.5, unit[1], unit[2]), normal))[
+            0
+        ]
         directions = torch.stack([normal, along, cross(normal, along)], 2)
         return depths, directions @ _moving(sides[1][2] - sides[0][2], place)
 

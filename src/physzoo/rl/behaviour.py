@@ -32,7 +32,8 @@ class Behaviour(nn.Module):
         brain, settings = self.brain, self.settings
         by_model = settings.gradient == "model"
         white = noise * torch.randn(settings.horizon, len(start), brain.actions).to(start)
-        shakes = white if brain.outcomes.ends else white + noise * self._gusts(start)
+        can_end = brain.outcomes.ends or brain.evidence.points is not None
+        shakes = white if can_end else white + noise * self._gusts(start)
         rollout = dream.rollout(
             start,
             lambda k, features: brain.action(features, brain.residual(features) + shakes[k]),

@@ -8,6 +8,7 @@ from physzoo.constraints.barriers import Function, inequalities_of, limits_of
 from physzoo.constraints.safety import trespass
 from physzoo.dynamics.state import State
 from physzoo.rl.curiosity import Curiosity
+from physzoo.rl.evidence import Evidence
 from physzoo.rl.formulas import Formula
 from physzoo.rl.imagination import Rollout
 from physzoo.rl.networks import Head, Primitive
@@ -40,6 +41,7 @@ class Brain(nn.Module):
         nn.init.zeros_(self.critic.last.weight)  # or its random slopes would drown the reward's
         self.outcomes = Outcomes(senses)
         self.curiosity = Curiosity(senses.physical)
+        self.evidence = Evidence(senses.world.scales)
         self.register_buffer("parts", torch.tensor(0))
         system = senses.world.system
         if settings.route:
@@ -90,6 +92,21 @@ class Brain(nn.Module):
         tensor = self.senses.world.tensor
         return self.known(tensor(x), self.senses.command(tensor(actions)))[:, 0].to(features)
 
+    def pessimistic(self, x: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The chance (batch,) that each step leaves the logs, and what it then earns for good."""
+        world = self.senses.world
+        u = self.senses.command(world.tensor(actions))
+        beyond = self.evidence(world.pinned(world.tensor(x)), u)
+        # The last term leads back from wherever the policy has strayed.
+        return beyond.square().tanh(), self.outcomes.span[0] - self.outcomes.unit * beyond.log1p()
+
+    def borne_out(self, rewards: Tensor, x: Tensor, actions: Tensor) -> Tensor:
+        """`rewards` (batch,) as far as the logs bear them out, for a search that has no critic."""
+        if self.evidence.points is None:
+            return rewards
+        lost, worst = self.pessimistic(x, actions)
+        return rewards.lerp(worst, lost)
+
     def wariness(self, x: Tensor) -> Tensor | float:
         """The cost of nearing a limit: the model knows impacts least, and a bounce is tempting."""
         if not (self.settings.safety or self._has_rails):
@@ -114,6 +131,9 @@ class Brain(nn.Module):
             for part in (rewards, self.value(features))
         )
         goes_on = self.outcomes.goes_on(physical).view_as(sound)
+        if self.evidence.points is not None:
+            lost, worst = (part.view_as(sound) for part in self.pessimistic(state.x, actions))
+            rewards, goes_on = rewards.lerp(worst / (1 - discount), lost), goes_on * (1 - lost)
         returns = lambda_returns(rewards, values, goes_on, discount, trace)
         return returns, sound * goes_on.detach().cumprod(0)
 

@@ -109,7 +109,8 @@ class Course:
         states, actions = brain.senses.world.tensor(points).tensor_split([self.size], 1)
         x = states * self.spread
         features = self._features(x).float()
-        earned = brain.reward(x, features, actions.float()) - brain.wariness(x)
+        earned = brain.borne_out(brain.reward(x, features, actions.float()), x, actions)
+        earned = earned - brain.wariness(x)
         ending = (1 - brain.outcomes.goes_on(features)) / (1 - brain.settings.discount)
         cost = EFFORT * actions.square().sum(1) + ending - earned / brain.outcomes.unit
         return _array(cost.nan_to_num(FAR, FAR, FAR))

@@ -15,7 +15,10 @@ from physzoo.rl.worlds import World
 
 
 class Experience:
-    """Logs come first, and have no rewards. Under a mirror, each run is followed by its image."""
+    """Logs come first, and have no rewards. Under a mirror, each run is followed by its image.
+
+    `seen` and `played` are the runs and the episodes without their images.
+    """
 
     def __init__(
         self,
@@ -34,6 +37,7 @@ class Experience:
             )
             for episode in episodes
         ]
+        self.seen, self.played = logged + played, episodes
         if settings.mirror:
             signs = mirror_signs(reader.system, settings, torch.tensor(1.0))
             logged, played = (
@@ -58,6 +62,7 @@ class Experience:
         actions = senses.action(tensor(np.concatenate([u[:-1] for u in self.data.u]))).float()
         features = senses.of_x(x).float()
         played = slice(sum(len(t) - 1 for t in self.data.t[: self.logged]), None)
+        brain.evidence.forget()
         if brain.known is None:
             rewards = tensor(np.concatenate([episode.rewards for episode in self.episodes])).float()
             x, features, actions, played = x[played], features[played], actions[played], slice(None)
@@ -69,6 +74,8 @@ class Experience:
         if self.episodes:
             ends = [(np.arange(len(e.rewards), 0, -1) == 1) & e.terminated for e in self.episodes]
             outcomes.fit_ending(features[played], tensor(np.concatenate(ends)).bool())
+        if brain.settings.pessimism and not brain.settings.steps:
+            brain.evidence.fit(senses.world.pinned(x), senses.command(tensor(actions)))
         brain.curiosity.fit(features)
         return x, rewards
 

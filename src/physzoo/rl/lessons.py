@@ -122,8 +122,8 @@ def _locate_goal(agent: Agent, x: Tensor, rewards: Tensor) -> Tensor:
         return brain.curiosity.weight * brain.curiosity(senses.of_x(x).float())
 
     def reward(x: Tensor, action: Tensor) -> Tensor:
-        earned = brain.reward(x, senses.of_x(x).float(), action.float()) / brain.outcomes.unit
-        return (earned + bonus(x)).to(x)
+        earned = brain.reward(x, senses.of_x(x).float(), action.float())
+        return (brain.borne_out(earned, x, action) / brain.outcomes.unit + bonus(x)).to(x)
 
     goals = senses.goal.locate(step, reward, x, rewards / brain.outcomes.unit + bonus(x))
     if senses.has_regulator and len(goals):

@@ -45,6 +45,7 @@ class Settings:
     gradient: str = "model"  # or "score", which needs no slope of model or reward
     plan: int = 0  # plans sampled for each action
     route: int = 0  # the most decisions of an optimised route to the goal
+    pessimism: bool = True  # with no steps: keep to the states and actions of the logs
 
     safety: bool = False  # keep to the system's limits, by `SafetyFilter`
     phyfilter: bool = False  # cancel what the model misses, by `Compensator`
@@ -75,7 +76,7 @@ class Settings:
         self._check("trace", float, 0, 1)
         self._check("randomize", float, 0, 0.9)
         self._check("discount", float, 0, 0.9999)
-        for name in ("equivariant", "curriculum", "safety", "phyfilter"):
+        for name in ("equivariant", "curriculum", "pessimism", "safety", "phyfilter"):
             if getattr(self, name) not in (True, False):
                 raise PhyszooError(f"{name} must be true or false, not {getattr(self, name)!r}.")
         if self.gradient not in GRADIENTS:

@@ -102,7 +102,9 @@ def _one_system(systems: list[System]) -> System | None:
     return next(iter(systems), None)
 
 
-def _plant(env: str | gymnasium.Env, system: System | None, settings: Settings, start: Agent | None) -> Plant:
+def _plant(
+    env: str | gymnasium.Env, system: System | None, settings: Settings, start: Agent | None
+) -> Plant:
     """What can be refused is refused here, before anything moves."""
     plant = Plant(env, system)
     plant.reset(settings.seed)

@@ -38,6 +38,7 @@ from physzoo.rl.experience import Experience
 from physzoo.rl.lessons import practise, prepare, rehearse
 from physzoo.rl.run_folder import RunFolder
 from physzoo.rl.settings import Settings
+from physzoo.rl.symmetry import refuse_false_symmetries
 from physzoo.runtime import seeded
 from physzoo.system.system import System
 
@@ -146,6 +147,8 @@ class Trainer:
             if is_new := not self.history or self._is_lost(progress):
                 self._begin(seed)
             experience = self._experience(self.agent.reader, self.agent.dt)
+            if len(self.history).bit_count() <= 1 or progress >= 1:  # as the data double
+                refuse_false_symmetries(self.agent.brain, experience)
             if not is_new:
                 learn(self.agent.model, experience.data, Effort(seed, warm=True, quick=True))
             starts = prepare(self.agent, experience, progress)
@@ -195,7 +198,7 @@ class Trainer:
         dt = self._given_facts().get("step", 1.0) if logs is None else np.median(logs.intervals)
         if self.plant is None:
             assert logs is not None
-            reader = Reader(_bounded_as_logged(logs))
+            reader = Reader(_bounded_as_logged(logs, self.settings))
         else:
             runs = [episode.observations for episode in self.episodes]
             reader, dt = self.plant.describe(runs or [self.plant.reset(seed)[None]], dt)
@@ -274,15 +277,21 @@ def _limited(model: Dynamics) -> Dynamics:
     bounds, names = limits_of(model), model.system.names
     if isinstance(model, Projected) or model.has_stops or not np.isfinite(bounds).any():
         return model
-    ends = np.where(np.isfinite(bounds), bounds, None).T
+    ends = bounds.T.tolist()
     changed = np.flatnonzero((bounds != model.system.bounds).any(0))
     return Projected(model, limits={names[i]: tuple(ends[i]) for i in changed})
 
 
-def _bounded_as_logged(logs: Trajectories) -> System:
-    """An input with no limits keeps to the range of the logs."""
+def _bounded_as_logged(logs: Trajectories, settings: Settings) -> System:
+    """An input keeps to the range of the logs under pessimism, and wherever it has no limit."""
     declared, u = logs.system.input_bounds, np.concatenate([u[:-1] for u in logs.u])
-    bounds = np.where(np.isfinite(declared), declared, [u.min(0), u.max(0)])
+    flips = [
+        settings.mirror == "all" or name in settings.mirror for name in logs.system.input_names
+    ]
+    u = np.concatenate([u, np.where(flips, -u, u)])
+    logged = np.clip([u.min(0), u.max(0)], *declared)
+    is_narrowed = bool(settings.pessimism) & (logged[0] < logged[1])
+    bounds = np.where(np.isfinite(declared) & ~is_narrowed, declared, logged)
     if not (bounds.size and (bounds[0] < bounds[1]).all()):
         raise PhyszooError("To learn a controller, the logs need inputs, and each must vary.")
     return bounded(logs.system, bounds)

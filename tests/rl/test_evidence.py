@@ -1,0 +1,121 @@
+"""What training refuses to take on trust: a declared symmetry, and a model beyond its logs."""
+
+import numpy as np
+import pytest
+import rigs
+from plants import QUICK, REWARD, SLED, Sled, train
+
+import physzoo as pz
+from physzoo.constraints import Plane
+
+UNPRACTISED = QUICK | {"steps": 0, "updates": 0}
+
+
+def pendulum_logs(torque, noise):
+    return rigs.simulate(
+        rigs.PENDULUM, lambda x, u: rigs.pendulum(x, torque(u)), dt=0.05, noise=noise
+    )
+
+
+@pytest.mark.parametrize("noise", [0, 0.05])
+@pytest.mark.parametrize(
+    ("torque", "mirror"),
+    [(lambda u: u + 1, "all"), (lambda u: np.maximum(u, u / 3), "all"), (lambda u: u, ["q", "w"])],
+    ids=["a load", "a weak direction", "a name left out"],
+)
+def test_a_false_mirror_is_refused(torque, mirror, noise):
+    with pytest.raises(pz.PhyszooError, match=r"contradict mirror=.*rate of 'w'"):
+        pz.train(logs=pendulum_logs(torque, noise), reward="cos(q)", mirror=mirror, **UNPRACTISED)
+
+
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_a_true_mirror_is_kept_however_noisy(noise):
+    pz.train(logs=pendulum_logs(lambda u: u, noise), reward="q", mirror="all", **UNPRACTISED)
+
+
+def test_a_reward_can_contradict_a_symmetry():
+    with pytest.raises(pz.PhyszooError, match=r"contradict mirror=.*the reward"):
+        train(mirror="all", equivariant=True, reward="-(s - 1)**2", updates=0)
+    with pytest.raises(pz.PhyszooError, match=r"contradict invariant=\['s'\].*the reward"):
+        train(invariant=["s"], updates=0)
+
+
+def test_a_channel_that_the_motion_depends_on_is_not_invariant():
+    sprung = rigs.simulate(
+        SLED, lambda x, u: np.c_[x[:, 1], u[:, 0] - x.sum(1)], dt=0.05, noise=0.02
+    )
+    with pytest.raises(pz.PhyszooError, match=r"contradict invariant=.*rate of 'v'"):
+        pz.train(logs=sprung, reward="v", invariant=["s"], **UNPRACTISED)
+
+
+def reactor(x, u):
+    """The yield rises with the temperature, until the product breaks down above 1.5."""
+    return np.array([u[0] - x[0], x[0] - x[1] * (1 + 30 * max(x[0] - 1.5, 0) ** 2)])
+
+
+def wheel(x, u):
+    """It grips while the drive is within 0.6 of its speed, and is thrown back beyond that."""
+    return np.sign(u - x) * np.minimum(abs(u - x), 1.8 - 2 * abs(u - x))
+
+
+def driven(field, x, policy, steps=80):
+    rows = []
+    for step in range(steps):
+        rows.append((x, u := policy(x, step)))
+        for _ in range(4):
+            x = x + 0.025 * field(x, u)
+    return [np.array(part) for part in zip(*rows)]
+
+
+def logged(field, system, starts, operator):
+    random, runs = np.random.default_rng(0), []
+    for start in random.uniform(*starts, (8, system.size)):
+        whims = random.uniform(-1, 1, (20, 1)).repeat(4, 0)
+        runs.append(driven(field, start, lambda x, k, whims=whims: operator(x, whims[k])))
+    return pz.Trajectories(system, [0.1 * np.arange(80)] * 8, *map(list, zip(*runs)))
+
+
+def last_state(field, start, logs, reward, **settings):
+    settings |= {
+        "steps": 0,
+        "updates": 60,
+        "discount": 0.97,
+        "model": "sindy",
+        "options": {"degree": 1},
+    }
+    agent = pz.train(logs=logs, reward=reward, **QUICK | settings)
+    return driven(field, np.array(start), lambda x, k: agent.act(x))[0][-1]
+
+
+def test_from_logs_alone_the_policy_keeps_to_the_logged_states():
+    system = pz.System([pz.Scalar("T"), pz.Scalar("c")], [pz.Input("u", limits=(0, 3))])
+    logs = logged(reactor, system, (0.3, 1.2), lambda x, n: np.clip(2.8 + 1.5 * n - 2 * x[0], 0, 3))
+    assert last_state(reactor, [0.8, 0.8], logs, "c", pessimism=False)[1] < 0.2
+    assert last_state(reactor, [0.8, 0.8], logs, "c")[1] > 1
+
+
+def test_from_logs_alone_the_policy_keeps_to_the_actions_logged_in_each_state():
+    system = pz.System([pz.Scalar("v")], [pz.Input("u", limits=(-3, 3))])
+    logs = logged(wheel, system, (-2, 2), lambda x, n: x + 0.5 * n)
+    assert last_state(wheel, [-1.0], logs, "-(v - 1.5)**2", pessimism=False)[0] < -2
+    assert 0 < last_state(wheel, [-1.0], logs, "-(v - 1.5)**2")[0] < 2
+
+
+def test_the_evidence_is_saved_and_is_dropped_once_there_is_an_environment(tmp_path):
+    logs = rigs.simulate(SLED, lambda x, u: np.hstack([x[:, 1:], u - x[:, 1:]]), 6, 30, Sled.dt)
+    agent = pz.train(logs=logs, reward=REWARD, plan=8, **UNPRACTISED)
+    agent.save(tmp_path)
+    assert pz.load_agent(tmp_path).act([1.0, 0.0]) == agent.act([1.0, 0.0])
+    online = pz.train(Sled(), start=agent, **QUICK | {"steps": 40, "updates": 0})
+    assert online.brain.evidence.points is None
+
+
+def test_safety_in_training_keeps_a_wrapped_models_constraint():
+    model = pz.Filtered(pz.Projected(train(updates=0).model, Plane(["s"], [-1], -1.5)))
+    agent = train(model=model, safety=True, reward="s", steps=80)
+    env = Sled()
+    x, places = env.reset(seed=0)[0], []
+    for _ in range(40):
+        x = env.step(agent.act(x).astype(np.float32))[0]
+        places.append(x[0])
+    assert 0.5 < max(places) < 1.5
