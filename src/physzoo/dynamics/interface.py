@@ -23,6 +23,7 @@ from physzoo.system.system import System
 
 # A general learner by name, or the family's own way to fit itself to runs.
 Learner = Literal["second-order", "gradient"] | Callable[[Trajectories, Effort], None]
+InertiaSource = Literal["bodies", "given", "motion"]
 
 SMALL_MODEL = 2000  # parameters; a second-order step costs their square for each row
 MAX_SUBSTEPS = 100_000
@@ -117,11 +118,18 @@ class Dynamics(nn.Module, ABC):
         return None
 
     def inertia(self, x: Tensor) -> Tensor | None:
-        """The mass matrix (batch, joints, joints), in the order of `system.pairs(Velocity)`.
+        """The mass matrix (batch, joints, joints) up to a factor, if the model has one.
 
-        Only where the model's structure fixes it: many learned ones give the same smooth motion.
+        Its order is that of `system.pairs(Velocity, Momentum)`.
         """
         return None
+
+    @property
+    def inertia_source(self) -> InertiaSource:
+        """What fixes `inertia`: a tree of "bodies", something else that was "given", or nothing
+        but "motion", which many mass matrices may share.
+        """
+        return "motion"
 
     def named_constants(self) -> dict[str, Tensor]:
         """The constants that the user asked for, each a function of one trainable weight."""
@@ -134,6 +142,9 @@ class Dynamics(nn.Module, ABC):
 
     def settle(self, data: Trajectories) -> None:
         """Bring in line whatever follows from the fitted weights, after every fit."""
+
+    def parts_replaced(self) -> None:
+        """Bring in line whatever follows from the models inside this one, once they are others."""
 
     @property
     def memory(self) -> int:
@@ -254,6 +265,10 @@ class Wrapper(Dynamics):
 
     def inertia(self, x: Tensor) -> Tensor | None:
         return self.model.inertia(x)
+
+    @property
+    def inertia_source(self) -> InertiaSource:
+        return self.model.inertia_source
 
     def named_constants(self) -> dict[str, Tensor]:
         return self.model.named_constants()

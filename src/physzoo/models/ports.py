@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.interface import Dynamics, InertiaSource
 from physzoo.errors import PhyszooError
 from physzoo.models.basis import Basis
 from physzoo.models.energies import Energy, GivenEnergy, LearnedEnergy, placed
@@ -60,6 +60,15 @@ class EnergyFlow(Dynamics):
     def energy(self, x: Tensor) -> Tensor:
         """H (batch,). Motion fixes a learned one only up to a factor and an offset."""
         return self.hamiltonian.unit * self.hamiltonian(self.hamiltonian.canonical(x))[0]
+
+    def inertia(self, x: Tensor) -> Tensor | None:
+        return self.hamiltonian.mass_matrix(x) if self.q else None
+
+    @property
+    def inertia_source(self) -> InertiaSource:
+        energy = self.hamiltonian
+        is_given = isinstance(energy, GivenEnergy) or not energy.has_velocities
+        return "given" if self.q and is_given else "motion"
 
     def field(self, z: Tensor, u: Tensor) -> Tensor:
         unforced, forced = self.rates(z, self.hamiltonian(z)[1], u)

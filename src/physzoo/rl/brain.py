@@ -1,11 +1,14 @@
 """All that an agent learns beside its model."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from physzoo.constraints.barriers import Function, inequalities_of, limits_of
 from physzoo.constraints.safety import trespass
 from physzoo.dynamics.state import State
 from physzoo.rl.curiosity import Curiosity
+from physzoo.rl.evidence import Evidence
 from physzoo.rl.formulas import Formula
 from physzoo.rl.imagination import Rollout
 from physzoo.rl.networks import Head, Primitive
@@ -38,6 +41,7 @@ class Brain(nn.Module):
         nn.init.zeros_(self.critic.last.weight)  # or its random slopes would drown the reward's
         self.outcomes = Outcomes(senses)
         self.curiosity = Curiosity(senses.physical)
+        self.evidence = Evidence(senses.world.scales)
         self.register_buffer("parts", torch.tensor(0))
         system = senses.world.system
         if settings.route:
@@ -45,6 +49,9 @@ class Brain(nn.Module):
             self.register_buffer("routes", torch.zeros(shape))
             self.register_buffer("route_lengths", torch.zeros(ROUTES, dtype=torch.long))
         self._has_rails = any(system.columns[i].limits for i in system.indices(Position))
+        self._guarded: tuple[np.ndarray, list[Function]] = system.bounds, []
+        if settings.safety:
+            self._guarded = limits_of(senses.goal.model), inequalities_of(senses.goal.model)
         self.known: Formula | None = None
         if settings.reward is not None:
             known = Formula(settings.reward, senses.world.system, "reward", reads_inputs=True)
@@ -85,12 +92,27 @@ class Brain(nn.Module):
         tensor = self.senses.world.tensor
         return self.known(tensor(x), self.senses.command(tensor(actions)))[:, 0].to(features)
 
+    def pessimistic(self, x: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The chance (batch,) that each step leaves the logs, and what it then earns for good."""
+        world = self.senses.world
+        u = self.senses.command(world.tensor(actions))
+        beyond = self.evidence(world.pinned(world.tensor(x)), u)
+        # The last term leads back from wherever the policy has strayed.
+        return beyond.square().tanh(), self.outcomes.span[0] - self.outcomes.unit * beyond.log1p()
+
+    def borne_out(self, rewards: Tensor, x: Tensor, actions: Tensor) -> Tensor:
+        """`rewards` (batch,) as far as the logs bear them out, for a search that has no critic."""
+        if self.evidence.points is None:
+            return rewards
+        lost, worst = self.pessimistic(x, actions)
+        return rewards.lerp(worst, lost)
+
     def wariness(self, x: Tensor) -> Tensor | float:
         """The cost of nearing a limit: the model knows impacts least, and a bounce is tempting."""
         if not (self.settings.safety or self._has_rails):
             return 0.0
         cost = self.outcomes.unit * (1.0 if self.settings.safety else WARINESS)
-        return cost * trespass(self.senses.world, x)
+        return cost * trespass(self.senses.world, x, *self._guarded)
 
     def returns(self, rollout: Rollout, trace: float, discount: float) -> tuple[Tensor, Tensor]:
         """The lambda-return from before each decision, and the chance of being alive after it.
@@ -109,6 +131,9 @@ class Brain(nn.Module):
             for part in (rewards, self.value(features))
         )
         goes_on = self.outcomes.goes_on(physical).view_as(sound)
+        if self.evidence.points is not None:
+            lost, worst = (part.view_as(sound) for part in self.pessimistic(state.x, actions))
+            rewards, goes_on = rewards.lerp(worst / (1 - discount), lost), goes_on * (1 - lost)
         returns = lambda_returns(rewards, values, goes_on, discount, trace)
         return returns, sound * goes_on.detach().cumprod(0)
 
