@@ -141,7 +141,7 @@ def _refuse_if_worse(
     # Where no design fits well, which does best is luck. The symmetry has the benefit of that.
     errors, free = errors.min(1), free[:, np.sqrt(free).mean(0).argmin(0), np.arange(len(names))]
     size = targets.std((0, 1)) + 1e-9 * np.abs(targets).max((0, 1)) + 1e-300
-    floor = np.square(MATERIAL * size)
+    floor = np.square(MATERIAL * size) + 1e-300
     # In logarithms, a stretch on which both fits are poor counts for no more than any other.
     excess = np.log((errors + floor) / (free + floor))
     least = np.maximum(np.log1p(WORSE), SIGNIFICANT * excess.std(0) / (len(excess) - 1) ** 0.5)
