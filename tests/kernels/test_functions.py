@@ -9,6 +9,7 @@ import torch
 from rigs import PENDULUM, pendulum, simulate
 
 import physzoo as pz
+from physzoo.constraints import Surface
 from physzoo.kernels.functions import UserFunction
 from physzoo.kernels.kernel import Eager, Kernel, compiled
 from physzoo.models.table import build
@@ -150,3 +151,25 @@ def test_inference_mode_changes_no_result():
             inside = work()
         for found, expected in zip(inside, work()):
             assert np.abs(expected).max() > 0 and found == pytest.approx(expected)
+
+
+def test_a_planner_and_a_constraint_follow_what_their_functions_read():
+    model, aim = pz.load("pendulum-sindy"), {"speed": 2.0, "wall": 0.5}
+    planner = pz.Planner(model, lambda x, u: -((x[:, 1] - aim["speed"]) ** 2), horizon=5)
+    walled = pz.Projected(model, Surface(lambda x: aim["wall"] - x[:, 0]))
+    for aim["speed"], aim["wall"] in ((2.0, 0.5), (-2.0, 0.2)):
+        planner.reset()
+        assert planner.act([0, 0])[0] * aim["speed"] > 0
+        x = walled.predict(0.02 * np.arange(60), [[0, 4]], np.zeros(60))
+        assert x[:, 0].max() == pytest.approx(aim["wall"], abs=1e-6)
+
+
+def test_a_reward_may_leave_torch():
+    def reward(x, u):
+        return torch.from_numpy(np.interp(x[:, 1].numpy(), [-9, 2, 9], [-11, 0, -7]))
+
+    with pytest.warns(pz.FitWarning, match="reward cannot be compiled"):
+        planner = pz.Planner(pz.load("pendulum-sindy"), reward, horizon=5)
+    assert planner.act([0, 0])[0] > 0
+    planner.reset()
+    assert planner.act([0, 5])[0] < 0

@@ -6,13 +6,14 @@ from typing import TypeGuard
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from physzoo.constraints.constraint import Pointwise, Space, real
 from physzoo.constraints.layers import layers, without
 from physzoo.constraints.projected import Projected
 from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError
+from physzoo.kernels.functions import UserFunction
 from physzoo.system.equations import Expression
 
 Function = Callable[[Tensor], Tensor]  # states (batch, *sites, channels) to (batch, *sites)
@@ -69,6 +70,8 @@ def given_barriers(model: Dynamics, given: Barrier | Sequence[Barrier]) -> list[
                 f"{name} only switches between whole numbers, as a comparison does, so it does not "
                 "show the border coming. Return a signed distance, such as 0.5 - x[:, 0]."
             )
+        if callable(entries[index]) and not isinstance(function, nn.Module):
+            functions[index] = UserFunction(function, None, [x])
     return functions
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from physzoo.dynamics.scales import Scales
 from physzoo.errors import PhyszooError
+from physzoo.kernels.functions import UserFunction
 from physzoo.system.channels import Angle, Momentum, Position, Velocity
 from physzoo.system.equations import Expression
 from physzoo.system.system import System
@@ -35,6 +36,7 @@ class Space:
             self.weights[system.index(name)] = numbers(
                 weight, f"The weight of {name!r}", (), 1e-300
             )
+        self._functions: list[tuple[Callable[[Tensor], Tensor], UserFunction]] = []
         self.speed = np.ones(system.size)  # a coordinate's velocity for each unit of its partner
         for coordinate, partner in self.partner.items():
             if isinstance(system.columns[partner], Momentum):
@@ -44,7 +46,19 @@ class Space:
 
     @property
     def spread(self) -> np.ndarray:
-        return np.array(self._scales.spread.tolist())
+        return np.array([float(value) for value in self._scales.spread])  # also under torch.func
+
+    def function(self, given: Callable[[Tensor], Tensor]) -> UserFunction:
+        """Return a constraint's function of states. It is examined when first asked for."""
+        if not any(known is given for known, _ in self._functions):
+            example = torch.ones(2, self.system.size, dtype=torch.float64)
+            real(given(example), "A constraint's function", example.shape[:1])
+            function = UserFunction(given, "A constraint's function", [example], sizes=self._sizes)
+            self._functions.append((given, function))
+        return next(function for known, function in self._functions if known is given)
+
+    def _sizes(self) -> list[Tensor]:
+        return [self._scales.spread]
 
     def indices(self, names: Sequence[str]) -> list[int]:
         return [self.system.index(name) for name in names]
@@ -145,6 +159,7 @@ class _Written(Pointwise):
 
     def columns(self, space: Space) -> list[int]:
         if callable(self.formula):
+            space.function(self.formula)
             return space.indices(named(self.channels or space.system.names))
         if not isinstance(self.formula, str):
             raise PhyszooError(f"A constraint needs text or a function, not {self.formula!r}.")
@@ -157,7 +172,7 @@ class _Written(Pointwise):
         if isinstance(self.formula, str):
             names = space.system.names
             return _parsed(self.formula, names)(dict(zip(names, x.unbind(1))))
-        return real(self.formula(x), "A constraint's function", x.shape[:1])
+        return real(space.function(self.formula)(x), "A constraint's function", x.shape[:1])
 
 
 @dataclass(frozen=True)
@@ -173,10 +188,10 @@ class Surface(Inequality):
     """
 
     def columns(self, space: Space) -> list[int]:
-        coordinates = space.system.indices(Position, Angle)
-        if callable(self.formula) and not self.channels and coordinates:
-            return coordinates
-        return super().columns(space)
+        every, coordinates = super().columns(space), space.system.indices(Position, Angle)
+        return (
+            coordinates if callable(self.formula) and not self.channels and coordinates else every
+        )
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from physzoo.constraints.inertia import identified
 from physzoo.constraints.projector import Limits
 from physzoo.constraints.shortcut import is_followed
 from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import FitWarning
+from physzoo.errors import FitWarning
 from physzoo.models.basis import solve_positive
 from physzoo.models.energies import placed
 from physzoo.system.channels import Momentum, Velocity

@@ -21,6 +21,7 @@ from torch import Tensor
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError
+from physzoo.kernels.functions import UserFunction
 from physzoo.kernels.kernel import Eager, compiled
 from physzoo.models.known import check_field, of_state, parsed, saved_form, values_by_name
 
@@ -104,7 +105,9 @@ class ResidualPenalty(Penalty):
         system, known = model.system, saved_form(self.equations)
         columns, field = list(range(system.size)), known
         if callable(known):
-            check_field(known, x, x.new_zeros(len(x), len(system.inputs)), "equations(x, u)")
+            u = x.new_zeros(len(x), len(system.inputs))
+            check_field(known, x, u, "equations(x, u)")
+            field = UserFunction(known, "equations", [x, u])
         else:
             if not known:
                 raise PhyszooError("ResidualPenalty needs at least one equation.")

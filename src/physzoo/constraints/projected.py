@@ -31,9 +31,8 @@ from physzoo.dynamics import prediction, storage
 from physzoo.dynamics.effort import Effort
 from physzoo.dynamics.estimation import Pasts
 from physzoo.dynamics.interface import Dynamics, Learner, Wrapper
-from physzoo.dynamics.prediction import FitWarning
 from physzoo.dynamics.state import State, per_sample
-from physzoo.errors import DivergenceError, PhyszooError, unknown
+from physzoo.errors import DivergenceError, FitWarning, PhyszooError, unknown
 from physzoo.system.channels import Quaternion
 
 REVISION = 2  # under 1, only limits were coupled, and only through rigid bodies
@@ -178,7 +177,9 @@ class Projected(Wrapper):
             report = self.audit(t, past, u)
             if report.feasible.all() or not np.isfinite(report.violation[-1]):
                 raise
-            time = np.asarray(t)[len(np.asarray(past)) + len(report.feasible) - 1]
+            time = checked_times(t)[
+                len(checked_states(self.system, past)) + len(report.feasible) - 1
+            ]
             raise InfeasibleError(
                 f"At t = {time:g} no state was found that meets all the constraints; the nearest "
                 f"tried misses one by {report.remaining[-1]:.3g}. They contradict each other "

@@ -167,7 +167,4 @@ class Solver:
 
     @cached_property
     def _kernel(self) -> Eager:
-        # A kernel is a snapshot, and a user's function may read weights that change.
-        if any(callable(getattr(c, "formula", None)) for c in self.constraints):
-            return Eager(self._rows, None)
         return compiled(self._rows, torch.from_numpy(np.tile(self.space.spread, (1, 2))))

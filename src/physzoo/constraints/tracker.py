@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from physzoo.data.arrays import by_label
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
@@ -53,10 +54,10 @@ class Tracker:
     def checked(self, x: ArrayLike, u: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The measurement and the action, flat."""
         system = self.model.system
+        x, u = by_label(x, system.names, "The state"), by_label(u, system.input_names, "The action")
         try:
-            state = np.asarray(x, dtype=float).reshape(math.prod(self.shape))
-            action = np.asarray(u, dtype=float).reshape(len(self.low))
-        except (TypeError, ValueError):
+            state, action = x.reshape(math.prod(self.shape)), u.reshape(len(self.low))
+        except ValueError:
             raise PhyszooError(
                 f"Give one state shaped {self.shape} ({', '.join(system.names)}) and one action "
                 f"({', '.join(system.input_names)}), as numbers."

@@ -21,6 +21,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from physzoo.data.arrays import real_numbers
 from physzoo.errors import PhyszooError
 from physzoo.kernels.kernel import Eager, compiled
 
@@ -63,7 +64,7 @@ class PhyFilter:
 
         `residual` is (..., channels). Start each episode with None for `stages`.
         """
-        values = np.asarray(residual, dtype=float)
+        values = real_numbers(residual, "residual")
         if not 0 < dt < math.inf or np.size(self.bandwidth) not in (1, *values.shape[-1:]):
             raise PhyszooError("A step needs dt > 0, and one bandwidth or one for each channel.")
         known, rows = np.isfinite(values), np.empty((*values.shape, self.order + 2))
@@ -105,15 +106,15 @@ def field_residuals(
 
     `x` is (T, n), with angles unwrapped, and `u` (T, inputs) is held over each step.
     """
-    rows = np.asarray(x, dtype=float)
-    inputs = np.asarray(u, dtype=float)[: len(rows) - 1]
+    rows = real_numbers(x, "x")
+    inputs = real_numbers(u, "u")[: len(rows) - 1]
     modelled = np.add(derivative(rows[:-1], inputs), derivative(rows[1:], inputs)) / 2
-    return np.diff(rows, axis=0) / np.diff(np.asarray(t, dtype=float))[:, None] - modelled
+    return np.diff(rows, axis=0) / np.diff(real_numbers(t, "t"))[:, None] - modelled
 
 
 def held(residuals: ArrayLike, dt: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Residuals (T, channels) and how long each counts; one that is NaN counts for no time."""
-    values = np.asarray(residuals, dtype=float)
+    values = real_numbers(residuals, "residuals")
     lengths = np.reshape(positive(dt, "dt"), (-1, 1))
     if not values.ndim or not values.size or len(lengths) not in (1, len(values)):
         raise PhyszooError(
@@ -128,7 +129,7 @@ def held(residuals: ArrayLike, dt: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 def positive(values: Any, name: str) -> Any:
     """`values` as a float or a list of floats."""
     try:
-        numbers = np.asarray(values, dtype=float)
+        numbers = real_numbers(values, "values")
     except (TypeError, ValueError):
         numbers = np.array(np.nan)
     if numbers.ndim > 1 or not numbers.size or not ((numbers > 0) & (numbers < np.inf)).all():

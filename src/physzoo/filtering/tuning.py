@@ -15,6 +15,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from physzoo.data.arrays import real_numbers
 from physzoo.errors import PhyszooError
 from physzoo.filtering.phyfilter import PhyFilter, held, positive, readout, update
 
@@ -171,7 +172,7 @@ def _series(
     runs = []
     for index, (given, steps) in enumerate(zip(residuals, dt)):
         held(given, steps)
-        values = np.asarray(given, dtype=float)
+        values = real_numbers(given, "residuals")
         values = values[:, None] if values.ndim == 1 else values
         targets = np.full_like(values, np.nan)
         if labels is None:

@@ -58,6 +58,7 @@ def push(
                 source,
                 config.get("card"),
                 agent="agent" in config,
+                settings=config.get("agent", {}).get("settings"),
                 picture=PICTURE if PICTURE in files else None,
                 license=license,
             ).encode()

@@ -42,14 +42,14 @@ class UserFunction:
     """Gives what `function` gives for each sample alone, with the true derivatives.
 
     Its arguments are shaped like `examples`: (batch, ...), except that with `shared` the last is a
-    vector that all samples share. `name` stands for it in messages. Where it cannot be traced, its
-    derivatives come from central differences, whose steps follow the arguments' usual `sizes()`.
+    vector that all samples share. Where it cannot be traced, its derivatives come from central
+    differences, whose steps follow the arguments' usual `sizes()`; given a `name`, it warns then.
     """
 
     def __init__(
         self,
         function: Callable[..., Tensor],
-        name: str,
+        name: str | None,
         examples: Sequence[Tensor],
         *,
         shared: bool = False,
@@ -63,7 +63,7 @@ class UserFunction:
             ]
             self.reason = self._why_untraceable()
             self.is_samplewise = self._keeps_samples_apart()
-        if self.reason:
+        if self.reason and name:
             how = "" if self.is_samplewise else " on each sample apart,"
             warnings.warn(
                 f"{name} cannot be compiled: {self.reason}. It runs in torch,{how} with "

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from physzoo.errors import PhyszooError
+from physzoo.kernels.functions import UserFunction
 from physzoo.system.equations import Expression
 from physzoo.system.system import System
 
@@ -45,9 +46,12 @@ class Formula:
         zero = x.new_zeros(len(x), 1)
         return torch.stack([(zero + term(values)).mean(1) for term in self.expressions], 1)
 
-    def checked(self, count: int, x: Tensor, *u: Tensor) -> "Formula":
-        if (found := self(x, *u).shape[1]) != count:
+    def checked(self, count: int | None, x: Tensor, *u: Tensor) -> "Formula":
+        """Try it at `x` and `u`, where it must give `count` numbers, if that is not None."""
+        if count not in (None, found := self(x, *u).shape[1]):
             raise PhyszooError(f"{self.setting} must give {count} number(s) a state, not {found}.")
+        if callable(self.given):
+            self.given = UserFunction(self.given, self.setting, [x, *u])
         return self
 
     def _called(self, function: Callable[..., Tensor], x: Tensor, *u: Tensor) -> Tensor:

@@ -20,7 +20,8 @@ class Planner(Agent):
 
     `source` is a model, or an agent whose model, timing and filters it takes over. With a
     model, observations are states and a decision lasts `dt`, by default the step of its data.
-    A new goal is a new `Planner`, which costs a fraction of a second.
+    A new goal is a new `Planner`, which costs a fraction of a second, or a change in a variable
+    that a `reward` function reads.
     """
 
     def __init__(

@@ -118,8 +118,7 @@ class Senses(nn.Module):
         if given is None:
             return None
         derived = {} if self.world.energy(x) is None else {"energy": self.goal.energy}
-        formula = Formula(given, self.world.system, setting, derived=derived)
-        return formula if count is None else formula.checked(count, x)
+        return Formula(given, self.world.system, setting, derived=derived).checked(count, x)
 
 
 def mirror_signs(system: System, settings: Settings, one: Tensor) -> tuple[Tensor, Tensor]:
