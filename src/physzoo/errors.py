@@ -18,6 +18,10 @@ class FitWarning(UserWarning):
     """A reason not to trust a model or a prediction."""
 
 
+class NoteWarning(FitWarning):
+    """One that is also kept among the notes of the result."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> PhyszooError:
     """The error for a name that is not among `known`."""
     known = list(known)

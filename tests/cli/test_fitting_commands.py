@@ -74,6 +74,16 @@ def test_compare_takes_the_system_from_flags(rig):
     assert [line.split()[0] for line in lines[1:4]] == ["ude", "linear", "persistence"]
 
 
+def test_a_piped_fit_shows_progress_and_the_warnings_that_are_no_notes(rig, tmp_path):
+    mjcf = """<mujoco><worldbody><body><joint axis="0 1 0" range="-170 170"/>
+    <geom size="0.1" pos="0 0 -1"/></body></worldbody></mujoco>"""
+    system = tmp_path / "rig.toml"
+    system.write_text(SYSTEM.replace("options = {width = 0}", ""), encoding="utf-8")
+    words = "--system", system, "--out", tmp_path / "model", "--model", "diffsim", "--no-report"
+    status, _, err = command("fit", rig / "log.csv", *words, "--set", f"mjcf={mjcf}")
+    assert status == 0 and "physzoo: diffsim leaves out" in err and "fitting" in err
+
+
 def test_nothing_is_overwritten_unasked(rig):
     words = "fit", rig / "log.csv", "--system", rig / "rig.toml", "--out", rig / "model"
     assert "already exists" in command(*words)[2]

@@ -74,3 +74,19 @@ def test_sentinels_change_no_fit_score_or_equation():
     assert max(pz.evaluate(model, data).rmse["q"] for data in (DATA, spoiled)) < 0.05
     terms = {str(term): c for term, c in equations["w"].as_coefficients_dict().items()}
     assert terms == pytest.approx({"sin(q)": -9.81, "w": -0.2, "u": 1}, abs=0.02)
+
+
+def test_a_code_in_the_past_of_a_prediction_is_no_measurement():
+    model, (t, x, u) = pz.fit("node", DATA, width=4, depth=1), DATA[0]
+    coded, blank = x[:10].copy(), x[:10].copy()
+    coded[-1, 1], blank[-1, 1] = -9999, np.nan
+    assert np.array_equal(model.predict(t, coded, u), model.predict(t, blank, u))
+
+
+def test_training_from_logs_passes_over_sentinels():
+    x = [x.copy() for x in DATA.x]
+    x[1][40:48, 1] = 32767
+    logs = pz.Trajectories(PENDULUM, DATA.t, x, DATA.u)
+    with pytest.warns(pz.FitWarning, match="missing readings"):
+        agent = pz.train(logs=logs, reward="-w**2", updates=1)
+    assert agent.model.scales.spread[1] < 10

@@ -25,6 +25,6 @@ def run(options: argparse.Namespace) -> None:
     data = shared.read_data(options)
     from physzoo.fitting.compare import compare
 
-    with shared.notes_shown():
+    with shared.warnings_shown():
         comparison = compare(data, options.models, **fit.settings(options))
     fit.finish(comparison.best, data, options, comparison.rows)

@@ -1,7 +1,6 @@
 """`physzoo fit`."""
 
 import argparse
-import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -58,7 +57,7 @@ def run(options: argparse.Namespace) -> None:
         start = _saved(start, families())
     is_declared = isinstance(start, str) or options.system or options.channels
     data = shared.read_data(options) if is_declared else shared.read_for(start, options)
-    with shared.notes_shown():
+    with shared.warnings_shown():
         model = fit(start, data, **settings(options))
     finish(model, data, options, model.facts.get("ranking"))
 
@@ -72,7 +71,7 @@ def settings(options: argparse.Namespace) -> dict[str, Any]:
     flags = {name: getattr(options, name) for name in ("seed", "holdout", "lead", "device")}
     for name in given.keys() & {"model", "data", "families", "progress", *flags}:
         raise PhyszooError(f"{name} is not an option of a family.")
-    return given | flags | {"progress": not options.quiet and sys.stderr.isatty()}
+    return given | flags | {"progress": not options.quiet}
 
 
 def refuse_outputs(options: argparse.Namespace) -> None:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from physzoo.errors import PhyszooError, unknown
+from physzoo.errors import NoteWarning, PhyszooError, unknown
 from physzoo.files import read_toml
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ def read_data(
     if any(given[name] != defaults.get(name) for name in given.keys() & {"time", "step"}):
         clock = "time", "time_unit", "step"
         defaults = {name: value for name, value in defaults.items() if name not in clock}
-    with notes_shown():
+    with warnings_shown():
         return read_logs(options.logs, system, **defaults | given)
 
 
@@ -169,11 +169,11 @@ def read_for(model: "Dynamics", options: argparse.Namespace) -> "Trajectories":
 
 
 @contextmanager
-def notes_shown(fit_warnings: bool = False) -> Iterator[None]:
-    """Print warnings as plain lines. Those of a fit are among its notes, which come at the end."""
+def warnings_shown() -> Iterator[None]:
+    """Print warnings as plain lines, but for those among a fit's notes, which come at the end."""
 
     def show(message: Warning | str, category: type, *_: Any) -> None:
-        if fit_warnings or category.__name__ != "FitWarning":
+        if category is not NoteWarning:
             print(f"physzoo: {message}", file=sys.stderr)
 
     with warnings.catch_warnings():

@@ -44,7 +44,7 @@ def run(options: argparse.Namespace) -> None:
     if model.system.domain is not None:
         raise PhyszooError("A field does not fit in a table. Call model.predict in Python.")
     data = shared.read_for(model, options)
-    with shared.notes_shown(fit_warnings=True):
+    with shared.warnings_shown():
         tables = [pd.DataFrame(_columns(model, run, options)) for run in data]
     if len(tables) > 1:
         title = "run number" if "run" in model.system.names else "run"

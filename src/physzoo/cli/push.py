@@ -2,7 +2,7 @@
 
 import argparse
 
-from physzoo.cli.options import notes_shown
+from physzoo.cli.options import warnings_shown
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,5 +21,5 @@ def run(options: argparse.Namespace) -> None:
     from physzoo.hub.pushing import push
 
     given = {name: getattr(options, name) for name in ("public", "license", "replace_card")}
-    with notes_shown():
+    with warnings_shown():
         print(push(options.source, options.address, **given))

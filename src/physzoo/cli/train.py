@@ -8,9 +8,9 @@ from physzoo.cli.options import (
     add_system_arguments,
     assignment,
     json_or_text,
-    notes_shown,
     read_system,
     system_file,
+    warnings_shown,
 )
 from physzoo.files import expanded, write_atomically
 
@@ -74,7 +74,7 @@ def run(options: argparse.Namespace) -> None:
     from physzoo.rl.train import train
 
     try:
-        with notes_shown():
+        with warnings_shown():
             agent = train(
                 options.env,
                 system,
@@ -111,7 +111,7 @@ def _prior(options: argparse.Namespace, system: Any, settings: dict[str, Any]) -
         from physzoo.data.logs import read_logs
 
         known = system or getattr(settings.get("model"), "system", None) or read_system(options)
-        with notes_shown():
+        with warnings_shown():
             prior["logs"] = read_logs(options.logs, known, **system_file(options).get("logs", {}))
     return prior
 

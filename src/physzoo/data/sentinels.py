@@ -85,6 +85,12 @@ def sentinels(
     return masks
 
 
+def without_codes(rows: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return `rows` (..., channels) with NaN for each usual code far outside a known range."""
+    is_far = np.maximum(low - rows, rows - high) > APART * (high - low)
+    return np.where(is_far & _are_codes(np.where(is_far, rows, 0)), np.nan, rows)
+
+
 def _edge(values: np.ndarray, low: float, high: float) -> float:
     """Return the highest value that is reached from the usual range without a leap."""
     above = np.r_[high, np.sort(values[values > high])]

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from physzoo.data.sentinels import without_codes
 from physzoo.data.trajectories import (
     Run,
     Trajectories,
@@ -42,6 +43,8 @@ def predict(model: "Dynamics", t: ArrayLike, past: ArrayLike, u: ArrayLike | Non
     known = len(rows)
     if not 1 <= known <= len(times):
         raise PhyszooError(f"past must have 1 to {len(times)} rows, as t has, not {known}.")
+    if "range" in model.facts:
+        rows = without_codes(rows, *np.array(model.facts["range"], float)[:, : system.size])
     if np.isnan(rows).all():
         raise PhyszooError("past holds no measurement.")
 

@@ -11,7 +11,7 @@ from physzoo.data.sentinels import without_sentinels
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
-from physzoo.errors import FitWarning
+from physzoo.errors import NoteWarning
 from physzoo.fitting.forecasts import LOST, Forecasts, affordable, pace, spread_origins
 from physzoo.system.channels import Angle, Velocity
 
@@ -31,7 +31,7 @@ def warned(notes: Iterable[Note]) -> list[Note]:
     notes = list(notes)
     for note in notes:
         if note.kind != "residuals":
-            warnings.warn(note.message, FitWarning, stacklevel=4)
+            warnings.warn(note.message, NoteWarning, stacklevel=4)
     return notes
 
 

@@ -1,6 +1,7 @@
 """`train`: from an environment, or from logs, to an agent."""
 
 import json
+import warnings
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,13 @@ import numpy as np
 from tqdm import tqdm
 
 from physzoo.constraints.barriers import has_guards
+from physzoo.data.sentinels import without_sentinels
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.prediction import MANY_SITES
 from physzoo.dynamics.storage import FUNCTION, as_json
 from physzoo.envs.plant import Plant
-from physzoo.errors import PhyszooError
+from physzoo.errors import FitWarning, PhyszooError
 from physzoo.models.table import family_class
 from physzoo.rl.agent import Agent
 from physzoo.rl.formulas import Formula
@@ -49,9 +51,13 @@ def train(
     With `out`, every episode and the latest agent are kept in that folder. `resume` goes on from
     there with the saved settings; only what is not saved (objects, functions) is given again.
     """
-    folder, prior = None if out is None else RunFolder(out), Prior(logs, start)
     if not isinstance(logs, Trajectories | None) or not isinstance(start, Agent | None):
         raise PhyszooError("logs must be Trajectories, as from read_logs, and start an agent.")
+    if logs is not None:
+        logs, sentinels = without_sentinels(logs)
+        for found in sentinels:
+            warnings.warn(found.message, FitWarning, stacklevel=2)
+    folder, prior = None if out is None else RunFolder(out), Prior(logs, start)
     if resume:
         if folder is None:
             raise PhyszooError("To resume, name the run's folder with --out.")
