@@ -13,7 +13,7 @@ import numpy as np
 
 import physzoo as pz
 from physzoo.data.simulation import simulated
-from physzoo.fitting import doubt
+from physzoo.uncertainty import laplace as doubt
 
 U = [pz.Input("u")]
 RIGS = {

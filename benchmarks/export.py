@@ -18,8 +18,8 @@ import torch
 
 import physzoo as pz
 from physzoo.envs.plant import Plant
-from physzoo.hub.export import routines_of
-from physzoo.hub.writers import casadi, onnx
+from physzoo.exports.export import routines_of
+from physzoo.exports.writers import casadi, onnx
 from physzoo.rl.episodes import run_episode
 
 FIRMWARE = Path(__file__).resolve().with_name("firmware")

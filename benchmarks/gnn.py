@@ -46,7 +46,7 @@ def peer(seed):
     """An encoder, three of torch-geometric's layers with edge geometry, and a decoder."""
     from torch_geometric.nn import GINEConv
 
-    from physzoo.models.gnn_geometry import Layout
+    from physzoo.models.fields.gnn_geometry import Layout
 
     def perceptron(inputs, outputs=32):
         return nn.Sequential(nn.Linear(inputs, 32), nn.SiLU(), nn.Linear(32, outputs))

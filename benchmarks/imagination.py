@@ -12,9 +12,9 @@ from pathlib import Path
 import torch
 
 import physzoo as pz
-from physzoo.dynamics.integrators import rk4
-from physzoo.rl.behaviour import Behaviour
-from physzoo.rl.brain import lambda_returns
+from physzoo.numerics.integrators import rk4
+from physzoo.rl.actor_critic import lambda_returns
+from physzoo.rl.learner import ActorCriticLearner
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from reference_lagrangian import reference_derivative
@@ -66,7 +66,7 @@ def milliseconds(update, count):
 def main():
     torch.set_num_threads(1)
     agent = pz.train("cartpole", steps=200, updates=0, eval_episodes=0, options={"friction": False})
-    behaviour, dream = Behaviour(agent.brain), agent.imagination()
+    behaviour, dream = ActorCriticLearner(agent.brain), agent.imagination()
     ours = milliseconds(lambda x: behaviour.update(dream, x, 1e-4, 0.3), 60)
     plain = milliseconds(plain_update(agent), 4)
     print(f"physzoo {ours:.1f} ms, plain {plain:.1f} ms: {plain / ours:.1f} times faster")

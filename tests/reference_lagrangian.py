@@ -3,7 +3,7 @@
 import torch
 from torch.func import jacrev, vmap
 
-from physzoo.models.forces import scaled_inputs
+from physzoo.models.energy.forces import scaled_inputs
 
 
 def reference_derivative(model, x, u):

@@ -1,8 +1,11 @@
 """The rules of docs/architecture.md, checked on the source."""
 
 import ast
+import graphlib
+import re
 import subprocess
 import sys
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -13,12 +16,12 @@ from physzoo.models.table import FAMILIES
 
 SOURCE = Path(__file__).parents[1] / "src" / "physzoo"
 LAYERS = [
-    *("errors", "files", "runtime", "parallel", "system", "kernels", "data", "dynamics", "models"),
-    *("fitting", "discovery", "operators", "pinns", "constraints", "filtering", "envs", "rl"),
-    *("hub", "reports", "__init__", "cli", "__main__"),
+    *("errors", "runtime", "parallel", "system", "compile", "numerics", "io", "data", "dynamics"),
+    *("estimation", "sparse", "models", "uncertainty", "fitting", "discovery", "pde"),
+    *("constraints", "filtering", "control", "envs", "rl", "hub", "exports", "reports"),
+    *("__init__", "cli", "__main__"),
 ]
-# The base that `fno` and `gnn` share is as concrete as they are.
-CONCRETE = {"physzoo.models.field"} | {
+CONCRETE = {"physzoo.models.fields.field"} | {
     entry.split(":")[0] for entry in FAMILIES.values() if isinstance(entry, str)
 }
 
@@ -69,7 +72,33 @@ def test_imports_point_one_way():
 
 def test_no_consumer_imports_a_family():
     outside = [(file, name) for file, layer, name in imports() if layer != "models"]
-    assert not [(file, name) for file, name in outside if ".".join(name.split(".")[:3]) in CONCRETE]
+    assert not [(file, name) for file, name in outside if name.rpartition(".")[0] in CONCRETE]
+
+
+def module_of(name):
+    """The file that a full name is imported from."""
+    parts = name.split(".")[1:]
+    candidates = (SOURCE.joinpath(*parts[:end]).with_suffix(".py") for end in (None, -1))
+    found = next((path for path in candidates if path.is_file()), None)
+    return str((found or SOURCE.joinpath(*parts[:-1], "__init__.py")).relative_to(SOURCE))
+
+
+def test_no_files_import_each_other_in_a_circle():
+    sorter = graphlib.TopologicalSorter()
+    for file, _, name in imports():
+        sorter.add(file, module_of(name))
+    order = list(sorter.static_order())
+    assert order.index("errors.py") < order.index("fitting/fit.py")
+
+
+def test_no_two_classes_share_a_name():
+    texts = (path.read_text(encoding="utf-8") for path in SOURCE.rglob("*.py"))
+    names = Counter(name for text in texts for name in re.findall(r"^class (\w+)", text, re.M))
+    assert not [name for name, count in names.items() if count > 1]
+
+
+def test_the_source_holds_no_symbolic_link():
+    assert not [path for path in SOURCE.rglob("*") if path.is_symlink()]
 
 
 LOADED = """

@@ -10,11 +10,10 @@ import pytest
 import torch
 
 import physzoo as pz
-from physzoo import files
 from physzoo.cli import main
-from physzoo.dynamics import storage
 from physzoo.hub import downloads
 from physzoo.hub.index import ZOO
+from physzoo.io import files, storage
 from physzoo.rl.run_folder import RunFolder
 
 WRITERS = 4

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import physzoo as pz
-from physzoo.dynamics import storage
+from physzoo.io import storage
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
 
@@ -25,7 +25,7 @@ elif parser == "system":
     import physzoo.system.system
     read = lambda path: read_system(argparse.Namespace(system=path, channels=None, limits=None))
 elif parser == "config":
-    from physzoo.dynamics.storage import verified
+    from physzoo.io.storage import verified
     read = lambda path: verified(path.parent)
 else:
     from physzoo.hub.index import entries as read

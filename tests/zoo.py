@@ -7,8 +7,8 @@ import torch
 from rigs import PENDULUM, pendulum, simulate
 
 import physzoo as pz
-from physzoo.dynamics.effort import Effort
-from physzoo.fitting.fit import learn
+from physzoo.fitting.learning import learn
+from physzoo.models.fit_options import FitOptions
 from physzoo.models.table import FAMILIES, build
 from physzoo.runtime import seeded
 
@@ -50,7 +50,7 @@ def quickly(model, data, penalties=(), updates=None, **options):
     """Fitted as the learning loop does it, without the long windows and checks of `fit`."""
     with seeded(0):
         model = build(model, data.system, **options) if isinstance(model, str) else model
-        learn(model, data, Effort(quick=True, penalties=tuple(penalties), updates=updates))
+        learn(model, data, FitOptions(quick=True, penalties=tuple(penalties), updates=updates))
     return model.eval()
 
 

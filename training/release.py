@@ -20,13 +20,13 @@ from pictures import picture
 from sources import HOLD, Source, as_trajectories, source
 
 import physzoo as pz
-from physzoo.dynamics import storage
-from physzoo.dynamics.prediction import ranges
 from physzoo.envs.plant import Plant
 from physzoo.errors import FitWarning, unknown
-from physzoo.files import write_atomically
+from physzoo.estimation.prediction import ranges
 from physzoo.hub.cards import NO_NETWORK, card, network_free_terms, table, title
 from physzoo.hub.loading import load_either
+from physzoo.io import storage
+from physzoo.io.files import write_atomically
 from physzoo.rl import episodes
 from physzoo.runtime import seeded
 
@@ -118,7 +118,7 @@ def replayed(model: pz.Dynamics, x: np.ndarray, u: np.ndarray) -> dict[str, np.n
 
 def performance(agent: Any, env: str, runs: Source, replay: dict[str, Any]) -> dict[str, Any]:
     plant = Plant(env, agent.model.system)
-    wander = episodes.Wander(plant.bounds, HOLD, np.random.default_rng(0))
+    wander = episodes.RandomPolicy(plant.bounds, HOLD, np.random.default_rng(0))
     played = {
         label: episodes.evaluate(plant, controller, EPISODES, EPISODE_SEED)
         for label, controller in (("agent", agent), ("random actions", wander))

@@ -8,7 +8,7 @@ import numpy as np
 import physzoo as pz
 from physzoo.envs.plant import Plant, make
 from physzoo.envs.pole_tasks import TASKS
-from physzoo.rl.episodes import Episode, Shaken, Wander, run_episode
+from physzoo.rl.episodes import Episode, NoisyPolicy, RandomPolicy, run_episode
 
 HOLD = 15  # steps, on average, for which a random action is held
 
@@ -64,12 +64,12 @@ class Scattered(gymnasium.Wrapper):
 
 def wandering(env: str, runs: int = 24, rows: int = 211, agent: Any = None) -> pz.Trajectories:
     plant = Plant(Scattered(make(env)) if env in TASKS else env, agent and agent.model.system)
-    wander = Wander(plant.bounds, HOLD, np.random.default_rng(0))
+    wander = RandomPolicy(plant.bounds, HOLD, np.random.default_rng(0))
     wander.action_repeat = agent.action_repeat if agent else 1
     episodes = [run_episode(plant, wander, 20_000 + seed, rows) for seed in range(runs)]
     if agent and min(len(episode.actions) for episode in episodes) < rows // 2:
         # Random actions end this task at once, so they are added to the agent's own.
-        shaken = Shaken(agent, 0.3, np.random.default_rng(0))
+        shaken = NoisyPolicy(agent, 0.3, np.random.default_rng(0))
         episodes = [run_episode(plant, shaken, 20_000 + seed, rows) for seed in range(runs // 2)]
         episodes = [episode for episode in episodes if len(episode.actions) > 20]
     if agent:

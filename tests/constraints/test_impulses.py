@@ -10,7 +10,7 @@ from rigs import CARTPOLE, cartpole, simulate
 
 import physzoo as pz
 from physzoo.constraints import Plane
-from physzoo.dynamics import storage
+from physzoo.io import storage
 from physzoo.models.table import build
 from zoo import quickly
 

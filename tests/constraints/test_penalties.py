@@ -6,7 +6,7 @@ import torch
 from rigs import PENDULUM, pendulum, simulate
 
 import physzoo as pz
-from physzoo.kernels.kernel import trainable
+from physzoo.compile.kernel import trainable
 from zoo import quickly, runs, scrambled
 
 ENERGY = "w^2/2 - 9.81*cos(q)"

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 import physzoo as pz
+from physzoo.compile.kernel import Kernel
 from physzoo.constraints import (
     Equality,
     FrictionCone,
@@ -21,7 +22,6 @@ from physzoo.constraints import (
 from physzoo.constraints.projected import InfeasibleError
 from physzoo.constraints.shortcut import WORTH_COMPILING
 from physzoo.dynamics.stepper import Stepper
-from physzoo.kernels.kernel import Kernel
 from physzoo.models.table import build
 
 POINT = pz.System([pz.Scalar("a"), pz.Scalar("b"), pz.Scalar("c")])

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import physzoo as pz
-from physzoo.dynamics import storage
+from physzoo.io import storage
 from physzoo.models.table import build
 
 CART = """<mujoco><option timestep="{step}" integrator="RK4"/><worldbody><body>

@@ -6,11 +6,10 @@ import torch
 
 import physzoo as pz
 import zoo
-from physzoo.dynamics.descent import Plan, Problem, descend
-from physzoo.dynamics.effort import Effort
+from physzoo.numerics.adam import Objective, Plan, descend
 
 
-class Halves(Problem):
+class Halves(Objective):
     """Each process sees only its own coordinate, so both are right only if gradients are shared."""
 
     def __init__(self):
@@ -27,7 +26,7 @@ class Halves(Problem):
 @pytest.mark.parametrize(("devices", "expected"), [(1, [1, 0]), (2, [1, 1])])
 def test_two_processes_share_their_gradients(devices, expected):
     problem = Halves()
-    descend(problem, Plan(((1, 1.0, 2),), 80, 0.1), Effort(devices=devices))
+    descend(problem, Plan(((1, 1.0, 2),), 80, 0.1, devices=devices))
     assert problem.place.tolist() == pytest.approx(expected, abs=0.05)
 
 

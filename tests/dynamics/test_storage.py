@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import physzoo as pz
 import zoo
 from physzoo.cli import main
-from physzoo.dynamics import storage
-from physzoo.dynamics.storage import CONFIG, WEIGHTS
+from physzoo.io import storage
+from physzoo.io.storage import CONFIG, WEIGHTS
 from physzoo.models.restoring import restore
 
 

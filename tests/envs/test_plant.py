@@ -3,12 +3,12 @@ import pytest
 
 import physzoo as pz
 from physzoo.envs.plant import Plant
-from physzoo.rl.episodes import Wander, run_episode
+from physzoo.rl.episodes import RandomPolicy, run_episode
 
 
 def described(env, system=None):
     plant = Plant(env, system)
-    episode = run_episode(plant, Wander(plant.bounds, 4, np.random.default_rng(0)), 0, 150)
+    episode = run_episode(plant, RandomPolicy(plant.bounds, 4, np.random.default_rng(0)), 0, 150)
     reader, dt = plant.describe([episode.observations])
     return reader, dt, episode
 

@@ -4,10 +4,10 @@ import rigs
 import torch
 
 import physzoo as pz
-from physzoo.dynamics.prediction import follow
+from physzoo.compile.kernel import Kernel
 from physzoo.dynamics.stepper import Stepper
+from physzoo.estimation.prediction import follow
 from physzoo.filtering import records
-from physzoo.kernels.kernel import Kernel
 from physzoo.models.table import build
 
 LOAD = 1.5
@@ -171,7 +171,7 @@ def test_the_gain_is_told_from_a_load_a_delay_and_noise(model, gain, delay, nois
         for _ in range(10):
             acting = gain * sent[-1 - delay] + 0.5 * (step > 150)
             x = x + 0.002 * rigs.pendulum(x[None], acting[None])[0]
-    state = pz.State.from_flat(model.tensor(compensator._tracker.expected[None]), model.system)
+    state = pz.State.from_flat(model.tensor(compensator._observer.expected[None]), model.system)
     found, load = compensator.model.gain_and_load(state)
     assert found.item() == pytest.approx(gain, abs=0.1)
     assert delay or noise > 0.01 or load[0, 1].item() == pytest.approx(0.5, abs=0.25)

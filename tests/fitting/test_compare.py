@@ -4,9 +4,9 @@ import torch
 from rigs import PENDULUM, pendulum, simulate
 
 import physzoo as pz
-from physzoo.dynamics.effort import Effort
 from physzoo.fitting.candidates import candidates, inputs_lead
 from physzoo.fitting.compare import ranked
+from physzoo.models.fit_options import FitOptions
 
 DATA = simulate(PENDULUM, pendulum, 5, 120, noise=0.005)
 
@@ -31,8 +31,8 @@ def test_a_hopeless_candidate_is_dropped_alike_on_any_number_of_cores():
     data, found = pz.Trajectories(system, [t] * 5, runs), []
     options = {"width": 0, "known": {"a": "0.002 - k*a^3"}, "constants": {"k": 1}, "learned": []}
     for cores in (1, 2):
-        effort = Effort(cores=cores)
-        found.append(ranked(data, ["ude", "node"], effort, 0.2, False, "cpu", options))
+        fitting = FitOptions(cores=cores)
+        found.append(ranked(data, ["ude", "node"], fitting, 0.2, False, "cpu", options))
     assert found[0].rows[-1]["model"] == "node" and "dropped" in found[0].rows[-1]["note"]
     assert found[0].best.config() == found[1].best.config()
 

@@ -2,7 +2,7 @@ import numpy as np
 from rigs import PENDULUM, pendulum, simulate
 
 import physzoo as pz
-from physzoo.fitting import doubt
+from physzoo.uncertainty import laplace as doubt
 
 
 def test_a_tiny_log_gets_bands_that_hold_on_other_runs(monkeypatch):

@@ -7,8 +7,8 @@ import torch
 from rigs import PENDULUM, free_run_error, pendulum, simulate
 
 import physzoo as pz
-from physzoo.dynamics.effort import Effort
-from physzoo.fitting.fit import learn
+from physzoo.fitting.learning import learn
+from physzoo.models.fit_options import FitOptions
 from physzoo.models.table import build
 
 KNOWN = {"known": {"w": "-g*sin(q) - c*w + b*u"}, "constants": dict(g=5, c=1, b=2), "learned": []}
@@ -102,7 +102,7 @@ def test_fitting_a_model_tunes_a_copy():
 
 def test_a_quick_fit_matches_clean_data():
     model = build("lnn", PENDULUM)
-    learn(model, simulate(PENDULUM, pendulum), Effort(quick=True))
+    learn(model, simulate(PENDULUM, pendulum), FitOptions(quick=True))
     assert max(model.facts["error"]) < 1e-4 and free_run_error(model, UNSEEN) < 0.01
 
 

@@ -129,9 +129,9 @@ def test_where_nothing_beats_holding_the_last_value_that_is_kept(tmp_path):
 def test_a_last_fit_that_does_harm_is_dropped(monkeypatch):
     learn = fitting.learn
 
-    def harmful(model, data, effort):
-        learn(model, data, effort)
-        if effort.final:
+    def harmful(model, data, fitting):
+        learn(model, data, fitting)
+        if fitting.final:
             model.offsets.data += 0.1
 
     monkeypatch.setattr(fitting, "learn", harmful)

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import physzoo as pz
 import zoo
 from physzoo.cli import main
-from physzoo.dynamics import storage
 from physzoo.hub import index
+from physzoo.io import storage
 
 FILES = storage.CONFIG, storage.WEIGHTS
 

@@ -16,10 +16,10 @@ from rigs import PENDULUM, pendulum, simulate
 
 import physzoo as pz
 from physzoo.cli import main
-from physzoo.dynamics import storage
 from physzoo.envs.plant import Plant
 from physzoo.hub.cards import NO_NETWORK, card, plain
 from physzoo.hub.index import ZOO, entries
+from physzoo.io import storage
 from physzoo.rl.episodes import evaluate
 
 ROOT = Path(__file__).parents[2]

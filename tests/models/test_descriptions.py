@@ -12,7 +12,7 @@ import torch
 
 import physzoo as pz
 from physzoo.envs.joints import system_from_mujoco
-from physzoo.models import supported
+from physzoo.models.rigid import supported
 from physzoo.models.table import build
 
 FLAGS = "contact limit constraint frictionloss gravity spring damper clampctrl actuation eulerdamp"

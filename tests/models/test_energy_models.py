@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from rigs import DOUBLE_PENDULUM, PENDULUM, double_pendulum, free_run_error, pendulum, simulate
 
 import physzoo as pz
-from physzoo.dynamics.integrators import rk4
 from physzoo.models.table import build
+from physzoo.numerics.integrators import rk4
 from zoo import quickly, scrambled
 
 INPUT = [pz.Input("u")]

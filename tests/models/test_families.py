@@ -16,9 +16,9 @@ from rigs import PENDULUM, free_run_error, pendulum, simulate
 
 import physzoo as pz
 import zoo
+from physzoo.compile.kernel import Kernel, trainable
 from physzoo.data.windows import Windows
 from physzoo.dynamics.stepper import Stepper
-from physzoo.kernels.kernel import Kernel, trainable
 from physzoo.models.table import FAMILIES, build, resolve
 from zoo import DT, sample
 

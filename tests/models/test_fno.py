@@ -8,7 +8,7 @@ import physzoo as pz
 from physzoo.data.simulated_fields import burgers, navier_stokes, random_fields
 from physzoo.data.simulated_graphs import runge_kutta
 from physzoo.data.windows import Windows
-from physzoo.models.fno_network import FourierNetwork
+from physzoo.models.fields.fno_network import FourierNetwork
 from physzoo.models.table import build
 from physzoo.runtime import seeded
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import physzoo as pz
 from physzoo.data.meshes import graph_of_cells
 from physzoo.data.simulated_graphs import heat_mesh, irregular_mesh, runge_kutta, spring_chain
-from physzoo.models.gnn_geometry import Layout
+from physzoo.models.fields.gnn_geometry import Layout
 from physzoo.models.table import build
 from physzoo.runtime import seeded
 

@@ -4,8 +4,8 @@ import torch
 from rigs import PENDULUM, free_run_error, pendulum, simulate
 
 import physzoo as pz
-from physzoo.models import matching
 from physzoo.models.layers import Network
+from physzoo.models.neural import gradient_matching as matching
 from zoo import scrambled
 
 UNSEEN = simulate(PENDULUM, pendulum, rows=50, seed=1, reach=1)

@@ -9,8 +9,8 @@ from reference_lagrangian import reference_derivative
 
 from physzoo.dynamics.state import State
 from physzoo.models.table import build
-from physzoo.rl.behaviour import Behaviour
-from physzoo.rl.brain import lambda_returns
+from physzoo.rl.actor_critic import lambda_returns
+from physzoo.rl.learner import ActorCriticLearner
 from physzoo.rl.networks import Head
 from physzoo.rl.optimizer import Soap
 
@@ -60,7 +60,11 @@ def test_a_diverging_sample_does_not_poison_the_policy(far):
     agent = copy.deepcopy(trained())
     derivative = agent.model.derivative
     agent.model.derivative = lambda x, u: derivative(x, u) * torch.where(x[:, :1] > 20, far, 1)
-    behaviour, dream, start = Behaviour(agent.brain), agent.imagination(), torch.randn(32, 2)
+    behaviour, dream, start = (
+        ActorCriticLearner(agent.brain),
+        agent.imagination(),
+        torch.randn(32, 2),
+    )
     start[:3] = torch.tensor([19.5, 10])
     before = agent.brain.actor.last.weight.clone()
     alive = behaviour.update(dream, start, 1e-3, 0.3)[1]

@@ -8,7 +8,7 @@ import torch
 from plants import GOOD, QUICK, REWARD, SLED, Sled, score, train, trained
 
 import physzoo as pz
-from physzoo.rl.curiosity import Curiosity
+from physzoo.rl.exploration import ExplorationBonus
 from physzoo.rl.imagination import Imagination
 from physzoo.rl.starts import Starts
 
@@ -179,7 +179,7 @@ def test_safety_keeps_training_within_the_limits():
 
 def test_disagreement_is_low_only_where_there_are_data():
     torch.manual_seed(0)
-    curiosity, seen = Curiosity(3), 0.3 * torch.randn(2000, 3) + 1
+    curiosity, seen = ExplorationBonus(3), 0.3 * torch.randn(2000, 3) + 1
     curiosity.fit(seen)
     assert curiosity(seen).mean() < 0.1 * curiosity(-seen).mean()
 

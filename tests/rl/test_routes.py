@@ -8,7 +8,7 @@ from plants import QUICK, REWARD, Sled, score, train
 
 import physzoo as pz
 from physzoo.envs.plant import Plant
-from physzoo.rl.collocation import LIMIT, Collocation
+from physzoo.rl.collocation import LIMIT, DirectCollocation
 from physzoo.rl.episodes import evaluate
 
 
@@ -21,7 +21,7 @@ def test_collocation_turns_a_jump_into_the_fastest_motion_that_the_limits_allow(
     course = sledder().navigator.course
     guess = np.tile(course.goal, (20, 1))
     guess[0, 0] = 2 / float(course.spread[0])
-    [route] = Collocation(course, [guess]).solve(np.geomspace(1, 1e6, 14))
+    [route] = DirectCollocation(course, [guess]).solve(np.geomspace(1, 1e6, 14))
     assert abs(course.difference(route[1:], course.step(route[:-1]))).max() < 1e-4
     assert (route[0, :2] == guess[0, :2]).all() and (route[-1] == course.goal).all()
     assert route[:5, 2] == pytest.approx(-LIMIT) and route[:, 2].max() == pytest.approx(LIMIT)
@@ -30,8 +30,8 @@ def test_collocation_turns_a_jump_into_the_fastest_motion_that_the_limits_allow(
 def test_routes_that_are_solved_together_do_not_affect_each_other():
     course, weights = sledder().navigator.course, np.geomspace(1, 1e6, 10)
     guesses = [np.linspace([start, 0, 0], course.goal, n) for start, n in ((1, 15), (-2, 22))]
-    for guess, route in zip(guesses, Collocation(course, guesses).solve(weights)):
-        [alone] = Collocation(course, [guess]).solve(weights)
+    for guess, route in zip(guesses, DirectCollocation(course, guesses).solve(weights)):
+        [alone] = DirectCollocation(course, [guess]).solve(weights)
         assert course.cost(route).sum() == pytest.approx(course.cost(alone).sum(), rel=1e-3)
 
 

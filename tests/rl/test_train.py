@@ -41,13 +41,13 @@ def test_a_saved_agent_acts_as_before(tmp_path):
 
 
 def test_an_interrupted_run_loses_no_episode_and_ends_as_an_unbroken_one(tmp_path, monkeypatch):
-    practise, rounds = trainer.practise, []
+    train_policy, rounds = trainer.train_policy, []
 
     def interrupted(*arguments):
         rounds.append(None)
         if len(rounds) == 2:
             raise KeyboardInterrupt
-        practise(*arguments)
+        train_policy(*arguments)
 
     monkeypatch.setattr(trainer, "practise", interrupted)
     env = Sled()

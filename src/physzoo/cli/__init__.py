@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from physzoo.errors import PhyszooError
-from physzoo.files import expanded
+from physzoo.io.files import expanded
 
 COMMANDS = {
     "train": "learn a controller in an environment",

@@ -48,8 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from physzoo.discovery.discover import discover
-    from physzoo.dynamics.storage import CONFIG, WEIGHTS
-    from physzoo.files import refuse_existing
+    from physzoo.io.files import refuse_existing
+    from physzoo.io.storage import CONFIG, WEIGHTS
 
     targets = [options.out / name for name in (CONFIG, WEIGHTS)] if options.out else []
     if options.plot:

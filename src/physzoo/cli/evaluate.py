@@ -6,7 +6,7 @@ from pathlib import Path
 from physzoo.cli import episodes
 from physzoo.cli import options as shared
 from physzoo.errors import PhyszooError
-from physzoo.files import refuse_existing
+from physzoo.io.files import refuse_existing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from physzoo.dynamics import storage
     from physzoo.hub.sources import pull
+    from physzoo.io import storage
 
     if not options.logs:
         if "agent" not in storage.verified(pull(options.folder))[0]:

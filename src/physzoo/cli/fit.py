@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from physzoo.cli import options as shared
 from physzoo.errors import PhyszooError, unknown
-from physzoo.files import expanded, locked, refuse_existing
+from physzoo.io.files import expanded, locked, refuse_existing
 
 if TYPE_CHECKING:
     from physzoo.data.trajectories import Trajectories
-    from physzoo.dynamics.interface import Dynamics
+    from physzoo.models.interface import Dynamics
 
 REPORT = "report.html"
 

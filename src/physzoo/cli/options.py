@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from physzoo.errors import NoteWarning, PhyszooError, unknown
-from physzoo.files import read_toml
+from physzoo.io.files import read_toml
 
 if TYPE_CHECKING:
     from physzoo.data.trajectories import Trajectories
-    from physzoo.dynamics.interface import Dynamics
+    from physzoo.models.interface import Dynamics
     from physzoo.system.system import System
 
 CHANNELS = {

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 from physzoo.cli import options as shared
 from physzoo.data.csv_text import csv_text
 from physzoo.errors import PhyszooError
-from physzoo.files import refuse_existing, write_atomically
+from physzoo.io.files import refuse_existing, write_atomically
 
 if TYPE_CHECKING:
     from physzoo.data.trajectories import Run
-    from physzoo.dynamics.interface import Dynamics
+    from physzoo.models.interface import Dynamics
 
 MAX_ROWS = 10**7  # that --ahead may add
 
@@ -67,8 +67,8 @@ def _text(table: Any) -> str:
 def _columns(model: "Dynamics", run: "Run", options: argparse.Namespace) -> dict[str, Any]:
     import numpy as np
 
-    from physzoo.dynamics.bands import band
     from physzoo.fitting.scores import usual_past
+    from physzoo.uncertainty.bands import band
 
     t, x, u = run
     seen, past = np.flatnonzero(~np.isnan(x).all(1)), options.past

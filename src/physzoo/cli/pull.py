@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from physzoo.dynamics import storage
 from physzoo.hub.sources import pull
+from physzoo.io import storage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from physzoo.files import write_atomically
     from physzoo.fitting.tables import columns
+    from physzoo.io.files import write_atomically
     from physzoo.reports.training import sweep_curves
     from physzoo.rl.sweep import sweep
 

@@ -12,7 +12,7 @@ from physzoo.cli.options import (
     system_file,
     warnings_shown,
 )
-from physzoo.files import expanded, write_atomically
+from physzoo.io.files import expanded, write_atomically
 
 # setting: (type, help)
 FLAGS: dict[str, tuple[type, str]] = {

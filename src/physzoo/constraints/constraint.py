@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from physzoo.compile.functions import UserFunction
 from physzoo.dynamics.scales import Scales
 from physzoo.errors import PhyszooError
-from physzoo.kernels.functions import UserFunction
 from physzoo.system.channels import Angle, Momentum, Position, Velocity
 from physzoo.system.equations import Expression
 from physzoo.system.system import System
@@ -22,7 +22,7 @@ Formula = str | Callable[[Tensor], Tensor]
 NUDGE = 1e-5  # of a coordinate's spread: the central difference that gives a formula's normal
 
 
-class Space:
+class Metric:
     """A system's states, with the distance  Σ weight · change²  that a projection minimises.
 
     A velocity has its coordinate's weight, as a mass would give it, and a momentum the inverse.
@@ -91,17 +91,17 @@ class Pointwise(Constraint, ABC):
         return False
 
     @abstractmethod
-    def columns(self, space: Space) -> list[int]:
+    def columns(self, space: Metric) -> list[int]:
         """The state columns that it reads."""
 
     @abstractmethod
-    def value(self, x: Tensor, before: Tensor, space: Space) -> Tensor:
+    def value(self, x: Tensor, before: Tensor, space: Metric) -> Tensor:
         """(batch,) at `x` (batch, channels), which one step made from `before`."""
 
-    def has_closed_form(self, space: Space) -> bool:
+    def has_closed_form(self, space: Metric) -> bool:
         return False
 
-    def nearest(self, x: Tensor, space: Space) -> Tensor:
+    def nearest(self, x: Tensor, space: Metric) -> Tensor:
         """The closest state that meets this constraint alone, if it has a closed form."""
         raise NotImplementedError
 
@@ -109,7 +109,7 @@ class Pointwise(Constraint, ABC):
         """Smooth constraints that follow from this one, and guide a solver where it has a kink."""
         return []
 
-    def gradient(self, x: Tensor, space: Space) -> Tensor:
+    def gradient(self, x: Tensor, space: Metric) -> Tensor:
         """The gradient of `value` by its columns, (batch, columns)."""
         columns = self.columns(space)
         steps = NUDGE * space.spread[columns]
@@ -119,12 +119,12 @@ class Pointwise(Constraint, ABC):
         ahead, behind = self.value(points, before, space).view(len(x), 2, -1).unbind(1)
         return (ahead - behind) / x.new_tensor(2 * steps)
 
-    def partners(self, space: Space) -> list[int]:
+    def partners(self, space: Metric) -> list[int]:
         """The velocities or momenta of its columns; none unless each column has one."""
         columns = self.columns(space)
         return [space.partner[i] for i in columns] if space.partner.keys() >= {*columns} else []
 
-    def rate_gradient(self, x: Tensor, space: Space) -> Tensor:
+    def rate_gradient(self, x: Tensor, space: Metric) -> Tensor:
         """The row (batch, channels) whose product with `x` is the rate of `value`."""
         gradient = self.gradient(x, space) * x.new_tensor(space.speed[self.columns(space)])
         return space.placed(gradient, self.partners(space))
@@ -157,7 +157,7 @@ class _Written(Pointwise):
     formula: Formula
     channels: Sequence[str] | None = None
 
-    def columns(self, space: Space) -> list[int]:
+    def columns(self, space: Metric) -> list[int]:
         if callable(self.formula):
             space.function(self.formula)
             return space.indices(named(self.channels or space.system.names))
@@ -168,7 +168,7 @@ class _Written(Pointwise):
             raise PhyszooError(f"The constraint {self.formula!r} reads no channel.")
         return sorted(space.indices(list(names)))
 
-    def value(self, x: Tensor, before: Tensor, space: Space) -> Tensor:
+    def value(self, x: Tensor, before: Tensor, space: Metric) -> Tensor:
         if isinstance(self.formula, str):
             names = space.system.names
             return _parsed(self.formula, names)(dict(zip(names, x.unbind(1))))
@@ -187,7 +187,7 @@ class Surface(Inequality):
     Unless `channels` says otherwise, a function is taken to read every position and angle.
     """
 
-    def columns(self, space: Space) -> list[int]:
+    def columns(self, space: Metric) -> list[int]:
         every, coordinates = super().columns(space), space.system.indices(Position, Angle)
         return (
             coordinates if callable(self.formula) and not self.channels and coordinates else every
@@ -209,7 +209,7 @@ class Invariant(Equality):
 
     level: float | None = None
 
-    def value(self, x: Tensor, before: Tensor, space: Space) -> Tensor:
+    def value(self, x: Tensor, before: Tensor, space: Metric) -> Tensor:
         if self.level is None:
             return super().value(x, x, space) - super().value(before, before, space)
         return super().value(x, x, space) - float(numbers(self.level, "level", ()))

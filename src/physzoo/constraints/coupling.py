@@ -12,15 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from physzoo.constraints.constraint import Constraint, Contact, Pointwise, Space
+from physzoo.constraints.constraint import Constraint, Contact, Metric, Pointwise
 from physzoo.constraints.impacts import jolted, struck
 from physzoo.constraints.inertia import identified
 from physzoo.constraints.projector import Limits
 from physzoo.constraints.shortcut import is_followed
-from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import FitWarning
-from physzoo.models.basis import solve_positive
-from physzoo.models.energies import placed
+from physzoo.models.interface import Dynamics
+from physzoo.numerics.matrices import placed, solve_positive
 from physzoo.system.channels import Momentum, Velocity
 
 
@@ -35,7 +34,7 @@ class Coupling(nn.Module):
     is_known: Tensor
 
     def __init__(
-        self, model: Dynamics, limits: Limits, constraints: Sequence[Constraint], space: Space
+        self, model: Dynamics, limits: Limits, constraints: Sequence[Constraint], space: Metric
     ) -> None:
         super().__init__()
         self.limits, self.space = limits, space

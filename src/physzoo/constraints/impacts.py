@@ -6,14 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from physzoo.constraints.constraint import Contact, Pointwise, Space
-from physzoo.constraints.quadratic import RIDGE, multipliers
+from physzoo.constraints.constraint import Contact, Metric, Pointwise
 from physzoo.constraints.shapes import length
-from physzoo.models.basis import solve_positive
-from physzoo.models.energies import placed
+from physzoo.numerics.matrices import placed, solve_positive
+from physzoo.numerics.quadratic import RIDGE, multipliers
 
 
-def impact(x: Tensor, touching: Tensor, joints: Sequence[Pointwise], space: Space) -> Tensor:
+def impact(x: Tensor, touching: Tensor, joints: Sequence[Pointwise], space: Metric) -> Tensor:
     """`x` with the least change of velocity that moves into none of the `joints` it is `touching`.
 
     `touching` is (batch, joints). Friction then acts at each contact in turn.
@@ -47,7 +46,7 @@ def jolted(x: Tensor, limited: Tensor, mass: Tensor, q: list[int], v: list[int])
     return x - placed(torch.zeros_like(x), q + v, torch.cat(moves, 1))
 
 
-def struck(x: Tensor, contact: Contact, mass: Tensor, space: Space) -> Tensor:
+def struck(x: Tensor, contact: Contact, mass: Tensor, space: Metric) -> Tensor:
     """`x` after its impact on `contact`, if it touches, under `mass` (batch, joints, joints)."""
     q, v = list(space.partner), list(space.partner.values())
     columns, exact = contact.columns(space), x.double()
@@ -82,7 +81,7 @@ def struck(x: Tensor, contact: Contact, mass: Tensor, space: Space) -> Tensor:
     return placed(x, v, velocity - share * drag)
 
 
-def held_back(x: Tensor, before: Tensor, contact: Contact, space: Space) -> Tensor:
+def held_back(x: Tensor, before: Tensor, contact: Contact, space: Metric) -> Tensor:
     """Friction's effect on the way travelled. Without it, a body at rest creeps down a slope."""
     columns = contact.columns(space)
     reach = x.new_tensor(space.weights[columns] ** -0.5)

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from physzoo.constraints.tracker import array
-from physzoo.dynamics.interface import Dynamics
+from physzoo.models.interface import Dynamics
+from physzoo.numerics.matrices import array
 from physzoo.system.channels import Velocity
 
 SAMPLES, REACH, NUDGE = 64, 1.5, 0.25  # states; how far they lie and are nudged, in spreads

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from physzoo.dynamics.interface import Dynamics, Wrapper
 from physzoo.errors import PhyszooError
+from physzoo.models.interface import Dynamics, Wrapper
 
 Layer = TypeVar("Layer", bound=Wrapper)
 

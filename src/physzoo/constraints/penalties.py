@@ -18,11 +18,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from physzoo.compile.functions import UserFunction
+from physzoo.compile.kernel import Eager, compiled
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError
-from physzoo.kernels.functions import UserFunction
-from physzoo.kernels.kernel import Eager, compiled
+from physzoo.models.interface import Dynamics
 from physzoo.models.known import check_field, of_state, parsed, saved_form, values_by_name
 
 POINTS, FIELD_POINTS, POINTS_IN_A_BATCH = 512, 16, 64
@@ -53,8 +53,8 @@ class Penalty(ABC):
         """Of these states and inputs, those at which the rule applies."""
         return x, u
 
-    def bind(self, model: Dynamics, data: Trajectories) -> "Term":
-        return Term(self, model, data)
+    def bind(self, model: Dynamics, data: Trajectories) -> "BoundPenalty":
+        return BoundPenalty(self, model, data)
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class PenetrationPenalty(Penalty):
         return lambda x: (x[..., columns] - limits) * inward
 
 
-class Term:
+class BoundPenalty:
     """A penalty on one model, at fixed points. It follows the model's weights as they change."""
 
     def __init__(self, penalty: Penalty, model: Dynamics, data: Trajectories) -> None:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from physzoo import constraints as kinds
-from physzoo.constraints.constraint import Constraint, Space
+from physzoo.constraints.constraint import Constraint, Metric
 from physzoo.constraints.coupling import Coupling
 from physzoo.constraints.layers import without
 from physzoo.constraints.projector import Limits, Projector
@@ -27,12 +27,13 @@ from physzoo.data.trajectories import (
     checked_states,
     checked_times,
 )
-from physzoo.dynamics import prediction, storage
-from physzoo.dynamics.effort import Effort
-from physzoo.dynamics.estimation import Pasts
-from physzoo.dynamics.interface import Dynamics, Learner, Wrapper
 from physzoo.dynamics.state import State, per_sample
 from physzoo.errors import DivergenceError, FitWarning, PhyszooError, unknown
+from physzoo.estimation import prediction
+from physzoo.estimation.history import Histories
+from physzoo.io import storage
+from physzoo.models.fit_options import FitOptions
+from physzoo.models.interface import Dynamics, Learner, Wrapper
 from physzoo.system.channels import Quaternion
 
 REVISION = 2  # under 1, only limits were coupled, and only through rigid bodies
@@ -89,7 +90,7 @@ class Projected(Wrapper):
             "coupled": bool(coupled),
             "revision": revision or REVISION,
         }
-        space = Space(system, self.scales, weights or {})
+        space = Metric(system, self.scales, weights or {})
         self.projector = Projector(self.constraints, bounds, space)
         self.limits = Limits(system, _rounded_inward(bounds, model))
         self._only_limits = not self.constraints and not system.indices(Quaternion)
@@ -146,7 +147,7 @@ class Projected(Wrapper):
         if self.facts.get("lead"):
             inputs = np.concatenate([inputs[1:], inputs[-1:]])
         stepper = prediction.stepper_for(self, len(times))
-        z = Pasts(self, [Run(times[:known], rows, inputs[:known])]).estimated(stepper)[0, -1:]
+        z = Histories(self, [Run(times[:known], rows, inputs[:known])]).estimated(stepper)[0, -1:]
         held, dt = self.tensor(inputs[known - 1 : -1]), self.tensor(np.diff(times[known - 1 :]))
         z = torch.cat([z, stepper.rollout(z, held[None], dt[None])[0, :-1]])
         steps = max(1, int(z.isfinite().all(1).cumprod(0).sum()))
@@ -188,12 +189,12 @@ class Projected(Wrapper):
 
     def learner(self) -> Learner:
         """The model is fitted alone: projection would hide what it has to learn."""
-        from physzoo.fitting.fit import learn
+        from physzoo.fitting.learning import learn
 
-        def fitted(data: Trajectories, effort: Effort) -> None:
-            learn(self.model, data, effort)
+        def fitted(data: Trajectories, fitting: FitOptions) -> None:
+            learn(self.model, data, fitting)
             if self.coupling is not None:
-                is_interim = effort.quick or effort.held_out is not None
+                is_interim = fitting.quick or fitting.held_out is not None
                 self.coupling.identify(unprojected(self.model), quietly=is_interim)
 
         return fitted
@@ -213,7 +214,7 @@ class Projected(Wrapper):
             project(x) if self.coupling is None else self.coupling(self.model, x, before, project)
         )
 
-    def _coupling(self, space: Space) -> Coupling | None:
+    def _coupling(self, space: Metric) -> Coupling | None:
         """None where no stop has another joint to jolt, or no mass matrix to do it through."""
         model, is_first = self.model, self.options["revision"] == 1
         if len(space.partner) < 2 or model.inertia(self.scales.center[None]) is None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from physzoo.constraints.constraint import Constraint, Contact, Pointwise, Space
+from physzoo.constraints.constraint import Constraint, Contact, Metric, Pointwise
 from physzoo.constraints.fields import Boundary, Conserved, FieldRules
 from physzoo.constraints.impacts import held_back, impact
 from physzoo.constraints.shapes import Plane, Sphere
@@ -18,7 +18,7 @@ from physzoo.system.channels import Momentum, Quaternion, Velocity
 from physzoo.system.system import System
 
 
-class Solution(NamedTuple):
+class Nearest(NamedTuple):
     x: Tensor
     feasible: Tensor | None  # (batch,); None if there are only closed forms, which cannot fail
     converged: Tensor | None
@@ -48,7 +48,9 @@ class Limits(nn.Module):
 class Projector:
     """Works in float64 on states (batch, *sites, channels)."""
 
-    def __init__(self, constraints: Sequence[Constraint], bounds: np.ndarray, space: Space) -> None:
+    def __init__(
+        self, constraints: Sequence[Constraint], bounds: np.ndarray, space: Metric
+    ) -> None:
         system, self.space, self.bounds = space.system, space, bounds
         self.pointwise = [c for c in constraints if isinstance(c, Pointwise)] + [
             Sphere(c.names, 0.0, 1.0, "on") for c in system.state if isinstance(c, Quaternion)
@@ -93,7 +95,7 @@ class Projector:
                     "limits, but with no other constraint on that channel."
                 )
 
-    def __call__(self, x: Tensor, before: Tensor) -> Solution:
+    def __call__(self, x: Tensor, before: Tensor) -> Nearest:
         space, shape = self.space, x.shape
         x, before = (part.reshape(-1, shape[-1]) for part in (x, before))
         feasible = converged = None
@@ -121,7 +123,7 @@ class Projector:
             feasible = torch.stack(met + ([] if feasible is None else [feasible])).all(0)
         if feasible is not None:
             x = x.clamp(*x.new_tensor(self.bounds))  # limits hold to the last digit
-        return Solution(x.reshape(shape), feasible, converged)
+        return Nearest(x.reshape(shape), feasible, converged)
 
     def closed(self, rows: Tensor) -> Tensor:
         """The projection by closed forms, of states and those before them side by side."""

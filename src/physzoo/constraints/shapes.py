@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from physzoo.constraints.constraint import Contact, Pointwise, Space, named, numbers
+from physzoo.constraints.constraint import Contact, Metric, Pointwise, named, numbers
 from physzoo.errors import PhyszooError, unknown
 
 SIDES = ("outside", "inside", "on")
@@ -28,22 +28,22 @@ class Plane(Contact):
         if not self._normal().any():
             raise PhyszooError("A plane's normal cannot be zero.")
 
-    def columns(self, space: Space) -> list[int]:
+    def columns(self, space: Metric) -> list[int]:
         return space.indices(named(self.channels))
 
-    def value(self, x: Tensor, before: Tensor, space: Space) -> Tensor:
+    def value(self, x: Tensor, before: Tensor, space: Metric) -> Tensor:
         normal = self._normal()
         length = np.linalg.norm(normal)
         return x[:, self.columns(space)] @ x.new_tensor(normal / length) - self.offset / length
 
-    def gradient(self, x: Tensor, space: Space) -> Tensor:
+    def gradient(self, x: Tensor, space: Metric) -> Tensor:
         normal = self._normal()
         return x.new_tensor(normal / np.linalg.norm(normal)).expand(len(x), -1)
 
-    def has_closed_form(self, space: Space) -> bool:
+    def has_closed_form(self, space: Metric) -> bool:
         return True
 
-    def nearest(self, x: Tensor, space: Space) -> Tensor:
+    def nearest(self, x: Tensor, space: Metric) -> Tensor:
         normal = np.zeros(x.shape[1])
         normal[self.columns(space)] = self._normal()
         way = normal / space.weights
@@ -74,28 +74,28 @@ class Sphere(Contact):
     def equal(self) -> bool:
         return self.side == "on"
 
-    def columns(self, space: Space) -> list[int]:
+    def columns(self, space: Metric) -> list[int]:
         return space.indices(named(self.channels))
 
-    def value(self, x: Tensor, before: Tensor, space: Space) -> Tensor:
+    def value(self, x: Tensor, before: Tensor, space: Metric) -> Tensor:
         gap = self._polar(x, space)[0][:, 0] - self.radius
         return -gap if self.side == "inside" else gap
 
-    def gradient(self, x: Tensor, space: Space) -> Tensor:
+    def gradient(self, x: Tensor, space: Metric) -> Tensor:
         outward = self._polar(x, space)[1]
         return -outward if self.side == "inside" else outward
 
-    def has_closed_form(self, space: Space) -> bool:
+    def has_closed_form(self, space: Metric) -> bool:
         return not np.ptp(space.weights[self.columns(space)])
 
-    def nearest(self, x: Tensor, space: Space) -> Tensor:
+    def nearest(self, x: Tensor, space: Metric) -> Tensor:
         distance, outward = self._polar(x, space)
         move = self.radius - distance
         if not self.equal:
             move = move.clamp(max=0) if self.side == "inside" else move.relu()
         return x + space.placed(move * outward, self.columns(space))
 
-    def _polar(self, x: Tensor, space: Space) -> tuple[Tensor, Tensor]:
+    def _polar(self, x: Tensor, space: Metric) -> tuple[Tensor, Tensor]:
         """The distance from the center, and the way out. At the center, that is the first axis."""
         offset = x[:, self.columns(space)] - x.new_tensor(np.asarray(self.center, dtype=float))
         offset = offset + x.new_tensor(1e-100 * np.eye(offset.shape[1])[0])
@@ -114,10 +114,10 @@ class FrictionCone(Pointwise):
     def __post_init__(self) -> None:
         numbers(self.friction, "A cone's friction", (), TINY)
 
-    def columns(self, space: Space) -> list[int]:
+    def columns(self, space: Metric) -> list[int]:
         return space.indices(named([self.normal, *named(self.tangential)]))
 
-    def value(self, x: Tensor, before: Tensor, space: Space) -> Tensor:
+    def value(self, x: Tensor, before: Tensor, space: Metric) -> Tensor:
         first, *rest = self.columns(space)
         return self.friction * x[:, first] - length(x[:, rest])[:, 0]
 
@@ -125,10 +125,10 @@ class FrictionCone(Pointwise):
         sides = ((name, sign) for name in named(self.tangential) for sign in (-1, 1))
         return [Plane([self.normal, name], [self.friction, sign]) for name, sign in sides]
 
-    def has_closed_form(self, space: Space) -> bool:
+    def has_closed_form(self, space: Metric) -> bool:
         return not np.ptp(space.weights[self.columns(space)])
 
-    def nearest(self, x: Tensor, space: Space) -> Tensor:
+    def nearest(self, x: Tensor, space: Metric) -> Tensor:
         columns, friction = self.columns(space), self.friction
         impulse = x[:, columns]
         normal, size = impulse[:, :1], length(impulse[:, 1:])

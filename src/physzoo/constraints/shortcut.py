@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from physzoo.kernels.kernel import Eager, compiled
+from physzoo.compile.kernel import Eager, compiled
 
 WORTH_COMPILING = 50  # calls
 

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from physzoo.constraints.constraint import Pointwise, Space
+from physzoo.compile.kernel import Eager, compiled
+from physzoo.constraints.constraint import Metric, Pointwise
 from physzoo.constraints.impacts import impact
-from physzoo.constraints.quadratic import RIDGE, multipliers
-from physzoo.kernels.kernel import Eager, compiled
+from physzoo.numerics.quadratic import RIDGE, multipliers
 
 FLAT_ITERATIONS = 4  # a small move is found without the constraints' curvature
 ITERATIONS = 40
@@ -30,7 +30,7 @@ NUDGE = 1e-4
 class Solver:
     """Its rows are each constraint's value, then the rate of each that has velocities."""
 
-    def __init__(self, constraints: Sequence[Pointwise], space: Space) -> None:
+    def __init__(self, constraints: Sequence[Pointwise], space: Metric) -> None:
         constraints = [*constraints, *(extra for c in constraints for extra in c.implied())]
         self.constraints, self.space = constraints, space
         self.places = [i for i, c in enumerate(constraints) if c.partners(space)]

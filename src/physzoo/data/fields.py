@@ -17,7 +17,7 @@ from physzoo.data.arrays import unmasked
 from physzoo.data.conversion import Conversions, clock_rate
 from physzoo.data.trajectories import Run, Trajectories
 from physzoo.errors import PhyszooError, require, unknown
-from physzoo.files import expanded
+from physzoo.io.files import expanded
 from physzoo.system.system import System
 
 SUFFIXES = (".npy", ".npz", ".h5", ".hdf5")

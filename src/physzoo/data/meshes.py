@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from physzoo.errors import PhyszooError, require
-from physzoo.files import expanded
+from physzoo.io.files import expanded
 from physzoo.system.domains import Graph
 
 MAX_BYTES = 2**30

@@ -13,10 +13,10 @@ import numpy as np
 from physzoo.data.simulation import simulated
 from physzoo.data.trajectories import Run, Trajectories
 from physzoo.errors import PhyszooError, unknown
-from physzoo.files import expanded, read_toml, write_atomically
+from physzoo.io.files import expanded, read_toml, shipped, write_atomically
 from physzoo.system.system import System
 
-MANIFESTS = Path(__file__).parent.parent / "manifests"
+MANIFESTS = shipped("datasets")
 SOLVERS = {
     "burgers": "simulated_fields:burgers",
     "navier-stokes": "simulated_fields:navier_stokes",

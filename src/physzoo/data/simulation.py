@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from physzoo.system.channels import Angle, Velocity
-from physzoo.system.equations import Expression, quoted
+from physzoo.numerics.integrators import rk4
+from physzoo.system.channels import Angle
+from physzoo.system.equations import Expression
+from physzoo.system.kinematics import Kinematics
 from physzoo.system.system import System
 
 SUBSTEPS = 2
@@ -31,7 +33,7 @@ def simulated(
     `jitter` a share of the step. Angles are wrapped.
     """
     random, names = np.random.default_rng(seed), system.names + system.input_names
-    texts = {names[q]: quoted(names[v]) for q, v in zip(*system.pairs(Velocity))} | dict(equations)
+    texts = {names[i]: text for i, text in Kinematics(system).texts.items()} | dict(equations)
     rates = [Expression(texts[name], names) for name in system.names]
     low, high = np.array([ranges.get(name, (0, 0)) for name in names], float).T
     drawn = random.uniform(low, high, (rows // hold + 1, runs, len(names)))
@@ -48,10 +50,7 @@ def simulated(
     for held, h in zip(u, np.diff(t, axis=0)[..., None] / SUBSTEPS):
         x = states[-1]
         for _ in range(SUBSTEPS):
-            a = field(x, held)
-            b = field(x + h / 2 * a, held)
-            c = field(x + h / 2 * b, held)
-            x = x + h / 6 * (a + 2 * b + 2 * c + field(x + h * c, held))
+            x = rk4(field, x, held, h)
         states.append(x)
     x, angles = np.stack(states, 1), system.indices(Angle)
     x += [(noise or {}).get(name, 0.0) for name in system.names] * random.standard_normal(x.shape)

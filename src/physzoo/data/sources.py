@@ -16,7 +16,7 @@ from physzoo.data.arrays import labelled
 from physzoo.data.tables import Table, from_arrays, from_frame
 from physzoo.data.text_tables import read_text
 from physzoo.errors import PhyszooError, require
-from physzoo.files import expanded
+from physzoo.io.files import expanded
 
 BINARY = (".parquet", ".pq", ".npz", ".npy", ".mat")
 FOLDER_SUFFIXES = (".csv", ".tsv", *BINARY)

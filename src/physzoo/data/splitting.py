@@ -8,7 +8,9 @@ from physzoo.errors import PhyszooError
 FEWEST_ROWS = 20  # that are worth holding out
 
 
-def held_out(data: Trajectories, share: float) -> tuple[Trajectories, Trajectories | None]:
+def held_out(
+    data: Trajectories, share: float, fewest_rows: int = FEWEST_ROWS
+) -> tuple[Trajectories, Trajectories | None]:
     """The data to fit, and about `share` of it to judge by; None if there is too little.
 
     Whole runs are held out, spread over the list. With too few runs for that, the end of each is.
@@ -28,7 +30,7 @@ def held_out(data: Trajectories, share: float) -> tuple[Trajectories, Trajectori
     tails = np.ceil(share * lengths).astype(int)
     ends = [
         i
-        for i in np.flatnonzero(tails >= FEWEST_ROWS).tolist()
+        for i in np.flatnonzero(tails >= fewest_rows).tolist()
         if not np.isnan(data.x[i][-tails[i] :]).all()
     ]
     if not ends:

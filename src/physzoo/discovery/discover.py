@@ -15,14 +15,14 @@ from physzoo.discovery.likelihood import Fit, Likelihood
 from physzoo.discovery.refine import finished
 from physzoo.discovery.result import VERDICTS, Discovery
 from physzoo.discovery.search import Search
+from physzoo.discovery.term_constraints import TermConstraints, Terms
 from physzoo.discovery.track import Track, frequency, prepared
 from physzoo.discovery.whitening import Breakdown
-from physzoo.discovery.wishes import Terms, Wishes
-from physzoo.dynamics.flow import is_staggered
-from physzoo.dynamics.prediction import ranges
 from physzoo.errors import PhyszooError, unknown
+from physzoo.estimation.prediction import ranges
 from physzoo.fitting.diagnostics import Note, check_data, cleaned, warned
 from physzoo.fitting.validation import UNEXPLAINED, validate
+from physzoo.models.flow import is_staggered
 from physzoo.runtime import one_thread, ordinary_tensors
 from physzoo.system.channels import Velocity
 
@@ -70,8 +70,10 @@ def discover(
 
     system = data.system
     with quietly():
-        wishes = Wishes(system, Explicit(system, {}).channels, known, add, keep, forbid)
-        explicit, rate = Explicit(system, wishes.known), frequency(data)
+        constraints = TermConstraints(
+            system, Explicit(system, {}).channels, known, add, keep, forbid
+        )
+        explicit, rate = Explicit(system, constraints.known), frequency(data)
 
         def measure(values: int, method: str) -> Likelihood:
             most, blur = max(values // system.size, 600), 1.0 if values == SEARCH_VALUES else 1e-4
@@ -80,7 +82,7 @@ def discover(
 
         def first(method: str) -> tuple[Search, Library]:
             likelihood = measure(SEARCH_VALUES, method)
-            return searched(likelihood, wishes, rate * likelihood.step, max_terms, form)
+            return searched(likelihood, constraints, rate * likelihood.step, max_terms, form)
 
         method = "semi-implicit" if is_staggered(data) else "rk4"
         search, library = first(method)
@@ -101,11 +103,11 @@ def discover(
 
 
 def searched(
-    likelihood: Likelihood, wishes: Wishes, phase: float, most: int, form: str
+    likelihood: Likelihood, constraints: TermConstraints, phase: float, most: int, form: str
 ) -> tuple[Search, Library]:
     """The search of the standard library, in the form that did better."""
-    kept = wishes.kept
-    wishes.check_room(most)
+    kept = constraints.kept
+    constraints.check_room(most)
     try:
         start = likelihood.start(Candidate(tuple(kept), np.zeros(len(kept))))
     except Breakdown:
@@ -113,8 +115,10 @@ def searched(
             "The equations cannot be evaluated along these runs. Check that each known and kept "
             "term is finite there, and that no value is extreme."
         ) from None
-    library = Library(wishes.system, start.path[likelihood.track.left], likelihood.track.u, wishes)
-    names = wishes.system.names
+    library = Library(
+        constraints.system, start.path[likelihood.track.left], likelihood.track.u, constraints
+    )
+    names = constraints.system.names
     moving = [i for i in likelihood.form.channels if names[i] not in library.still]
     explicit = Search(likelihood, library.terms, kept, [start], phase, most)
     mechanical = (
@@ -235,14 +239,14 @@ def _mechanical(
     from physzoo.discovery import lagrangian
 
     system = library.system
-    if not lagrangian.is_mechanism(system) or library.wishes.known or library.wishes.kept:
+    if not lagrangian.is_mechanism(system) or library.constraints.known or library.constraints.kept:
         if form == "auto":
             return None
         raise PhyszooError(
             "A Lagrangian needs 2 or 3 joints with velocities, an angle among them, and no other "
             "state. It takes neither known nor keep."
         )
-    mechanism = lagrangian.Lagrangian(system)
+    mechanism = lagrangian.SparseLagrangian(system)
     likelihood, terms = likelihood.of(mechanism), lagrangian.mechanical_terms(mechanism, library)
     most *= len(mechanism.q)
     fits = lagrangian.first_fits(likelihood, terms, start, phase, most)

@@ -14,10 +14,10 @@ from physzoo.discovery.findings import findings
 from physzoo.discovery.likelihood import Likelihood
 from physzoo.discovery.refine import finished
 from physzoo.discovery.result import Discovery
+from physzoo.discovery.term_constraints import TermConstraints, Terms
 from physzoo.discovery.track import Track
-from physzoo.discovery.wishes import Terms, Wishes
-from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError
+from physzoo.models.interface import Dynamics
 
 SAMPLES = 1500
 HISTORY, WINDOW = 10, 50  # rows that a model is shown, and rows that it then predicts
@@ -51,12 +51,12 @@ def distill(
         )
     with quietly():
         form = Explicit(data.system, {}, kinematics=False)
-        wishes = Wishes(data.system, form.channels, None, add, keep, forbid)
+        constraints = TermConstraints(data.system, form.channels, None, add, keep, forbid)
         track = _sampled(source, data)
         moved = (track.measured[1::2] != track.measured[::2]).any(0)
         form.channels = np.flatnonzero(moved).tolist() or form.channels
         likelihood = Likelihood(form, track, tolerance, 0)
-        search, library = searched(likelihood, wishes, 1.0, max_terms, "explicit")
+        search, library = searched(likelihood, constraints, 1.0, max_terms, "explicit")
         deepen(search)
         found = findings(search, library.still)
         return announced(finished(search, found, data, None, 1.0))

@@ -15,10 +15,10 @@ from torch import Tensor
 
 from physzoo.data.trajectories import Trajectories
 from physzoo.discovery.result import Discovery
-from physzoo.dynamics.flow import limit_step
-from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError
+from physzoo.models.flow import limit_step
+from physzoo.models.interface import Dynamics
 from physzoo.system.domains import Grid
 from physzoo.system.system import System
 

@@ -11,13 +11,13 @@ from physzoo.discovery.candidates import Candidate, Explicit, Term, with_numbers
 from physzoo.discovery.field_model import ORDERS, line_of, slope_names
 from physzoo.discovery.findings import IN_THE_RUNNING, SAME_FIT, SURE, UNEXPLAINED
 from physzoo.discovery.result import DIGITS, Discovery
-from physzoo.discovery.subsets import Subsets
+from physzoo.discovery.term_constraints import TermConstraints
 from physzoo.discovery.weak_form import WeakForm, pointwise
 from physzoo.discovery.whitening import regress
-from physzoo.discovery.wishes import Wishes
 from physzoo.errors import PhyszooError
 from physzoo.models.table import build
-from physzoo.models.terms import Prices, monomials, polynomials, priced
+from physzoo.sparse.subsets import Subsets
+from physzoo.sparse.terms import Prices, monomials, polynomials, priced
 from physzoo.system.channels import Angle, Velocity
 from physzoo.system.equations import quoted
 from physzoo.system.system import System
@@ -33,32 +33,34 @@ BLOCKS, T95 = 12, 2.2  # of rows, each left out in turn; Student's factor for th
 def discover_field(
     data: Trajectories, wanted: dict[str, Any], most: int, tolerance: float, seed: int
 ) -> Discovery:
-    """`wanted` holds the keyword arguments of `Wishes`."""
+    """`wanted` holds the keyword arguments of `TermConstraints`."""
     system, runs = data.system, _runs(data)
     weak, flat = WeakForm(system, runs), pointwise(system)
     channels = [i for i in range(system.size) if i not in system.pairs(Velocity)[0]]
-    wishes = Wishes(flat, channels, **wanted)
-    wishes.check_room(most)
+    constraints = TermConstraints(flat, channels, **wanted)
+    constraints.check_room(most)
     offered = _library(system)
     libraries = {
-        channel: [term for term in wishes.kept if term.channel == channel]
-        + wishes.applied(channel, [Term(channel, *item) for item in offered.items()])
+        channel: [term for term in constraints.kept if term.channel == channel]
+        + constraints.applied(channel, [Term(channel, *item) for item in offered.items()])
         for channel in channels
     }
     texts = [term.base for library in libraries.values() for term in library]
-    texts = list(dict.fromkeys(["0", *wishes.known.values(), *texts]))
+    texts = list(dict.fromkeys(["0", *constraints.known.values(), *texts]))
     # The same again with as much noise again shows what the noise does to rows and constants.
     random = np.random.default_rng(seed)
     noisier = [r._replace(x=r.x + weak.noise * random.standard_normal(r.x.shape)) for r in runs]
     rates, columns = map(np.stack, zip(weak.rows(runs, texts), weak.rows(noisier, texts)))
     equations = []
     for channel, library in libraries.items():
-        target = rates[..., channel] - columns[..., texts.index(wishes.known.get(channel, "0"))]
+        target = (
+            rates[..., channel] - columns[..., texts.index(constraints.known.get(channel, "0"))]
+        )
         design = columns[..., [texts.index(term.base) for term in library]]
-        kept, size = len(wishes.keep[channel]), np.linalg.norm(rates[0, :, channel]) + 1e-300
+        kept, size = len(constraints.keep[channel]), np.linalg.norm(rates[0, :, channel]) + 1e-300
         equations.append(_Equation(library, design, target, size, kept, most, tolerance))
 
-    form = Explicit(flat, wishes.known)
+    form = Explicit(flat, constraints.known)
 
     def written(subsets: list[frozenset[int]]) -> tuple[dict[str, str], np.ndarray]:
         terms = [each.library[i] for each, s in zip(equations, subsets) for i in sorted(s)]

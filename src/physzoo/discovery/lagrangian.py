@@ -25,10 +25,10 @@ from physzoo.discovery.candidates import (
 )
 from physzoo.discovery.library import Library
 from physzoo.discovery.likelihood import Fit, Likelihood
-from physzoo.discovery.subsets import Subsets
 from physzoo.discovery.whitening import Breakdown, regress
 from physzoo.models.known import as_text, parsed
-from physzoo.models.terms import Prices, priced
+from physzoo.sparse.subsets import Subsets
+from physzoo.sparse.terms import Prices, priced
 from physzoo.system.channels import Angle, Velocity
 from physzoo.system.equations import quoted
 from physzoo.system.system import System
@@ -46,7 +46,7 @@ def is_mechanism(system: System) -> bool:
     return joints in JOINTS and system.size == 2 * joints and bool(system.indices(Angle))
 
 
-class Lagrangian(Explicit):
+class SparseLagrangian(Explicit):
     def __init__(self, system: System) -> None:
         super().__init__(system, {})
         self.q, self.v = system.pairs(Velocity)
@@ -130,7 +130,7 @@ class Lagrangian(Explicit):
         return matrix, forces
 
 
-def mechanical_terms(form: Lagrangian, library: Library) -> list[Term]:
+def mechanical_terms(form: SparseLagrangian, library: Library) -> list[Term]:
     """The masses and the potential of rigid links are trigonometric polynomials of the angles."""
     system, speeds = form.system, form.speeds
     names = [system.names[i] for i in form.q]
@@ -165,7 +165,9 @@ def mechanical_terms(form: Lagrangian, library: Library) -> list[Term]:
     for channel, v in zip(form.v, speeds):
         forces = {v: 0.0, f"sign({v})": 3.0, f"{v}*abs({v})": 3.0}
         forces |= priced(map(quoted, system.input_names), 0)
-        terms += library.wishes.applied(channel, [Term(channel, *item) for item in forces.items()])
+        terms += library.constraints.applied(
+            channel, [Term(channel, *item) for item in forces.items()]
+        )
     return library.moving(terms)
 
 
@@ -174,7 +176,7 @@ def first_fits(
 ) -> list[Fit]:
     """Starts for the search, from the balance of forces along a smoothed path in weak form."""
     form, track = likelihood.form, likelihood.track
-    assert isinstance(form, Lagrangian)
+    assert isinstance(form, SparseLagrangian)
     before, after = near.path[track.left], near.path[track.left + 1]
     points = Points(form.system, (before + after) / 2, track.u)
     fixed = len(form.v)

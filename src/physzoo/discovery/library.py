@@ -8,9 +8,9 @@ import numpy as np
 
 from physzoo.discovery.candidates import INNER, Shape, Term
 from physzoo.discovery.plausibility import is_amount
-from physzoo.discovery.wishes import Wishes
-from physzoo.models import terms as classes
-from physzoo.models.terms import Prices
+from physzoo.discovery.term_constraints import TermConstraints
+from physzoo.sparse import terms as classes
+from physzoo.sparse.terms import Prices
 from physzoo.system.channels import Angle, Scalar, Velocity
 from physzoo.system.equations import quoted, words
 from physzoo.system.system import System
@@ -24,8 +24,10 @@ WAVE = Shape(price=4.0, kind="wave")  # paid once, for taking any scalar as an a
 class Library:
     """Ranges of inner constants follow `x` (steps, channels) and `u` (steps, inputs)."""
 
-    def __init__(self, system: System, x: np.ndarray, u: np.ndarray, wishes: Wishes) -> None:
-        self.system, self.wishes = system, wishes
+    def __init__(
+        self, system: System, x: np.ndarray, u: np.ndarray, constraints: TermConstraints
+    ) -> None:
+        self.system, self.constraints = system, constraints
         self._offers: dict[tuple[int, bool], list[Term]] = {}
         values = dict(zip(system.names + system.input_names, [*x.T, *u.T]))
         self.still = [n for n, v in values.items() if np.ptp(v) <= 1e-9 * np.abs(v).max()]
@@ -46,7 +48,7 @@ class Library:
                 terms += self._shaped(channel)
             terms = [term._replace(price=term.price + self._bias(term)) for term in terms]
             terms.sort(key=lambda term: term.price + term.shape.price + 4 * len(term.shape.inner))
-            self._offers[channel, grown] = self.wishes.applied(
+            self._offers[channel, grown] = self.constraints.applied(
                 channel, self.moving(terms)[:LARGEST]
             )
         return self._offers[channel, grown]

@@ -4,13 +4,15 @@ fitted together."""
 import copy
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from physzoo.discovery.candidates import Candidate, Explicit
 from physzoo.discovery.track import Track
-from physzoo.discovery.whitening import Breakdown, Linearisation, Noise, Whitener, regress
+from physzoo.discovery.whitening import Breakdown, Defects, Noise, Whitener, regress
+from physzoo.numerics.integrators import rk4
 
 PROBES = 6  # random residuals, which show how much of each kind of error is to be expected
 DRIFT_PRICE = 6.0  # of admitting that a channel's equation is not exact
@@ -64,7 +66,7 @@ class Likelihood:
 
     def covariance(self, fit: Fit) -> np.ndarray:
         """Of the constants before the terms, and of the steps of those inside the shapes."""
-        linear = Linearisation(self.form, self.track, fit.candidate, fit.path)
+        linear = Defects(self.form, self.track, fit.candidate, fit.path)
         whitener = self.whitener(linear, fit.noise)
         design = whitener(linear.design(fit.candidate))
         lengths = np.linalg.norm(design, axis=0) + 1e-300
@@ -93,7 +95,7 @@ class Likelihood:
             fit.candidate, replace(fit, noise=fit.noise._replace(drift=variance / self.step))
         )
 
-    def whitener(self, linear: Linearisation, noise: Noise) -> Whitener:
+    def whitener(self, linear: Defects, noise: Noise) -> Whitener:
         variance = noise.level * self.track.variance + self.least_variance
         if not self.seen.all():
             open_ = variance.mean(0) + noise.drift * self.step + noise.floor.mean(0)
@@ -112,7 +114,7 @@ class Likelihood:
         path, noise, count = near.path, near.noise, len(candidate.terms)
         deviance, stride = math.inf, 1.0
         for iteration in range(ITERATIONS):
-            linear = Linearisation(self.form, self.track, candidate, path)
+            linear = Defects(self.form, self.track, candidate, path)
             if iteration == 1:
                 noise = noise._replace(floor=self._floor(candidate, path))
             design = linear.design(candidate)
@@ -150,7 +152,7 @@ class Likelihood:
         )
 
     def _settle(
-        self, linear: Linearisation, design: np.ndarray, noise: Noise, afresh: bool
+        self, linear: Defects, design: np.ndarray, noise: Noise, afresh: bool
     ) -> tuple[Noise, Whitener, np.ndarray, float, np.ndarray]:
         """Move each variance to where the errors put down to it are as large as expected."""
         columns, count = np.concatenate([linear.defect[None], design]), len(linear.candidate.terms)
@@ -245,7 +247,4 @@ class Likelihood:
 def advanced(
     form: Explicit, candidate: Candidate, x: np.ndarray, u: np.ndarray, dt: np.ndarray
 ) -> np.ndarray:
-    first = form.field(candidate, x, u)
-    second = form.field(candidate, x + dt / 2 * first, u)
-    third = form.field(candidate, x + dt / 2 * second, u)
-    return x + dt / 6 * (first + 2 * (second + third) + form.field(candidate, x + dt * third, u))
+    return rk4(partial(form.field, candidate), x, u, dt)

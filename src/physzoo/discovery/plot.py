@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from physzoo.errors import unknown
-from physzoo.files import write_atomically
+from physzoo.io.files import write_atomically
 
 FORMATS = ("png", "svg", "pdf")
 

@@ -10,10 +10,10 @@ from physzoo.data.windows import Windows
 from physzoo.discovery.candidates import Candidate, Explicit, with_numbers
 from physzoo.discovery.result import DIGITS, Discovery
 from physzoo.discovery.search import Search
-from physzoo.discovery.whitening import Linearisation
-from physzoo.dynamics.estimation import default_settings
-from physzoo.dynamics.prediction import ranges
+from physzoo.discovery.whitening import Defects
 from physzoo.dynamics.stepper import Stepper
+from physzoo.estimation.history import default_settings
+from physzoo.estimation.prediction import ranges
 from physzoo.fitting.shooting import Shooting
 from physzoo.models.table import build
 
@@ -41,7 +41,7 @@ def finished(
     sensors' noise is left, the fit is that of one simulated run already."""
     likelihood, fit = search.likelihood, search.best
     form, candidate = likelihood.form, fit.candidate
-    linear = Linearisation(form, likelihood.track, candidate, fit.path)
+    linear = Defects(form, likelihood.track, candidate, fit.path)
     rates = np.abs(np.linalg.eigvals(linear.a + linear.b)).max(1) / likelihood.track.dt
 
     def model(constants: Any) -> Discovery:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from physzoo.discovery.candidates import placeholder, with_numbers
-from physzoo.dynamics.flow import Flow
 from physzoo.errors import PhyszooError
+from physzoo.models.flow import Flow
 from physzoo.models.known import values_by_name
 from physzoo.system.equations import Expression
 from physzoo.system.system import System

@@ -9,8 +9,8 @@ import numpy as np
 
 from physzoo.discovery.candidates import EVERY, Candidate, Term
 from physzoo.discovery.likelihood import Fit, Likelihood
-from physzoo.discovery.subsets import Subsets
-from physzoo.discovery.whitening import Breakdown, Linearisation, regress
+from physzoo.discovery.whitening import Breakdown, Defects, regress
+from physzoo.sparse.subsets import Subsets
 
 ROWS = 450  # neighbouring rows are summed down to about this many; the terms are smooth
 CHUNK = 256  # columns
@@ -41,7 +41,7 @@ class Screen:
         self.is_exact = not fit.noise.drift.any()
         self.own = candidate.only(np.flatnonzero(own))
         self.others = candidate.only(np.flatnonzero(np.logical_not(own)))
-        self.linear = Linearisation(likelihood.form, likelihood.track, candidate, fit.path)
+        self.linear = Defects(likelihood.form, likelihood.track, candidate, fit.path)
         steps, size = self.linear.defect.shape
         rows = [channel, *(q for q, v in likelihood.form.velocities.items() if v == channel)]
         # A better equation would leave less drift, and the other rows tell about this one only
@@ -71,7 +71,7 @@ class Screen:
         self.target = self.reduced(target[None])[:, 0]
         residual = self.whitener(self.linear.defect[None]).reshape(steps, size)[:, self.rows]
         lost = np.sum(residual**2) - np.sum(self._summed(residual[None]) ** 2)
-        floor = fit.noise.floor / self.whitener.factor[0].reshape(steps, size) ** 2
+        floor = fit.noise.floor / self.whitener.cholesky.factor[0].reshape(steps, size) ** 2
         self.rest = max(lost, 0) * (fit.shares[mine].max() < 0.5) + floor[:, self.rows].sum()
 
     def reduced(self, columns: np.ndarray) -> np.ndarray:

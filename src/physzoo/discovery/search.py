@@ -110,9 +110,9 @@ class Search:
 
     def beats(self, other: "Search") -> bool:
         """Whether the best fit here is better than that of a search in another form."""
-        judge = min(self, other, key=lambda search: search.best.deviance)
+        validator = min(self, other, key=lambda search: search.best.deviance)
         mine, theirs = (
-            search.score(search.best, judge.redundancy, judge.per_constant)
+            search.score(search.best, validator.redundancy, validator.per_constant)
             for search in (self, other)
         )
         return mine <= theirs

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from physzoo.discovery.candidates import NUDGE, Candidate, Explicit, Points, Shape, Term
 from physzoo.discovery.track import Track
+from physzoo.numerics.banded import BandedCholesky
 
 STIFFEST = 5.0  # a channel's own rate times a step; the rule means nothing beyond it
 
@@ -29,7 +29,7 @@ class Breakdown(ArithmeticError):
     """A candidate is not finite along the path, or far too stiff for its steps."""
 
 
-class Linearisation:
+class Defects:
     def __init__(
         self, form: Explicit, track: Track, candidate: Candidate, path: np.ndarray
     ) -> None:
@@ -85,32 +85,28 @@ class Linearisation:
 class Whitener:
     """Measurements have `variance` (rows, channels), and steps `process` (steps, channels)."""
 
-    def __init__(self, linear: Linearisation, variance: np.ndarray, process: np.ndarray) -> None:
+    def __init__(self, linear: Defects, variance: np.ndarray, process: np.ndarray) -> None:
         self.linear, self.variance, self.process = linear, variance, process
         a, b, left = linear.a, linear.b, linear.track.left
-        steps, size = process.shape
         before, after = a * variance[left, None], b * variance[left + 1, None]
-        blocks = np.zeros((steps, 3 * size, size))
-        blocks[:, :size] = before @ a.mT + after @ b.mT
-        blocks[:-1, size : 2 * size] = before[1:] @ b[:-1].mT * (np.diff(left) == 1)[:, None, None]
-        columns = np.arange(size)
-        band = blocks[:, columns[:, None] + np.arange(2 * size), columns[:, None]]
-        band[..., 0] = band[..., 0] * (1 + 1e-13) + process
-        self.factor, failed = lapack.dpbtrf(band.reshape(-1, 2 * size).T, lower=1, overwrite_ab=1)
-        self.log_determinant = 2 * float(np.log(self.factor[0]).sum()) - linear.volume
-        if failed or not np.isfinite(self.log_determinant):
+        below = before[1:] @ b[:-1].mT * (np.diff(left) == 1)[:, None, None]
+        self.cholesky = BandedCholesky(before @ a.mT + after @ b.mT, below, process)
+        if self.cholesky.failed:
+            raise Breakdown
+        self.log_determinant = self.cholesky.log_determinant - linear.volume
+        if not np.isfinite(self.log_determinant):
             raise Breakdown
 
     def __call__(self, columns: np.ndarray) -> np.ndarray:
         """From (count, steps, channels) to white rows, (steps · channels, count)."""
-        rows = columns.reshape(len(columns), self.factor.shape[1]).T
-        return lapack.dtbtrs(self.factor, rows, uplo="L")[0] if len(columns) else rows
+        rows = columns.reshape(len(columns), self.process.size).T
+        return self.cholesky.solve_lower(rows) if len(columns) else rows
 
     def blame(self, white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The likeliest errors of measurements and of steps behind white residuals, over their
         variances: (rows, channels, count) and (steps, channels, count)."""
         linear, left = self.linear, self.linear.track.left
-        steps = lapack.dtbtrs(self.factor, white, uplo="L", trans="T")[0]
+        steps = self.cholesky.solve_lower(white, transposed=True)
         steps = np.ascontiguousarray(steps).reshape(*self.process.shape, -1)
         rows = np.zeros((*self.variance.shape, white.shape[1]))
         rows[left] = linear.a.mT @ steps

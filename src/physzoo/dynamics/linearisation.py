@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from physzoo.data.arrays import by_label
-from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import threads_for
+from physzoo.dynamics.process import Process
 from physzoo.dynamics.step_length import step_length
 from physzoo.dynamics.stepper import Stepper, is_foreign
+from physzoo.dynamics.threads import threads_for
 from physzoo.errors import PhyszooError, require
 from physzoo.runtime import ordinary_tensors
 
@@ -59,7 +59,7 @@ class Linearisation:
 
 @ordinary_tensors()
 def linearise(
-    model: Dynamics, x: ArrayLike, u: ArrayLike | None = None, dt: float | None = None
+    model: Process, x: ArrayLike, u: ArrayLike | None = None, dt: float | None = None
 ) -> Linearisation:
     """The derivative of one step at `x` under `u`: by default no input, and the data's step."""
     system = model.system

@@ -3,11 +3,11 @@
 import math
 from numbers import Real
 
-from physzoo.dynamics.interface import Dynamics
+from physzoo.dynamics.process import Process
 from physzoo.errors import PhyszooError
 
 
-def step_length(model: Dynamics, dt: float | None) -> float:
+def step_length(model: Process, dt: float | None) -> float:
     """`dt`, checked; or the step of the model's data."""
     if dt is None and "step" not in model.facts:
         raise PhyszooError("A model that was never fitted has no step of its own: give dt.")

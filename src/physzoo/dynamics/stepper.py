@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import cast
+from weakref import WeakKeyDictionary, proxy
 
 import torch
 from torch import Tensor
 
+from physzoo.compile.graph import ValueRead
+from physzoo.compile.kernel import Eager, compiled, differenced
+from physzoo.dynamics.process import Process
 from physzoo.dynamics.state import State
 from physzoo.errors import DivergenceError
-from physzoo.kernels.graph import ValueRead
-from physzoo.kernels.kernel import Eager, compiled, differenced
-
-if TYPE_CHECKING:
-    from physzoo.dynamics.interface import Dynamics
 
 MAX_STEPS = 20_000_000  # in one call, over all samples
+WORTH_COMPILING = 50  # steps
+_steppers: "WeakKeyDictionary[Process, tuple[object, Stepper]]" = WeakKeyDictionary()
 
 
 class Stepper:
@@ -25,7 +26,7 @@ class Stepper:
     differentiates by them.
     """
 
-    def __init__(self, model: "Dynamics", *, tuned: bool = False, compile: bool = True) -> None:
+    def __init__(self, model: Process, *, tuned: bool = False, compile: bool = True) -> None:
         self.model, self.tuned = model, model if tuned else None
         self.compile = compile and model.system.domain is None
         shape = (1, *model.system.sites, model.system.size)
@@ -136,9 +137,9 @@ class Stepper:
         return _at(padded, torch.searchsorted(ends, places)), ends
 
 
-def is_foreign(model: "Dynamics") -> bool:
+def is_foreign(model: Process) -> bool:
     """Whether it holds a family from outside the package, whose step may read anything."""
-    parts = (part for part in model.modules() if hasattr(part, "advance"))
+    parts = (part for part in model.modules() if isinstance(part, Process))
     return any(not type(part).__module__.startswith("physzoo.") for part in parts)
 
 
@@ -147,3 +148,21 @@ def _at(values: Tensor, steps: Tensor) -> Tensor:
     if steps.shape[1] == values.shape[1] and (steps.diff() == 1).all() and not steps[:, 0].any():
         return values
     return values[torch.arange(len(values), device=values.device)[:, None], steps]
+
+
+def stepper_for(model: Process, steps: int) -> Stepper:
+    """A stepper for the model as it is now. Its kernels are kept until the model changes."""
+    if steps < WORTH_COMPILING or model.system.domain is not None:
+        return Stepper(model, compile=False)
+    version = fingerprint(model)
+    if _steppers.get(model, (None,))[0] != version:
+        _steppers[model] = version, Stepper(cast(Process, proxy(model)))
+    return _steppers[model][1]
+
+
+def fingerprint(model: Process) -> object:
+    """Changes when the model does, and so tells when a compiled snapshot is out of date."""
+    if is_foreign(model):
+        return object()
+    weights = (tensor.cpu().numpy().tobytes() for tensor in model.state_dict().values())
+    return hash((repr(model.config()), model.scales.center.device, *weights))

@@ -13,13 +13,14 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
-from physzoo.constraints.tracker import array, input_range
+from physzoo.control.observer import input_range
 from physzoo.data.arrays import by_label, real_numbers
-from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import threads_for
 from physzoo.dynamics.step_length import step_length
 from physzoo.dynamics.stepper import Stepper
+from physzoo.dynamics.threads import threads_for
 from physzoo.errors import PhyszooError
+from physzoo.models.interface import Dynamics
+from physzoo.numerics.matrices import array
 
 LOST = 1e6  # spreads from the centre, where a run counts as diverged
 

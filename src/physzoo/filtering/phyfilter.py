@@ -21,9 +21,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from physzoo.compile.kernel import Eager, compiled
 from physzoo.data.arrays import real_numbers
 from physzoo.errors import PhyszooError
-from physzoo.kernels.kernel import Eager, compiled
 
 MAX_ORDER = 12
 

@@ -1,27 +1,25 @@
 """The filter on recorded runs: a model's residuals, the estimates, and runs to learn them from."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
 from physzoo.data.trajectories import Run, Trajectories, checked_states
-from physzoo.dynamics.prediction import follow, stepper_for
 from physzoo.dynamics.state import State
+from physzoo.dynamics.stepper import stepper_for
 from physzoo.errors import PhyszooError
+from physzoo.estimation.forecasts import aligned
+from physzoo.estimation.prediction import follow
+from physzoo.filtering.layer import FilterLayer
 from physzoo.filtering.phyfilter import PhyFilter
-from physzoo.fitting.forecasts import aligned
-
-if TYPE_CHECKING:
-    from physzoo.filtering.filtered import Filtered
 
 SEGMENT = 16  # steps in each simulated run that a model learns the corrections from
 
 
 @torch.no_grad()
-def residuals(filtered: "Filtered", data: Trajectories) -> list[np.ndarray]:
+def residuals(filtered: FilterLayer, data: Trajectories) -> list[np.ndarray]:
     """Each run's mean residuals, (T - 1, *sites, filtered channels); NaN where there is none."""
     model, data, found = filtered.model, aligned(filtered, data), []
     stepper = stepper_for(model, data.rows)
@@ -36,7 +34,7 @@ def residuals(filtered: "Filtered", data: Trajectories) -> list[np.ndarray]:
 
 
 @torch.no_grad()
-def corrections(filtered: "Filtered", data: Trajectories) -> list[np.ndarray]:
+def corrections(filtered: FilterLayer, data: Trajectories) -> list[np.ndarray]:
     data = aligned(filtered, data)
     stepper = stepper_for(filtered, data.rows)
     states = (State.from_flat(follow(stepper, run), filtered.system) for run in data)
@@ -44,7 +42,7 @@ def corrections(filtered: "Filtered", data: Trajectories) -> list[np.ndarray]:
 
 
 def labelled(
-    filtered: "Filtered", data: Trajectories, labels: Sequence[ArrayLike]
+    filtered: FilterLayer, data: Trajectories, labels: Sequence[ArrayLike]
 ) -> list[np.ndarray]:
     """The labels at the end of each step, in the filtered channels."""
     rows = [checked_states(data.system, label, "labels: ") for label in labels]
@@ -54,7 +52,7 @@ def labelled(
 
 
 @torch.no_grad()
-def corrected_runs(filtered: "Filtered", data: Trajectories) -> Trajectories:
+def corrected_runs(filtered: FilterLayer, data: Trajectories) -> Trajectories:
     """Short runs along `data` of the model with the filter's corrections: free of sensor noise.
 
     The filter runs forward and then backward, so the corrections do not lag.

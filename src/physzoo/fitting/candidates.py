@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError, unknown
+from physzoo.models.interface import Dynamics
 from physzoo.models.table import build, family_class, option_names
 from physzoo.system.channels import Momentum, Velocity
 from physzoo.system.system import System
@@ -35,7 +35,7 @@ LAGS = 8
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Contender:
     family: str
     settings: Mapping[str, Any] = field(default_factory=dict)  # ours
     given: Mapping[str, Any] = field(default_factory=dict)  # the user's
@@ -63,7 +63,7 @@ class Candidate:
 
 def candidates(
     data: Trajectories, families: Sequence[str] | None, options: Mapping[str, Any], lead: bool
-) -> list[Candidate]:
+) -> list[Contender]:
     """The linear baseline comes first."""
     system = data.system
     if families is None:
@@ -79,7 +79,7 @@ def candidates(
         and inputs_lead(data)
     )
     leads = (False, True) if may_lead else (lead,)
-    entries = [] if system.domain else [Candidate(BASELINE, lead=led) for led in leads]
+    entries = [] if system.domain else [Contender(BASELINE, lead=led) for led in leads]
     accepted = set()
     for family, settings in [*((family, {}) for family in asked), *usual]:
         if "degree" in settings and system.size > MOST_MONOMIAL_CHANNELS:
@@ -88,7 +88,7 @@ def candidates(
         accepted.update(names)
         given = {name: value for name, value in options.items() if name in names}
         for led in leads if "hidden" in names else (lead,):
-            entries.append(Candidate(family, settings, given, family in asked, led))
+            entries.append(Contender(family, settings, given, family in asked, led))
     for option in options.keys() - accepted:
         raise unknown("option", option, sorted(accepted))
     return entries

@@ -13,22 +13,22 @@ from tqdm import tqdm
 
 from physzoo.data.splitting import held_out
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.effort import Effort
-from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import threads_for
 from physzoo.dynamics.stepper import Stepper
+from physzoo.dynamics.threads import threads_for
 from physzoo.errors import PhyszooError
-from physzoo.fitting.calibration import tune_estimation
-from physzoo.fitting.candidates import BASELINE, PERSISTENCE, Candidate, candidates, is_mechanical
+from physzoo.fitting.candidates import BASELINE, PERSISTENCE, Contender, candidates, is_mechanical
 from physzoo.fitting.diagnostics import Note, warned
-from physzoo.fitting.fit import checked, conclude, learn
+from physzoo.fitting.learning import checked, conclude, learn
 from physzoo.fitting.scores import free_runs
 from physzoo.fitting.second_order import EXACT
 from physzoo.fitting.tables import ranking_table
 from physzoo.fitting.validation import long_runs
+from physzoo.models.fit_options import FitOptions
+from physzoo.models.interface import Dynamics
 from physzoo.parallel import side_by_side
 from physzoo.runtime import seeded, usable_device
 from physzoo.system.system import System
+from physzoo.uncertainty.calibration import tune_estimation
 
 CLEARLY = 0.9  # a later candidate, which assumes less, must cut the error to this share
 FEW_ROWS, CLEARLY_ON_FEW = 500, 0.7  # held out
@@ -55,7 +55,7 @@ class Comparison:
 class _Trial(NamedTuple):
     """What a process that fitted a candidate hands back."""
 
-    entry: Candidate
+    entry: Contender
     row: dict[str, Any]
     scores: dict[str, Any]
     weights: dict[str, np.ndarray]
@@ -93,14 +93,14 @@ def compare(
     **options: Any,
 ) -> Comparison:
     """Rank `families`, by default those that suit the system. Each takes the `options` it knows."""
-    effort = Effort(seed, progress)
-    return ranked(data, families, effort, holdout, lead, device, options, exhaustive=True)
+    fitting = FitOptions(seed, progress)
+    return ranked(data, families, fitting, holdout, lead, device, options, exhaustive=True)
 
 
 def ranked(
     data: Trajectories,
     families: Sequence[str] | None,
-    effort: Effort,
+    fitting: FitOptions,
     holdout: float,
     lead: bool,
     device: str,
@@ -121,9 +121,9 @@ def ranked(
     ceiling = np.frombuffer(mmap.mmap(-1, 8))
     ceiling[0] = np.inf
 
-    def attempt(entry: Candidate) -> _Trial:
+    def attempt(entry: Contender) -> _Trial:
         fitted, held = splits[entry.lead]
-        own = replace(effort, held_out=held, progress=False)
+        own = replace(fitting, held_out=held, progress=False)
         return _trial(entry, sources[entry.lead], fitted, own, place, ceiling)
 
     def merit(trial: _Trial) -> float:
@@ -132,15 +132,15 @@ def ranked(
     best: _Trial | None = None
     tried: list[_Trial] = []
     # A field keeps all the cores busy by itself, and a GPU cannot be forked.
-    is_small = data.system.domain is None and place.type == "cpu" and effort.devices == 1
-    cores = effort.cores if is_small else 1
+    is_small = data.system.domain is None and place.type == "cpu" and fitting.devices == 1
+    cores = fitting.cores if is_small else 1
     # The user's options stay in this process: they may hold functions.
     results = side_by_side(
         lambda i: attempt(entries[i])[1:], len(entries), cores, "last" if exhaustive else "first"
     )
     with (
         closing(results),
-        tqdm(total=len(entries), disable=not effort.progress, leave=False) as bar,
+        tqdm(total=len(entries), disable=not fitting.progress, leave=False) as bar,
     ):
         bar.set_description("comparing")
         for entry, result in zip(entries, results):
@@ -166,7 +166,7 @@ def ranked(
         rows += [trial.row for trial in tried]
         reasons = " ".join(f"{row['model']}: {row['note']}" for row in rows if row["error"] is None)
         raise PhyszooError(f"No family could be fitted. {reasons}")
-    tried.append(attempt(Candidate(PERSISTENCE, lead=lead)))
+    tried.append(attempt(Contender(PERSISTENCE, lead=lead)))
     baselines = [t for t in tried if t.entry.is_baseline and t.entry.lead == lead and t.is_sound]
     baseline = min(baselines, key=merit)
 
@@ -184,12 +184,12 @@ def ranked(
     rows.sort(key=lambda row: np.inf if row["error"] is None else row["error"])
 
     fitted, held = splits[kept.entry.lead]
-    with seeded(effort.seed):
-        model, effort = kept.model(data, place), replace(effort, held_out=held)
+    with seeded(fitting.seed):
+        model, fitting = kept.model(data, place), replace(fitting, held_out=held)
         if kept.entry.lead:
             model.facts["lead"] = True
         limit = baseline.error if kept.error < baseline.error else np.inf
-        model = conclude(model, sources[kept.entry.lead], fitted, effort, notes, limit)
+        model = conclude(model, sources[kept.entry.lead], fitted, fitting, notes, limit)
     # Timings stay out of the facts, so that one seed always saves the same bytes.
     model.facts["ranking"] = [{k: v for k, v in row.items() if k != "seconds"} for row in rows]
     return Comparison(model, rows)
@@ -236,8 +236,8 @@ def _shortfalls(kept: _Trial, baseline: _Trial, closest: _Trial) -> Iterator[Not
 
 
 def _buildable(
-    entries: list[Candidate], data: Trajectories, rows: list[dict[str, Any]], exhaustive: bool
-) -> list[Candidate]:
+    entries: list[Contender], data: Trajectories, rows: list[dict[str, Any]], exhaustive: bool
+) -> list[Contender]:
     """A family that cannot serve the system is passed over; if it was asked for, with a row."""
     found = []
     for entry in entries:
@@ -254,10 +254,10 @@ def _buildable(
 
 
 def _trial(
-    entry: Candidate,
+    entry: Contender,
     data: Trajectories,
     fitted: Trajectories,
-    effort: Effort,
+    fitting: FitOptions,
     place: torch.device,
     ceiling: np.ndarray,
 ) -> _Trial:
@@ -270,14 +270,14 @@ def _trial(
         if score > ceiling[0]:
             raise _Hopeless
 
-    with seeded(effort.seed):
+    with seeded(fitting.seed):
         model = entry.build(fitted.system).to(place)
         try:
-            learn(model, fitted, replace(effort, review=review))
+            learn(model, fitted, replace(fitting, review=review))
             with threads_for(model):
                 stepper = Stepper(model.eval())
                 tune_estimation(stepper, fitted, thorough=False)
-                scores = free_runs(stepper, effort.held_out or fitted)
+                scores = free_runs(stepper, fitting.held_out or fitted)
                 whole = long_runs(stepper, data)
         except (PhyszooError, _Hopeless) as error:
             row.update(note=str(error), seconds=time.process_time() - began)
@@ -288,7 +288,7 @@ def _trial(
     return _Trial(entry, row, scores, weights, dict(model.facts), first_score)
 
 
-def _handicap(entry: Candidate, lead: bool) -> float:
+def _handicap(entry: Contender, lead: bool) -> float:
     """An input from a step's end could be feedback, so it must halve the error."""
     return 2 if entry.lead and not lead else 1
 

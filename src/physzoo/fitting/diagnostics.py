@@ -12,7 +12,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import NoteWarning
-from physzoo.fitting.forecasts import LOST, Forecasts, affordable, pace, spread_origins
+from physzoo.estimation.forecasts import LOST, Forecasts, affordable, pace, spread_origins
 from physzoo.system.channels import Angle, Velocity
 
 SAMPLE = 100_000  # rows of each run that the checks of the data read
@@ -170,9 +170,9 @@ def _damping(stepper: Stepper, data: Trajectories) -> Iterator[Note]:
     count, steps = affordable(stepper, 48, int(np.clip(20 / pace(model), 10, 2000)))
     origins = spread_origins(data, count, 20, steps)
     forecasts = Forecasts(model, data, origins, 20, steps)
-    z = forecasts.pasts.ends(forecasts.pasts.estimated(stepper))
+    z = forecasts.histories.ends(forecasts.histories.estimated(stepper))
     ends = [(run, min(row + steps, len(data.t[run]) - 1)) for run, row in origins]
-    later = Forecasts(model, data, ends, 20, 0).pasts
+    later = Forecasts(model, data, ends, 20, 0).histories
 
     def energy(z: torch.Tensor) -> np.ndarray:
         return model.energy(State.from_flat(z, model.system).x).cpu().numpy()  # type: ignore[union-attr]
@@ -204,7 +204,7 @@ def _structure(stepper: Stepper, data: Trajectories) -> Iterator[Note]:
     errors = forecasts.errors(stepper)[:, -1].clip(-LOST, LOST)
     following = Forecasts(model, data, [(run, row + steps) for run, row in origins], 20, steps)
     next_errors = following.errors(stepper)[:, -1].clip(-LOST, LOST)
-    z = forecasts.pasts.ends(forecasts.pasts.estimated(stepper))
+    z = forecasts.histories.ends(forecasts.histories.estimated(stepper))
     middle = stepper.rollout(z, forecasts.u, forecasts.dt)[:, steps // 2, : system.size]
     causes = torch.cat([middle, forecasts.u.mean(1)], 1).cpu().numpy()
     names = system.names + system.input_names

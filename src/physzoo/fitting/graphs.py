@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.effort import Effort
-from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import threads_for
+from physzoo.dynamics.threads import threads_for
 from physzoo.errors import PhyszooError
 from physzoo.fitting.diagnostics import cleaned, warned
 from physzoo.fitting.validation import validate
+from physzoo.models.fit_options import FitOptions
+from physzoo.models.interface import Dynamics
 from physzoo.models.table import build
 from physzoo.runtime import seeded, usable_device
 from physzoo.system.domains import Grid
@@ -18,7 +18,7 @@ from physzoo.system.domains import Grid
 def fit_graphs(
     family: Any,
     data: Sequence[Trajectories],
-    effort: Effort,
+    fitting: FitOptions,
     device: str,
     options: Mapping[str, Any],
 ) -> Dynamics:
@@ -33,13 +33,13 @@ def fit_graphs(
             raise PhyszooError(f"Data set {index} has other channels than data set 0.")
     if family == "auto":
         family = "fno" if isinstance(system.domain, Grid) else "gnn"
-    with seeded(effort.seed):
+    with seeded(fitting.seed):
         model = build(family, system, **options).to(usable_device(device))
         data, found = zip(*(cleaned(runs.away_from_limits()) for runs in data))
         notes = warned(note for each in found for note in each)
         with threads_for(model):
             model.adapt(data[0])
-            model.learn_together(data, effort)
+            model.learn_together(data, fitting)
             notes += warned(validate(model.eval(), data[0]).notes)
     model.facts["notes"] = [note._asdict() for note in notes]
     return model

@@ -10,12 +10,10 @@ import torch
 
 from physzoo.data.sentinels import without_sentinels
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.bands import half_widths
-from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import beyond_range, stepper_for, threads_for
-from physzoo.dynamics.stepper import Stepper
+from physzoo.dynamics.stepper import Stepper, stepper_for
+from physzoo.dynamics.threads import threads_for
 from physzoo.errors import PhyszooError
-from physzoo.fitting.forecasts import (
+from physzoo.estimation.forecasts import (
     LOST,
     Forecasts,
     Origin,
@@ -25,7 +23,10 @@ from physzoo.fitting.forecasts import (
     pace,
     spread_origins,
 )
+from physzoo.estimation.prediction import beyond_range
 from physzoo.fitting.tables import columns
+from physzoo.models.interface import Dynamics
+from physzoo.uncertainty.bands import half_widths
 
 PAST = 50  # rows that a model sees before its first free run
 LONGEST_HISTORY = 1000  # rows

@@ -12,18 +12,18 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
+from physzoo.compile.kernel import trainable
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.effort import Effort
-from physzoo.dynamics.interface import Dynamics
-from physzoo.fitting.forecasts import pace
-from physzoo.fitting.judge import Judge, Snapshot
-from physzoo.fitting.quick import fit_quickly, try_step, whole_step
-from physzoo.fitting.relevance import Relevance, persistence
+from physzoo.estimation.forecasts import pace
+from physzoo.fitting.ard import ARDPrior, persistence
+from physzoo.fitting.online import fit_quickly, try_step, whole_step
 from physzoo.fitting.shooting import Shooting
 from physzoo.fitting.stages import Stages
 from physzoo.fitting.transfer import can_transfer, transfer
 from physzoo.fitting.validation import long_runs
-from physzoo.kernels.kernel import trainable
+from physzoo.fitting.validator import Snapshot, Validator
+from physzoo.models.fit_options import FitOptions
+from physzoo.models.interface import Dynamics
 
 GROWTH = 3  # of the windows, from stage to stage
 STAGES = 6
@@ -37,14 +37,14 @@ SCARCE = 60  # measurements for each parameter
 CAUTION = 0.6  # on scarce data, a bolder fit must cut the error to this share
 
 
-def fit_second_order(model: Dynamics, data: Trajectories, effort: Effort) -> None:
+def fit_second_order(model: Dynamics, data: Trajectories, fitting: FitOptions) -> None:
     if not sum(parameter.numel() for parameter in trainable(model)):
         return
     with torch.no_grad():
-        fitter = _Fitter(model, data, effort)
-        if effort.quick:
-            fitter.record(fit_quickly(fitter.stages, fitter.prior.anchor, effort.warm))
-        elif effort.final:
+        fitter = _Fitter(model, data, fitting)
+        if fitting.quick:
+            fitter.record(fit_quickly(fitter.stages, fitter.prior.anchor, fitting.warm))
+        elif fitting.final:
             fitter.finish()
         else:
             fitter.thoroughly()
@@ -59,15 +59,15 @@ def is_scarce(model: Dynamics, data: Trajectories) -> bool:
 class _Fitter:
     """`facts["schedule"]` holds the window and the prior that served best."""
 
-    judge: Judge
+    validator: Validator
     kept: Snapshot
 
-    def __init__(self, model: Dynamics, data: Trajectories, effort: Effort) -> None:
-        self.model, self.data, self.effort = model, data, effort
-        self.stages, self.anchored = Stages(model, data, effort), effort.warm
-        if effort.final:
+    def __init__(self, model: Dynamics, data: Trajectories, fitting: FitOptions) -> None:
+        self.model, self.data, self.fitting = model, data, fitting
+        self.stages, self.anchored = Stages(model, data, fitting), fitting.warm
+        if fitting.final:
             self.anchored = model.facts.get("schedule", {}).get("anchored", True)
-        self.prior = Relevance(self.weights * self.anchored)
+        self.prior = ARDPrior(self.weights * self.anchored)
         self.is_regressed = callable(model.learner())  # so it starts from a sparse fit
         if self.is_regressed and not self.anchored:
             self.prior.resume(self.weights, 1.0)
@@ -80,8 +80,8 @@ class _Fitter:
         return parameters_to_vector(trainable(self.model)).detach()
 
     def thoroughly(self) -> None:
-        model, warm = self.model, self.effort.warm
-        self.judge = Judge(self.stages.stepper, self.data, self.effort.held_out)
+        model, warm = self.model, self.fitting.warm
+        self.validator = Validator(self.stages.stepper, self.data, self.fitting.held_out)
         if model.facts.get("stable_start") and not warm:
             return self.refine()
         is_started = warm or self.is_regressed or model.facts.get("matched")
@@ -90,8 +90,8 @@ class _Fitter:
             shooting = self.anneal()
             self.keep(shooting, {"annealed": True}, CAUTION * self.score(retune=True))
             start.restore(model)
-            self.stages = Stages(model, self.data, self.effort)
-            self.prior = Relevance(self.prior.anchor)
+            self.stages = Stages(model, self.data, self.fitting)
+            self.prior = ARDPrior(self.prior.anchor)
         if warm and can_transfer(model):
             shooting = transfer(self.stages, self.first_window, resume=False)
             if (score := CAUTION * self.score(retune=True)) < start.score:
@@ -99,7 +99,7 @@ class _Fitter:
                 if persistence(shooting) < 2:  # only noise is left
                     return
             start.restore(model)
-            self.stages = Stages(model, self.data, self.effort)
+            self.stages = Stages(model, self.data, self.fitting)
         self.climb()
         self.kept.restore(model)
 
@@ -109,12 +109,12 @@ class _Fitter:
         A stage after which free runs diverge is undone.
         """
         model, longest = self.model, min(self.stages.longest, self.first_window * GROWTH**5)
-        self.prior, self.anchored = Relevance(self.weights), True
+        self.prior, self.anchored = ARDPrior(self.weights), True
         self.kept = Snapshot.of(model, self.score(retune=True))
         for steps in (max(longest // GROWTH**k, 2) for k in range(3)):
             shooting = self.stage(steps, 2 * ITERATIONS, False)
             score = self.score(retune=True)
-            model.facts["estimation"] = self.judge.settings
+            model.facts["estimation"] = self.validator.settings
             if score < self.kept.score and not long_runs(self.stages.stepper, self.data).divergence:
                 self.keep(shooting, {"window": steps}, score)
             self.kept.restore(model)
@@ -124,14 +124,14 @@ class _Fitter:
         ladder = {min(first * GROWTH**k, stages.longest) for k in range(STAGES)}
         ladder |= set() if stages.is_latent or self.is_regressed else {1}
         failures, is_strengthened = 0, False
-        review = None if is_scarce(self.model, self.data) else self.effort.review
-        with self.effort.bar(len(ladder)) as bar:
+        review = None if is_scarce(self.model, self.data) else self.fitting.review
+        with self.fitting.bar(len(ladder)) as bar:
             for steps in sorted(ladder):
                 is_early = steps <= first
                 shooting = self.stage(
                     steps, 60 if steps == 1 else ITERATIONS, self.is_regressed or not is_early
                 )
-                if steps == 1 and not self.effort.warm:
+                if steps == 1 and not self.fitting.warm:
                     try_step(shooting, whole_step(self.model.facts), 0.3)
                 before = self.kept.score
                 score = self.judged(shooting, steps, steps <= GROWTH * first)
@@ -146,7 +146,7 @@ class _Fitter:
                     review(self.kept.score)
                     review = None
                 is_white = persistence(shooting) < 2
-                if self.is_flexible and self.effort.held_out and not (is_white or is_strengthened):
+                if self.is_flexible and self.fitting.held_out and not (is_white or is_strengthened):
                     score, is_strengthened = self.strengthen(shooting, steps, score), True
                 failures = failures + 1 if score > before / CHANCE else 0
                 if failures >= 2 + stages.is_latent - is_white or shooting.error.max() > 0.5:
@@ -186,8 +186,8 @@ class _Fitter:
         """All the runs, on the schedule that the held-out ones chose."""
         schedule = self.model.facts.get("schedule", {})
         window = schedule.get("window", self.first_window)
-        self.judge = Judge(self.stages.stepper, self.data, None)
-        self.judge.settings = self.model.facts.get("estimation")
+        self.validator = Validator(self.stages.stepper, self.data, None)
+        self.validator.settings = self.model.facts.get("estimation")
         before = Snapshot.of(self.model, self.score(retune=False))
         if before.score < EXACT / 10:
             return
@@ -207,7 +207,7 @@ class _Fitter:
         if not score < 1.1 * before.score:
             before.restore(self.model)
         elif self.model.memory and "estimation" in self.model.facts:
-            self.model.facts["estimation"] = self.judge.settings
+            self.model.facts["estimation"] = self.validator.settings
 
     def stage(self, steps: int, iterations: int, is_sparing: bool, share: float = 1) -> Shooting:
         """With `is_sparing`, parameters that the data do not call for are pruned."""
@@ -220,7 +220,7 @@ class _Fitter:
         shooting = self.stages.shooting(self.prior.anchor, steps, share * points, stride)
         self.iterate(shooting, iterations, is_sparing)
         self.stages.remember(shooting)
-        if stride > 1 and shooting.damping > 1:  # the slopes over so many rows have misled
+        if stride > 1 and shooting.solver.damping > 1:  # the slopes over so many rows have misled
             self.widest = stride // 2
         return shooting
 
@@ -238,7 +238,7 @@ class _Fitter:
         if retune and self.model.memory:
             self.model.settle(self.data)
             self.stages.forget()
-        return self.judge(self.stages.stepper, retune)
+        return self.validator(self.stages.stepper, retune)
 
     def judged(self, shooting: Shooting, steps: int, retune: bool) -> float:
         score = self.score(retune)

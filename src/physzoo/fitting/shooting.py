@@ -9,21 +9,23 @@ An oversampled log is simulated row by row, but its errors are averaged over `st
 slopes taken once in so many rows. Every row still counts, at a fraction of the cost.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils import parameters_to_vector
 
+from physzoo.compile.kernel import trainable
 from physzoo.data.windows import Batch
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
-from physzoo.fitting.normal_equations import NormalEquations, Step
-from physzoo.kernels.kernel import trainable
-from physzoo.models.least_squares import gram
+from physzoo.numerics.least_squares import LeastSquares, LevenbergMarquardt
+from physzoo.numerics.matrices import assign, gram
+from physzoo.numerics.normal_equations import NormalEquations
 
 CHUNK = 1_500_000  # Jacobian entries at a time; more would fall out of the processor's cache
 LARGEST_CHUNK = 8_000_000  # but long windows are worth taking side by side
@@ -38,11 +40,10 @@ class _Point(NamedTuple):
     theta: Tensor
     starts: Tensor
     states: Tensor
-    misses: Tensor
-    objective: float
+    residuals: Tensor
 
 
-class Shooting:
+class Shooting(LeastSquares[_Point]):
     """Fits the trainable parameters of `stepper.model` to `batch`, in place.
 
     `anchor` is θ₀. With `free_starts`, the windows' first states are fitted too, from `starts` if
@@ -74,7 +75,8 @@ class Shooting:
         hidden = self.starts.new_full((stepper.size - self.model.system.size,), 1.0)
         self.start_scale = torch.cat([self.model.scales.spread, hidden])
         self.variance = torch.ones_like(self.model.scales.spread)
-        self.prior, self.damping = torch.ones_like(anchor), 1e-3
+        self.prior, self.solver = torch.ones_like(anchor), LevenbergMarquardt()
+        self.negligible = NOTHING * float(self.counts.sum())
         self._rows: list[tuple[slice, Tensor, Tensor, Tensor]] = []
         self.states = self.starts[:, None]
 
@@ -102,40 +104,20 @@ class Shooting:
         theta = parameters_to_vector(self.parameters) if self.parameters else self.anchor
         self.states, self.misses = self._simulate(self.starts)
         self.variance = self._mean(self.misses.square())
-        self.damping = min(self.damping, 1e-3)
-        while True:
-            self.variance = self._mean(self._robust(self.misses))
-            objective = self._objective(self.misses, theta, self.starts)
-            self.equations = system = self.linearise(theta)
-            for _ in range(12):
-                solve = system.solver(self.damping)
-                step = solve(system.gradient)
-                point, promised = self._moved(theta, step), system.promised(step)
-                if objective - point.objective < 0.75 * promised and self._rows:
-                    bend = solve(self._unforeseen(step, point.misses))
-                    if bend[0].norm() < step[0].norm():
-                        bent = self._moved(theta, (step[0] + bend[0], step[1] + bend[1]))
-                        point = bent if bent.objective < point.objective else point
-                gain = objective - point.objective
-                if gain > 0:
-                    break
-                self.damping *= 5
-                if promised < NOTHING * self.counts.sum():
-                    break
-            if not gain > 0:
-                self._assign(theta)
-                return
-            theta, self.starts, self.states, self.misses = point[:4]
-            self._assign(theta)
-            factor = 0.2 if gain > 0.6 * promised else 0.5 if gain > 0.25 * promised else 1.5
-            self.damping = max(self.damping * factor, 1e-14)
+        self.solver.damping = np.minimum(self.solver.damping, 1e-3)
+        point = _Point(theta, self.starts, self.states, self.misses)
+        for better, gain in self.solver.steps(self, point):
+            theta, self.starts, self.states, self.misses = better
+            assign(self.parameters, theta)
             yield gain / float(self.counts.sum())
+        assign(self.parameters, theta)
 
     def errors(self, starts: Tensor) -> Tensor:
         """(windows, T / stride + 1, channels) in spreads; zero where nothing was measured."""
         return self._simulate(starts)[1]
 
-    def linearise(self, theta: Tensor) -> NormalEquations:
+    def linearised(self, point: _Point) -> NormalEquations:
+        self.variance, theta = self._mean(self._robust(point.residuals)), point.theta
         size, channels = self.stepper.size, self.model.system.size
         curvature = torch.diag(self.prior)
         gradient, blocks = self.prior * (theta - self.anchor), []
@@ -167,12 +149,16 @@ class Shooting:
         block = torch.cat(blocks) if blocks else theta.new_zeros(0, size, size + len(theta) + 1)
         own = block[..., :size] * self.start_scale + torch.diag(torch.ones_like(self.start_scale))
         drift = ((self.starts - self.guess) / self.start_scale)[: len(block)]
-        return NormalEquations(
-            curvature, own, block[..., size:-1], (gradient, block[..., -1] + drift)
-        )
+        gradient = torch.cat([gradient, (block[..., -1] + drift).flatten()])
+        self.equations = NormalEquations(curvature, gradient, own, block[..., size:-1])
+        return self.equations
 
-    def _unforeseen(self, step: Step, misses: Tensor) -> Step:
-        """The gradient owed to what `step` did to the errors beyond their slopes."""
+    def correction(
+        self, point: _Point, whole: Tensor, reached: _Point, solve: Callable[[Tensor], Tensor]
+    ) -> Tensor | None:
+        if not self._rows:
+            return None
+        step, misses = self.equations.parts(whole), reached.residuals
         size, by_parameter, by_start = self.stepper.size, torch.zeros_like(step[0]), []
         for windows, seen, weights, rows in self._rows:
             rest = ((misses - self.misses)[windows][:, 1:, seen].flatten(1) * weights).float()
@@ -185,14 +171,17 @@ class Shooting:
             pull = ((rest[:, None] - (rows @ along[..., None]).mT) @ rows)[:, 0]
             by_parameter += pull[:, size:].sum(0)
             by_start.append(pull[:, :size] * self.start_scale)
-        return by_parameter, torch.cat(by_start)[: len(step[1])]
+        bend = solve(torch.cat([by_parameter, torch.cat(by_start)[: len(step[1])].flatten()]))
+        return bend if bend[: len(step[0])].norm() < step[0].norm() else None
 
-    def _moved(self, theta: Tensor, step: Step) -> _Point:
-        theta = theta + step[0]
-        starts = self.starts + step[1] * self.start_scale if self.free_starts else self.starts
-        self._assign(theta)
-        states, misses = self._simulate(starts)
-        return _Point(theta, starts, states, misses, self._objective(misses, theta, starts))
+    def moved(self, point: _Point, step: Tensor) -> _Point:
+        change, moves = self.equations.parts(step)
+        theta, starts = point.theta + change, point.starts
+        if self.free_starts:
+            x, hidden = State.from_flat(starts + moves * self.start_scale, self.model.system)
+            starts = State(self.model.geometry.normalised(x), hidden).flat()
+        assign(self.parameters, theta)
+        return _Point(theta, starts, *self._simulate(starts))
 
     def _slopes(self, windows: slice) -> Tensor:
         batch = self.batch.pick(windows)
@@ -227,18 +216,13 @@ class Shooting:
     def _mean(self, squares: Tensor) -> Tensor:
         return squares.sum((0, 1)) / self.counts + ERROR_FLOOR**2
 
-    def _objective(self, errors: Tensor, theta: Tensor, starts: Tensor) -> float:
+    def objective(self, point: _Point) -> float:
+        theta, starts, _, errors = point
         misfit = (self.counts * self._mean(self._robust(errors)).log()).sum()
         drift = ((starts - self.guess) / self.start_scale).square().sum()
         for term in self.terms:
             misfit += self._penalty_gain() * term.residuals().square().sum()
         return float(misfit + self.prior @ (theta - self.anchor).square() + drift) / 2
-
-    def _assign(self, theta: Tensor) -> None:
-        for parameter, values in zip(
-            self.parameters, theta.split([p.numel() for p in self.parameters])
-        ):
-            parameter.copy_(values.view_as(parameter))
 
     def _chunks(self, entries_per_step: int) -> Iterator[slice]:
         windows, steps = self.batch.dt.shape

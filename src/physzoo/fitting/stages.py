@@ -9,23 +9,23 @@ from torch import Tensor
 
 from physzoo.data.trajectories import Trajectories, guesses
 from physzoo.data.windows import Batch, Windows
-from physzoo.dynamics.effort import Effort
-from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.stepper import Stepper
-from physzoo.fitting.forecasts import pace
+from physzoo.estimation.forecasts import pace
 from physzoo.fitting.shooting import Shooting, strided_slopes
+from physzoo.models.fit_options import FitOptions
+from physzoo.models.interface import Dynamics
 
 MAX_ROWS = 80_000  # simulated in a stage
 LEAD_IN = 64  # rows that a model follows, to find its hidden state at a window's start
 
 
 class Stages:
-    def __init__(self, model: Dynamics, data: Trajectories, effort: Effort) -> None:
+    def __init__(self, model: Dynamics, data: Trajectories, fitting: FitOptions) -> None:
         self.model, self.rows = model, data.rows
-        self.stepper, self.random = Stepper(model, tuned=True), np.random.default_rng(effort.seed)
+        self.stepper, self.random = Stepper(model, tuned=True), np.random.default_rng(fitting.seed)
         with torch.enable_grad():
-            self.terms: Sequence[Any] = [term.bind(model, data) for term in effort.penalties]
-        self.windows = Windows(data, guesses(data.system, list(data), smooth=not effort.quick))
+            self.terms: Sequence[Any] = [term.bind(model, data) for term in fitting.penalties]
+        self.windows = Windows(data, guesses(data.system, list(data), smooth=not fitting.quick))
         self.is_latent = bool(model.memory or np.isnan(self.windows.guess).any())
         self.longest = max(map(len, data.t)) - 1
         self._starts = np.zeros(0, int)

@@ -9,19 +9,19 @@ variances maximise the evidence. Those that the data do not call for fall to not
 remains is a handful of unknowns. MacKay, "Bayesian Interpolation" (1992).
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
-from physzoo.dynamics.interface import Dynamics
-from physzoo.fitting.normal_equations import NormalEquations, Step
+from physzoo.compile.kernel import trainable
 from physzoo.fitting.shooting import Shooting
 from physzoo.fitting.stages import Stages
-from physzoo.kernels.kernel import trainable
+from physzoo.models.interface import Dynamics
+from physzoo.numerics.normal_equations import NormalEquations
 
 MAX_PARAMETERS = 800  # an update of the prior costs their cube
 FIRST_VARIANCES = (0.1, 1e-2, 1e-3)  # of a, b and c
@@ -101,31 +101,17 @@ class Transfer(Shooting):
             self.change.update(*self._likelihood)
             yield gain
 
-    def linearise(self, theta: Tensor) -> NormalEquations:
-        data, moved, precision = (
-            super().linearise(theta),
-            theta - self.anchor,
-            self.change.precision,
-        )
-        _, through, curvature = data._reduced(0.0)
-        slope = data.gradient[0] - data.gradient[1].flatten() @ through.flatten(0, 1)
+    def linearised(self, point: Any) -> NormalEquations:
+        data, moved = super().linearised(point), point.theta - self.anchor
+        _, through, curvature = data.reduced(0.0)
+        by_weight, by_start = data.parts(data.gradient)
+        slope = by_weight - by_start.flatten() @ through.flatten(0, 1)
         self._likelihood = curvature, curvature @ moved - slope
-        gradient = data.gradient[0] + precision @ moved, data.gradient[1]
-        whole = data.curvature + precision
-        share = float(data.curvature.trace() / whole.trace())
-        return _Equations(whole, data.start_curvature, data.coupling, gradient, share)
+        data.unit = data.curvature.diagonal().mean()  # the prior would dwarf it
+        data.curvature += self.change.precision
+        by_weight += self.change.precision @ moved
+        return data
 
-    def _objective(self, errors: Tensor, theta: Tensor, starts: Tensor) -> float:
-        moved = theta - self.anchor
-        held = float(moved @ self.change.precision @ moved) / 2
-        return super()._objective(errors, theta, starts) + held
-
-
-@dataclass
-class _Equations(NormalEquations):
-    """Damping is measured against the data's share of the curvature, which the prior dwarfs."""
-
-    share: float
-
-    def solver(self, damping: float) -> Callable[[Step], Step]:
-        return super().solver(damping * self.share)
+    def objective(self, point: Any) -> float:
+        moved = point.theta - self.anchor
+        return super().objective(point) + float(moved @ self.change.precision @ moved) / 2

@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from physzoo.compile.kernel import trainable
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.interface import Dynamics
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import DivergenceError
+from physzoo.estimation.forecasts import LOST, Forecasts, affordable, overall, pace, spread_origins
 from physzoo.fitting.diagnostics import Note
-from physzoo.fitting.doubt import weight_precision
-from physzoo.fitting.forecasts import LOST, Forecasts, affordable, overall, pace, spread_origins
 from physzoo.fitting.scores import LONGEST_HISTORY, PAST, usual_past
-from physzoo.kernels.kernel import trainable
+from physzoo.models.interface import Dynamics
 from physzoo.system.channels import Angle, Velocity
+from physzoo.uncertainty.laplace import weight_precision
 
 RUNS, LONGEST = 6, 20_000  # long free runs from the starts of runs, as many from within; steps
 DIVERGED = 3.0  # times the range of the data, by which a free run has left it
@@ -68,7 +68,7 @@ def long_runs(stepper: Stepper, data: Trajectories) -> LongRuns:
     history = LONGEST_HISTORY if steps == LONGEST else PAST
     forecasts = Forecasts(model, data, origins, history, steps)
     try:
-        z = forecasts.pasts.ends(forecasts.pasts.estimated(stepper))
+        z = forecasts.histories.ends(forecasts.histories.estimated(stepper))
         states = State.from_flat(stepper.rollout(z, forecasts.u, forecasts.dt), system).x
     except DivergenceError as refusal:
         return LongRuns(LOST, str(refusal))
@@ -151,7 +151,7 @@ def _missed(stepper: Stepper, data: Trajectories) -> np.ndarray:
         errors = forecasts.errors(stepper).clip(-LOST, LOST)
         motion = mean_square(forecasts.persistence(model))
         noise = np.minimum(_noise(errors), motion / 2)
-        forecasts.pasts.shake(np.sqrt(noise) * model.scales.spread.cpu().numpy())
+        forecasts.histories.shake(np.sqrt(noise) * model.scales.spread.cpu().numpy())
         start = mean_square(forecasts.errors(stepper).clip(-LOST, LOST) - errors)
     except DivergenceError:
         return np.ones(size)

@@ -1,1 +1,1 @@
-"""Loading, sharing and exporting saved models."""
+"""Loading and sharing saved models."""

@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from physzoo.dynamics.interface import Dynamics
-from physzoo.hub.templates import render
+from physzoo.io.templates import render
+from physzoo.models.interface import Dynamics
 
 NO_NETWORK = "fitted equation terms, no neural network"
 NEAR_LINEAR = 0.8  # of the linear model's error, above which a card points it out
@@ -58,7 +58,7 @@ def card(
     errors = [[name, *map(_number, row.values())] for name, row in scores.get("rmse", {}).items()]
     descriptions = (inspect.getdoc(inspect.getmodule(part)) for part in members)
     return render(
-        "card.md",
+        "hub/card.md",
         header=yaml.safe_dump({key: value for key, value in header.items() if value}),
         name=source.removeprefix("hf://"),
         source=source,

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-from physzoo.dynamics import storage
 from physzoo.errors import PhyszooError
-from physzoo.files import expanded, write_atomically
+from physzoo.io import storage
+from physzoo.io.files import expanded, write_atomically
 
 DIGEST = re.compile(r"[0-9a-f]{64}")
 TIMEOUT = 30  # seconds of silence

@@ -7,11 +7,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from physzoo.dynamics import storage
 from physzoo.errors import PhyszooError
 from physzoo.hub import downloads
+from physzoo.io import storage
+from physzoo.io.files import shipped
 
-ZOO = Path(__file__).parents[1] / "zoo"
+ZOO = shipped("zoo")
 INDEX = "index.json"
 MAX_BYTES = 2**22
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,99}")

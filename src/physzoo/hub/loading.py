@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from physzoo.dynamics import storage
 from physzoo.hub.sources import pull
+from physzoo.io import storage
 
 if TYPE_CHECKING:
-    from physzoo.dynamics.interface import Dynamics
+    from physzoo.models.interface import Dynamics
     from physzoo.rl.agent import Agent
 
 

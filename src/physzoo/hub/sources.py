@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from physzoo.dynamics import storage
-from physzoo.dynamics.storage import CONFIG, MAX_BYTES, WEIGHTS
 from physzoo.errors import PhyszooError, require, unknown
-from physzoo.files import expanded, locked, write_atomically
 from physzoo.hub import downloads
 from physzoo.hub import index as indexes
+from physzoo.io import storage
+from physzoo.io.files import expanded, locked, write_atomically
+from physzoo.io.storage import CONFIG, MAX_BYTES, WEIGHTS
 
 HUB = re.compile(r"hf://(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*))?", re.ASCII)
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from physzoo.compile.functions import UserFunction
 from physzoo.errors import PhyszooError
-from physzoo.kernels.functions import UserFunction
 from physzoo.system.equations import Expression, quoted
 from physzoo.system.system import System
 

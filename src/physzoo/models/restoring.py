@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from physzoo.dynamics import storage
-from physzoo.dynamics.interface import Dynamics
 from physzoo.errors import PhyszooError
+from physzoo.io import storage
+from physzoo.models.interface import Dynamics
 from physzoo.models.table import build, resolve
 from physzoo.runtime import seeded
 from physzoo.system.system import System
 
 WRAPPERS = {
-    "ensemble": "physzoo.fitting.ensemble:Ensemble",
+    "ensemble": "physzoo.models.ensemble:Ensemble",
     "filtered": "physzoo.filtering.filtered:Filtered",
     "projected": "physzoo.constraints.projected:Projected",
 }

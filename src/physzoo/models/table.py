@@ -7,29 +7,29 @@ from typing import TYPE_CHECKING, Any
 from physzoo.errors import PhyszooError, unknown
 
 if TYPE_CHECKING:
-    from physzoo.dynamics.interface import Dynamics
+    from physzoo.models.interface import Dynamics
     from physzoo.system.system import System
 
 FAMILIES: dict[str, "str | type[Dynamics]"] = {
-    "mlp": "physzoo.models.mlp:MLP",
-    "node": "physzoo.models.node:NeuralODE",
-    "nss": "physzoo.models.nss:StateSpace",
-    "rssm": "physzoo.models.rssm:RSSM",
-    "ude": "physzoo.models.ude:UniversalODE",
-    "hnn": "physzoo.models.hnn:Hamiltonian",
-    "lnn": "physzoo.models.lnn:Lagrangian",
-    "phnn": "physzoo.models.phnn:PortHamiltonian",
-    "latent-hnn": "physzoo.models.latent_hnn:LatentHamiltonian",
-    "diffsim": "physzoo.models.diffsim:RigidBodies",
-    "sindy": "physzoo.models.sindy:Sindy",
-    "fno": "physzoo.models.fno:FourierOperator",
-    "gnn": "physzoo.models.gnn:GraphNetwork",
-    "pinn": "physzoo.models.pinn:FlowMap",
+    "mlp": "physzoo.models.neural.mlp:MLP",
+    "node": "physzoo.models.neural.node:NeuralODE",
+    "nss": "physzoo.models.latent.nss:StateSpace",
+    "rssm": "physzoo.models.latent.rssm:RSSM",
+    "ude": "physzoo.models.neural.ude:UniversalODE",
+    "hnn": "physzoo.models.energy.hnn:Hamiltonian",
+    "lnn": "physzoo.models.energy.lnn:Lagrangian",
+    "phnn": "physzoo.models.energy.phnn:PortHamiltonian",
+    "latent-hnn": "physzoo.models.latent.latent_hnn:LatentHamiltonian",
+    "diffsim": "physzoo.models.rigid.diffsim:RigidBodies",
+    "sindy": "physzoo.models.linear.sindy:Sindy",
+    "fno": "physzoo.models.fields.fno:FourierOperator",
+    "gnn": "physzoo.models.fields.gnn:GraphNetwork",
+    "pinn": "physzoo.models.neural.pinn:FlowMap",
 }
 # Models that `auto` and `discover` return. They load like any other, but are not listed.
 RESULTS = {
-    "linear": "physzoo.models.baselines:Linear",
-    "persistence": "physzoo.models.baselines:Persistence",
+    "linear": "physzoo.models.linear.baselines:Linear",
+    "persistence": "physzoo.models.linear.baselines:Persistence",
     "discovered": "physzoo.discovery.result:Discovery",
     "discovered-field": "physzoo.discovery.field_model:FieldDiscovery",
 }

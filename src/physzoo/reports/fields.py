@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from physzoo.data.trajectories import Run
-from physzoo.dynamics.interface import Dynamics
+from physzoo.models.interface import Dynamics
 from physzoo.system.domains import Graph, Grid
 
 MAX_CHANNELS = 4

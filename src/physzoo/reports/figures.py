@@ -10,8 +10,8 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from physzoo.dynamics.bands import Band
 from physzoo.reports.fields import field_figure
+from physzoo.uncertainty.bands import Band
 
 MEASURED, MODEL, BASELINE = "#444444", "#1f6fb2", "#c8781e"
 POINTS = 1200  # drawn along one curve

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.bands import Band, band
-from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import stepper_for, threads_for
-from physzoo.dynamics.stepper import Stepper
+from physzoo.dynamics.stepper import Stepper, stepper_for
+from physzoo.dynamics.threads import threads_for
 from physzoo.errors import DivergenceError
-from physzoo.files import refuse_existing, write_atomically
-from physzoo.fitting.forecasts import Forecasts, affordable, aligned, pace, spread_origins
+from physzoo.estimation.forecasts import Forecasts, affordable, aligned, pace, spread_origins
 from physzoo.fitting.scores import Scores, evaluate, free_runs, usual_past
+from physzoo.io.files import refuse_existing, write_atomically
+from physzoo.models.interface import Dynamics
 from physzoo.reports import figures
+from physzoo.uncertainty.bands import Band, band
 
 RUNS, CHANNELS = 3, 8  # that are drawn
 

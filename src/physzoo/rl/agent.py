@@ -9,20 +9,21 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from physzoo.constraints.safety import SafetyFilter
+from physzoo.control.compensator import Compensator
+from physzoo.control.safety import SafetyFilter
 from physzoo.data.arrays import by_label, labelled
-from physzoo.dynamics import storage
-from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import fingerprint, threads_for
 from physzoo.dynamics.state import State
+from physzoo.dynamics.stepper import fingerprint
+from physzoo.dynamics.threads import threads_for
 from physzoo.envs.observations import Reader, bounded
 from physzoo.errors import PhyszooError
-from physzoo.filtering.compensation import Compensator
+from physzoo.io import storage
+from physzoo.models.interface import Dynamics
 from physzoo.models.restoring import Allowance, restore
-from physzoo.rl.brain import Brain
+from physzoo.rl.actor_critic import ActorCritic
+from physzoo.rl.features import FeatureEncoder
 from physzoo.rl.imagination import Imagination, most_parts
-from physzoo.rl.search import Search
-from physzoo.rl.senses import Senses
+from physzoo.rl.search import MPPI
 from physzoo.rl.settings import Settings
 from physzoo.runtime import seeded, usable_device
 
@@ -43,8 +44,8 @@ class Agent:
         self.model, self.reader, self.settings, self.env = model, reader, settings, env
         self.dt, self.action_repeat = settings.dt, settings.action_repeat
         self.bounds = reader.system.input_bounds
-        self.senses = Senses(model, self.bounds, settings)
-        self.brain = Brain(self.senses, settings).to(model.scales.center.device)
+        self.senses = FeatureEncoder(model, self.bounds, settings)
+        self.brain = ActorCritic(self.senses, settings).to(model.scales.center.device)
         self.history: list[dict[str, float]] = []
         self._version: object = None
         self.reset()
@@ -119,8 +120,8 @@ class Agent:
         return self.model.state_dict() | self.brain.state_dict(prefix="agent/brain/")
 
     @cached_property
-    def _search(self) -> Search:
-        return Search(self.brain, self._dream(), guided=bool(self.history))
+    def _search(self) -> MPPI:
+        return MPPI(self.brain, self._dream(), guided=bool(self.history))
 
     @cached_property
     def navigator(self) -> "Navigator":

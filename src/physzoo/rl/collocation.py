@@ -18,7 +18,7 @@ LENGTHS, DAMPINGS = np.array([0.0, 0.1, 0.4, 1.0]), np.array([10, 3, 1.3, 0.4])
 RIGID, CLOSED = 1e14, 1e-5
 
 
-class Collocation:
+class DirectCollocation:
     """A route is (points, channels + inputs), as in `Course`. Its ends stay where they are."""
 
     def __init__(self, course: Course, routes: list[np.ndarray]) -> None:

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from physzoo.kernels.kernel import compiled
-from physzoo.rl.brain import Brain
+from physzoo.compile.kernel import compiled
+from physzoo.numerics.matrices import array
+from physzoo.rl.actor_critic import ActorCritic
 from physzoo.rl.imagination import FAR, OPERATIONS, advance
 
 EFFORT = 1e-3  # the cost of a full action, in spans of reward
@@ -30,11 +31,11 @@ class Course:
     """Decisions last `length` seconds, in `parts` substeps. It is a snapshot of the model."""
 
     @torch.no_grad()
-    def __init__(self, brain: Brain, length: float, parts: int) -> None:
+    def __init__(self, brain: ActorCritic, length: float, parts: int) -> None:
         senses, world = brain.senses, brain.senses.world
         self.brain, self.size, self.spread = brain, world.system.size, world.scales.spread
-        self.turn = np.where(_array(world.geometry.is_angle), 2 * np.pi / _array(self.spread), 0)
-        self.goal = _array(torch.cat([senses.goal.state / self.spread, senses.goal.action]))
+        self.turn = np.where(array(world.geometry.is_angle), 2 * np.pi / array(self.spread), 0)
+        self.goal = array(torch.cat([senses.goal.state / self.spread, senses.goal.action]))
 
         def step(points: Tensor) -> Tensor:
             state = world.initial(points[:, : self.size] * self.spread)
@@ -47,7 +48,7 @@ class Course:
     @torch.no_grad()
     def step(self, points: np.ndarray) -> np.ndarray:
         """The next states. One that diverges stays finite."""
-        after = _array(self._step(self.brain.senses.world.tensor(points)))
+        after = array(self._step(self.brain.senses.world.tensor(points)))
         return np.nan_to_num(after, copy=False).clip(-(FAR**2), FAR**2)
 
     def difference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -89,12 +90,12 @@ class Course:
 
     def remaining(self, state: np.ndarray) -> float:
         """The cost to go of the goal's regulator, which fails at about 1."""
-        root = _array(self.brain.senses.goal.root * self.spread[:, None])
+        root = array(self.brain.senses.goal.root * self.spread[:, None])
         return float(np.square(self.difference(state, self.goal) @ root).sum())
 
     def _gains(self, route: np.ndarray) -> np.ndarray:
         size, gains = self.size, []
-        root = _array(self.brain.senses.goal.root * self.spread[:, None])
+        root = array(self.brain.senses.goal.root * self.spread[:, None])
         to_go, unit = root @ root.T, np.eye(route.shape[1])
         for slopes in self.slopes(route[:-1])[::-1]:
             both = slopes @ to_go @ slopes.T + unit
@@ -113,8 +114,4 @@ class Course:
         earned = earned - brain.wariness(x)
         ending = (1 - brain.outcomes.goes_on(features)) / (1 - brain.settings.discount)
         cost = EFFORT * actions.square().sum(1) + ending - earned / brain.outcomes.unit
-        return _array(cost.nan_to_num(FAR, FAR, FAR))
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.double().numpy(force=True)
+        return array(cost.nan_to_num(FAR, FAR, FAR))

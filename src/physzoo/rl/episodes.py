@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from physzoo.constraints.safety import SafetyFilter
+from physzoo.control.safety import SafetyFilter
 from physzoo.envs.observations import Reader
 from physzoo.envs.plant import Plant
 from physzoo.rl.agent import Agent
@@ -31,7 +31,7 @@ class Episode(NamedTuple):
     terminated: bool  # the task ended it, not a time limit
 
 
-class Wander:
+class RandomPolicy:
     """Random actions, each held for a random time, to stir slow and fast motions alike."""
 
     action_repeat = 1
@@ -48,11 +48,11 @@ class Wander:
         return self.action
 
 
-class Cautious:
+class SafeExploration:
     """Gentle random actions, before there is a policy: each is undone by the next, or guarded."""
 
     def __init__(
-        self, wander: Wander, action_repeat: int, guard: tuple[SafetyFilter, Reader] | None
+        self, wander: RandomPolicy, action_repeat: int, guard: tuple[SafetyFilter, Reader] | None
     ) -> None:
         self.wander, self.action_repeat, self.guard = wander, action_repeat, guard
 
@@ -70,7 +70,7 @@ class Cautious:
         return self.queue.pop()
 
 
-class Shaken:
+class NoisyPolicy:
     """An agent with noise on its actions."""
 
     def __init__(self, agent: Agent, noise: float, random: np.random.Generator) -> None:

@@ -5,11 +5,12 @@ import torch
 from torch import Tensor
 
 from physzoo.data.trajectories import Run, Trajectories
-from physzoo.dynamics.prediction import follow, stepper_for
+from physzoo.dynamics.stepper import stepper_for
 from physzoo.envs.observations import Reader
-from physzoo.rl.brain import Brain
+from physzoo.estimation.prediction import follow
+from physzoo.rl.actor_critic import ActorCritic
 from physzoo.rl.episodes import Episode
-from physzoo.rl.senses import mirror_signs
+from physzoo.rl.features import mirror_signs
 from physzoo.rl.settings import Settings
 from physzoo.rl.worlds import World
 
@@ -55,7 +56,7 @@ class Experience:
         stepper = stepper_for(world, self.data.rows)
         return [follow(stepper, run) for run in self.data]
 
-    def teach(self, brain: Brain) -> tuple[Tensor, Tensor]:
+    def teach(self, brain: ActorCritic) -> tuple[Tensor, Tensor]:
         """Fit reward, termination and curiosity. Returns the states after steps, and rewards."""
         senses, outcomes, tensor = brain.senses, brain.outcomes, brain.senses.world.tensor
         x = tensor(np.concatenate([x[1:] for x in self._complete()]))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
+from physzoo.compile.functions import UserFunction
 from physzoo.errors import PhyszooError
-from physzoo.kernels.functions import UserFunction
 from physzoo.system.equations import Expression
 from physzoo.system.system import System
 

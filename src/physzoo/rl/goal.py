@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from physzoo.dynamics.interface import Dynamics
+from physzoo.models.interface import Dynamics
 from physzoo.system.channels import Momentum, Velocity
 
 Step = Callable[[Tensor, Tensor], Tensor]  # states (batch, channels) and actions to next states

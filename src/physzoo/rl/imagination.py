@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from physzoo.compile.kernel import Kernel, compiled
 from physzoo.dynamics.state import State
-from physzoo.kernels.kernel import Kernel, compiled
-from physzoo.rl.senses import Senses
+from physzoo.rl.features import FeatureEncoder
 
 STEP_TOLERANCE = 3e-3  # of a channel's spread: what fewer, longer substeps may cost in one decision
 FAR = 100.0  # spreads from the centre, beyond which a state has diverged
@@ -28,7 +28,7 @@ class Rollout(NamedTuple):
 class Imagination:
     """Decisions that last `length` seconds, in `parts` substeps. It is a snapshot of the model."""
 
-    def __init__(self, senses: Senses, length: float, parts: int) -> None:
+    def __init__(self, senses: FeatureEncoder, length: float, parts: int) -> None:
         self.senses, self.world, self.length, self.parts = senses, senses.world, length, parts
         rest = senses.rest.flat()
         self.size = rest.shape[1]
@@ -85,13 +85,13 @@ class Imagination:
         return torch.cat([after.flat(), self.senses(after), sound[:, None].to(exact)], 1).to(row)
 
 
-def most_parts(senses: Senses, dt: float, repeat: int) -> int:
+def most_parts(senses: FeatureEncoder, dt: float, repeat: int) -> int:
     """The substeps of a decision at the data's own rate."""
     return int(senses.world.substeps(senses.world.tensor(dt))) * repeat
 
 
 @torch.no_grad()
-def enough_parts(senses: Senses, dt: float, repeat: int, visited: Tensor) -> int:
+def enough_parts(senses: FeatureEncoder, dt: float, repeat: int, visited: Tensor) -> int:
     """The fewest substeps that agree with the data's own rate, at the flat states `visited`."""
     most, world = most_parts(senses, dt, repeat), senses.world
     state = State.from_flat(visited[torch.randint(len(visited), (128,))], world.system)
@@ -104,7 +104,9 @@ def enough_parts(senses: Senses, dt: float, repeat: int, visited: Tensor) -> int
     return most
 
 
-def advance(senses: Senses, state: State, action: Tensor, length: float, parts: int) -> State:
+def advance(
+    senses: FeatureEncoder, state: State, action: Tensor, length: float, parts: int
+) -> State:
     u, dt = senses.command(action), action.new_full((len(action),), length / parts)
     for _ in range(parts):
         state = senses.world.advance(state, u, dt)

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter1d
 
-from physzoo.rl.brain import Brain
-from physzoo.rl.collocation import Collocation
+from physzoo.rl.actor_critic import ActorCritic
+from physzoo.rl.collocation import DirectCollocation
 from physzoo.rl.course import Course, Journey
 from physzoo.rl.imagination import Imagination
 
@@ -28,7 +28,7 @@ MENDING = 10  # decisions between attempts to mend
 class Navigator:
     """`dream` gives the guesses, and `parts` is the substeps at the data's own rate."""
 
-    def __init__(self, brain: Brain, dream: Imagination, parts: int) -> None:
+    def __init__(self, brain: ActorCritic, dream: Imagination, parts: int) -> None:
         self.brain, self.dream, self.longest = brain, dream, brain.settings.route
         self.course = Course(brain, dream.length, parts)
         self.spread = self.course.spread.numpy(force=True)
@@ -101,13 +101,13 @@ class Navigator:
 
     def _search(self, state: np.ndarray, guesses: list[np.ndarray]) -> list[Journey]:
         guesses = self._fitted(guesses + self._guesses(state, GUESSES - len(guesses)), state)
-        problem = Collocation(self._coarse, guesses)
+        problem = DirectCollocation(self._coarse, guesses)
         routes = problem.solve(SEARCH)
         order = problem.merits(problem.points, SEARCH[-1], 0 * problem.multipliers).argsort()
         return self._polished([routes[index] for index in order[:FINALISTS]], state)
 
     def _polished(self, routes: list[np.ndarray], state: np.ndarray) -> list[Journey]:
-        routes = Collocation(self.course, routes).solve(POLISH) if routes else []
+        routes = DirectCollocation(self.course, routes).solve(POLISH) if routes else []
         return _ranked([self.course.drive(route, state) for route in routes])
 
     def _fitted(self, routes: list[np.ndarray], state: np.ndarray) -> list[np.ndarray]:

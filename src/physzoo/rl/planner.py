@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from physzoo.dynamics.interface import Dynamics
 from physzoo.envs.observations import Reader
 from physzoo.errors import PhyszooError
+from physzoo.models.interface import Dynamics
 from physzoo.rl.agent import Agent
 from physzoo.rl.formulas import Given
 from physzoo.rl.settings import Settings

@@ -11,9 +11,9 @@ import numpy as np
 import safetensors.numpy
 
 from physzoo.data.csv_text import csv_text
-from physzoo.dynamics import storage
 from physzoo.errors import PhyszooError
-from physzoo.files import claimed, expanded, write_atomically
+from physzoo.io import storage
+from physzoo.io.files import claimed, expanded, write_atomically
 from physzoo.rl.episodes import Episode
 
 SETTINGS = "settings.json"

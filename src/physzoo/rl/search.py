@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
 from physzoo.dynamics.state import State
-from physzoo.rl.brain import Brain
+from physzoo.rl.actor_critic import ActorCritic
 from physzoo.rl.imagination import Imagination
 
 ITERATIONS = 2
@@ -19,10 +19,10 @@ KNOT_SPACING = 4  # decisions between independent draws of noise
 ELITE = 0.05  # the share of the samples that carries most of the weight
 
 
-class Search:
+class MPPI:
     """If `guided`, plans begin from the policy and end with the critic; if not, from nothing."""
 
-    def __init__(self, brain: Brain, dream: Imagination, guided: bool) -> None:
+    def __init__(self, brain: ActorCritic, dream: Imagination, guided: bool) -> None:
         self.brain, self.dream, self.guided = brain, dream, guided
         self.reset()
 

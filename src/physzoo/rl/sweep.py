@@ -13,7 +13,7 @@ import numpy as np
 
 from physzoo.data.csv_text import csv_text
 from physzoo.errors import PhyszooError, require
-from physzoo.files import claimed, expanded, write_atomically
+from physzoo.io.files import claimed, expanded, write_atomically
 from physzoo.rl.run_folder import SETTINGS, refuse_used
 from physzoo.rl.settings import Settings
 

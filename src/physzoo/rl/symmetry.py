@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from physzoo.errors import PhyszooError
-from physzoo.rl.brain import Brain
+from physzoo.rl.actor_critic import ActorCritic
 from physzoo.rl.experience import Experience
 
 FEWEST_ROWS, MOST_ROWS, MOST_NUMBERS = 40, 3000, 512  # the last in one state
@@ -26,7 +26,7 @@ SIGNIFICANT, WORSE, MATERIAL = 4.0, 3.0, 0.03
 
 
 @torch.no_grad()
-def refuse_false_symmetries(brain: Brain, experience: Experience) -> None:
+def refuse_false_symmetries(brain: ActorCritic, experience: Experience) -> None:
     settings, world = brain.settings, brain.senses.world
     if not (settings.mirror or settings.invariant):
         return
@@ -50,7 +50,7 @@ def refuse_false_symmetries(brain: Brain, experience: Experience) -> None:
 
 
 def _check(
-    brain: Brain,
+    brain: ActorCritic,
     x: np.ndarray,
     u: np.ndarray,
     targets: np.ndarray,

@@ -10,14 +10,14 @@ import gymnasium
 import numpy as np
 from tqdm import tqdm
 
-from physzoo.constraints.barriers import has_guards
+from physzoo.control.barriers import has_guards
 from physzoo.data.sentinels import without_sentinels
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.interface import Dynamics
-from physzoo.dynamics.prediction import MANY_SITES
-from physzoo.dynamics.storage import FUNCTION, as_json
+from physzoo.dynamics.threads import MANY_SITES
 from physzoo.envs.plant import Plant
 from physzoo.errors import FitWarning, PhyszooError
+from physzoo.io.storage import FUNCTION, as_json
+from physzoo.models.interface import Dynamics
 from physzoo.models.table import family_class
 from physzoo.rl.agent import Agent
 from physzoo.rl.formulas import Formula

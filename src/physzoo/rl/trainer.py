@@ -8,34 +8,34 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from physzoo.constraints.barriers import limits_of
 from physzoo.constraints.projected import Projected
-from physzoo.constraints.safety import SafetyFilter
+from physzoo.control.barriers import limits_of
+from physzoo.control.safety import SafetyFilter
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics import storage
-from physzoo.dynamics.effort import Effort
-from physzoo.dynamics.interface import Dynamics
 from physzoo.envs.observations import Reader, bounded
 from physzoo.envs.plant import Plant
 from physzoo.errors import PhyszooError
-from physzoo.fitting.ensemble import Ensemble
-from physzoo.fitting.fit import learn
+from physzoo.fitting.learning import learn
+from physzoo.io import storage
+from physzoo.models.ensemble import Ensemble
+from physzoo.models.fit_options import FitOptions
+from physzoo.models.interface import Dynamics
 from physzoo.models.table import build
 from physzoo.rl.agent import Agent, restore_agent, under
-from physzoo.rl.behaviour import Behaviour
 from physzoo.rl.episodes import (
-    Cautious,
     Controller,
     Episode,
-    Shaken,
-    Wander,
+    NoisyPolicy,
+    RandomPolicy,
+    SafeExploration,
     evaluate,
     has_run_away,
     run_episode,
     straying,
 )
 from physzoo.rl.experience import Experience
-from physzoo.rl.lessons import practise, prepare, rehearse
+from physzoo.rl.learner import ActorCriticLearner
+from physzoo.rl.rounds import fit_heads, rehearse, train_policy
 from physzoo.rl.run_folder import RunFolder
 from physzoo.rl.settings import Settings
 from physzoo.rl.symmetry import refuse_false_symmetries
@@ -65,7 +65,7 @@ class Trainer:
     """Each episode and round has a seed of its own, so a resumed run equals an unbroken one."""
 
     agent: Agent
-    behaviour: Behaviour
+    behaviour: ActorCriticLearner
 
     def __init__(
         self,
@@ -127,16 +127,16 @@ class Trainer:
     def _explorer(self, plant: Plant, seed: int) -> Controller:
         random = np.random.default_rng(seed)
         if (agent := self.agent if self.history else self.prior.agent) is not None:
-            return Shaken(
+            return NoisyPolicy(
                 agent, self.settings.noise_at(self.learned_steps / self.settings.steps), random
             )
         if not self.settings.safety:
-            return Wander(plant.bounds, HOLD * self._repeat(), random)
+            return RandomPolicy(plant.bounds, HOLD * self._repeat(), random)
         guard = None
         if self.episodes or self.prior.logs is not None:
             model, reader, dt = self._first_model(seed)
             guard = SafetyFilter(model, dt * self._repeat()), reader
-        return Cautious(Wander(plant.bounds, HOLD, random), self._repeat(), guard)
+        return SafeExploration(RandomPolicy(plant.bounds, HOLD, random), self._repeat(), guard)
 
     def _learn(self) -> None:
         started, seed = time.process_time(), self._seed(1, len(self.history))
@@ -150,9 +150,9 @@ class Trainer:
             if len(self.history).bit_count() <= 1 or progress >= 1:  # as the data double
                 refuse_false_symmetries(self.agent.brain, experience)
             if not is_new:
-                learn(self.agent.model, experience.data, Effort(seed, warm=True, quick=True))
-            starts = prepare(self.agent, experience, progress)
-            practise(
+                learn(self.agent.model, experience.data, FitOptions(seed, warm=True, quick=True))
+            starts = fit_heads(self.agent, experience, progress)
+            train_policy(
                 self.agent,
                 self.behaviour,
                 starts,
@@ -189,7 +189,7 @@ class Trainer:
         self.agent.history = self.history
         if self.prior.agent is not None:
             self.agent.brain.load_state_dict(self.prior.agent.brain.state_dict())
-        self.behaviour = Behaviour(self.agent.brain)
+        self.behaviour = ActorCriticLearner(self.agent.brain)
 
     def _first_model(self, seed: int) -> tuple[Dynamics, Reader, float]:
         """The first data show what the system is, and how large its quantities are."""
@@ -207,7 +207,7 @@ class Trainer:
         fits: list[tuple[float, Dynamics]] = []
         for _ in range(STARTS):
             model = self._new_model(reader.system).to(self.device)
-            effort = Effort(seed, warm="step" in model.facts, quick=logs is None)
+            effort = FitOptions(seed, warm="step" in model.facts, quick=logs is None)
             learn(model, data, effort)
             error = float((model.tensor(model.facts.get("error", 0)) / model.scales.spread).max())
             is_confirmed = any(abs(error - other) < AGREEMENT * error for other, _ in fits)
@@ -258,7 +258,7 @@ class Trainer:
         steps, episodes = self.settings.steps, self.settings.eval_episodes
         self.agent.settings = replace(self.agent.settings, steps=steps, eval_episodes=episodes)
         self.history = self.agent.history
-        self.behaviour = Behaviour(self.agent.brain)
+        self.behaviour = ActorCriticLearner(self.agent.brain)
         if optimizers := under("agent/training/", tensors):
             self.behaviour.load_state_dict(optimizers)
         folder.write_metrics(self.history)

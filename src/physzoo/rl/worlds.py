@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from physzoo.constraints.barriers import unstopped
-from physzoo.dynamics.interface import Dynamics, Wrapper
+from physzoo.control.barriers import unstopped
 from physzoo.dynamics.state import State
 from physzoo.errors import unknown
+from physzoo.models.interface import Dynamics, Wrapper
 from physzoo.rl.settings import Settings
 from physzoo.system.channels import Velocity
 

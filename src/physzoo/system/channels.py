@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 
 from physzoo.errors import PhyszooError
 
@@ -94,11 +95,50 @@ class Quaternion(Channel):
 
 
 @dataclass(frozen=True)
+class AngularVelocity(Channel):
+    """How fast the quaternion named `of` turns, in the body's frame: `<name>_x`, `_y` and `_z`."""
+
+    of: str
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"{self.name}_{axis}" for axis in "xyz")
+
+
+@dataclass(frozen=True)
+class Output(Channel):
+    """A sensor's reading that is no state, but a function of the state."""
+
+
+@dataclass(frozen=True)
 class Input(Channel):
-    """A command or a measured disturbance, held constant over each step."""
+    """A command or a measured disturbance, held over each step. It acts `delay` seconds late."""
+
+    _: KW_ONLY
+    delay: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.delay is None:
+            return
+        if not (isinstance(self.delay, Real) and 0 <= float(self.delay) < math.inf):
+            raise PhyszooError(
+                f"The delay of {self.name!r} must be zero or more seconds, not {self.delay!r}."
+            )
+        object.__setattr__(self, "delay", float(self.delay))
 
 
 KINDS: dict[str, type[Channel]] = {
     kind.__name__.lower(): kind
-    for kind in (Scalar, Position, Angle, Velocity, Momentum, Quaternion, Input)
+    for kind in (
+        Scalar,
+        Position,
+        Angle,
+        Velocity,
+        Momentum,
+        Quaternion,
+        AngularVelocity,
+        Output,
+        Input,
+    )
 }

@@ -1,4 +1,8 @@
-"""Arithmetic on states that honours angles and quaternions."""
+"""Arithmetic on states that honours angles and quaternions.
+
+A tangent vector has the columns of a state. For a quaternion, its last three hold a rotation vector
+in the body's frame, in radians, and its first is zero.
+"""
 
 import math
 
@@ -18,43 +22,119 @@ class Geometry(nn.Module):
 
     def __init__(self, system: System) -> None:
         super().__init__()
-        angles = system.indices(Angle)
-        others = [i for i in range(system.size) if i not in angles]
+        angles, self.bodies = system.indices(Angle), system.bodies
+        turning = [start + part for start, _ in self.bodies for part in range(4)]
+        others = [i for i in range(system.size) if i not in angles + turning]
         self.quaternions = system.indices(Quaternion)[::4]
-        self.embedded_size = system.size + len(angles)
+        self.tangent = [i for i in range(system.size) if i not in self.quaternions]
+        # The column that each entry of `embed` reads.
+        self.sources = others + 2 * angles + [start for start, _ in self.bodies for _ in range(9)]
+        self.embedded_size = len(self.sources)
         for name, columns in (("angles", angles), ("others", others)):
             self.register_buffer(name, torch.tensor(columns, dtype=torch.long), persistent=False)
         is_angle = torch.tensor([i in angles for i in range(system.size)])
         self.register_buffer("is_angle", is_angle, persistent=False)
 
     def embed(self, x: Tensor, scaled: Tensor) -> Tensor:
-        """The other channels of `scaled`, then the cosines and sines of the angles in `x`."""
-        if not len(self.angles):
+        """Return the other channels of `scaled`, the angles' cosines and sines, and `rotations`."""
+        if not (len(self.angles) or self.bodies):
             return scaled
-        angles = x.index_select(-1, self.angles)
-        return torch.cat([scaled.index_select(-1, self.others), angles.cos(), angles.sin()], -1)
+        angles, others = x.index_select(-1, self.angles), scaled.index_select(-1, self.others)
+        return torch.cat([others, angles.cos(), angles.sin(), *self.rotations(x)], -1)
+
+    def rotations(self, x: Tensor) -> list[Tensor]:
+        """Return each body's rotation matrix as nine entries, which are the same for q and -q."""
+        found = []
+        for start, _ in self.bodies:
+            w, a, b, c = x[..., start : start + 4].unbind(-1)
+            halves = [
+                *(0.5 - b * b - c * c, a * b - w * c, a * c + w * b),
+                *(a * b + w * c, 0.5 - a * a - c * c, b * c - w * a),
+                *(a * c - w * b, b * c + w * a, 0.5 - a * a - b * b),
+            ]
+            found.append(2 * torch.stack(halves, -1))
+        return found
 
     def difference(self, a: Tensor, b: Tensor) -> Tensor:
-        """`a - b` by the shortest way. NaN in one channel stays in that channel."""
-        for start in self.quaternions:
-            part = a[..., start : start + 4]
-            opposed = (part * b[..., start : start + 4]).sum(-1, keepdim=True) < 0
-            a = _with(a, start, torch.where(opposed, -part, part))
-        change = a - b
+        """Return `a - b` by the shortest way. NaN in one channel stays in that channel."""
+        change = a - self.aligned(b, a)
         if not len(self.angles):
             return change
         turns = torch.floor(change / math.tau + 0.5)
         return torch.where(self.is_angle, change - math.tau * turns, change)
 
+    def aligned(self, x: Tensor, like: Tensor) -> Tensor:
+        """Return `x` with each quaternion given the sign that lies nearer to that in `like`."""
+        for start in self.quaternions:
+            part = x[..., start : start + 4]
+            products = part * like[..., start : start + 4]
+            opposed = torch.where(products.isnan(), 0, products).sum(-1, keepdim=True) < 0
+            x = _with(x.expand(*opposed.shape[:-1], -1), start, torch.where(opposed, -part, part))
+        return x
+
+    def completed(self, row: Tensor, x: Tensor) -> Tensor:
+        """Return a measurement with the values of `x` where it holds NaN."""
+        return torch.where(row.isnan(), self.aligned(x, row), row)
+
+    def minus(self, a: Tensor, b: Tensor) -> Tensor:
+        """Return the tangent vector at `b` that leads to `a`: the logarithm map."""
+        change = self.difference(a, b)
+        for start in self.quaternions:
+            inverse = b[..., start : start + 4] * b.new_tensor([1, -1, -1, -1])
+            w, axis = product(inverse, a[..., start : start + 4]).split([1, 3], -1)
+            length = _length(axis)
+            turn = torch.where(w < 0, -axis, axis) * (2 * torch.atan2(length, w.abs()) / length)
+            change = _with(change, start, torch.cat([0 * w, turn], -1))
+        return change
+
+    def plus(self, x: Tensor, tangent: Tensor) -> Tensor:
+        """Return `x` moved along a tangent vector: the exponential map."""
+        moved = x + tangent
+        for start in self.quaternions:
+            turn = tangent[..., start + 1 : start + 4]
+            moved = _with(moved, start, _rotated(x[..., start : start + 4], turn))
+        return moved
+
+    def turned(self, before: Tensor, after: Tensor, dt: Tensor, lateness: float = 0.5) -> Tensor:
+        """Return `after` with each body turned for `dt` at its angular velocity.
+
+        That velocity is taken the share `lateness` of the way through the step.
+        """
+        for start, spin in self.bodies:
+            turn = dt * before[..., spin : spin + 3].lerp(after[..., spin : spin + 3], lateness)
+            after = _with(after, start, _rotated(before[..., start : start + 4], turn))
+        return self.normalised(after)
+
     def retract(self, x: Tensor, change: Tensor) -> Tensor:
-        """`x + change`, with quaternions brought back to unit length."""
+        """Return `x + change`, with quaternions brought back to unit length."""
         return self.normalised(x + change)
 
     def normalised(self, x: Tensor) -> Tensor:
         for start in self.quaternions:
             part = x[..., start : start + 4]
-            x = _with(x, start, part / part.square().sum(-1, keepdim=True).clamp(min=1e-24).sqrt())
+            x = _with(x, start, part / _length(part))
         return x
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """Return Hamilton's product of two quaternions (..., 4)."""
+    (w, x, y, z), (s, i, j, k) = a.unbind(-1), b.unbind(-1)
+    parts = [
+        w * s - x * i - y * j - z * k,
+        w * i + x * s + y * k - z * j,
+        w * j - x * k + y * s + z * i,
+        w * k + x * j - y * i + z * s,
+    ]
+    return torch.stack(parts, -1)
+
+
+def _rotated(quaternion: Tensor, turn: Tensor) -> Tensor:
+    angle = _length(turn)
+    return product(quaternion, torch.cat([(angle / 2).cos(), turn * (angle / 2).sin() / angle], -1))
+
+
+def _length(vectors: Tensor) -> Tensor:
+    return vectors.square().sum(-1, keepdim=True).clamp(min=1e-24).sqrt()
 
 
 def _with(x: Tensor, start: int, quaternion: Tensor) -> Tensor:

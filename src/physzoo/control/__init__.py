@@ -1,0 +1,1 @@
+"""Controllers and guards that need a model and no training."""

@@ -1,0 +1,64 @@
+"""How far to trust measurements and model when estimating a state: what forecasts best."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from physzoo.dynamics.stepper import Stepper
+from physzoo.estimation.forecasts import Forecasts
+from physzoo.estimation.history import MAX_UNKNOWNS, can_smooth, default_settings
+from physzoo.system.channels import Velocity
+
+GAIN = 0.99  # a change must lower the error to this share
+
+
+@torch.no_grad()
+def tuned_levels(stepper: Stepper, forecasts: Forecasts, thorough: bool = True) -> dict[str, Any]:
+    """Settings for `facts["estimation"]`."""
+    model, histories, size = stepper.model, forecasts.histories, stepper.model.system.size
+    n = size + model.latent_states * (size + model.latent_states <= MAX_UNKNOWNS)
+    settings = default_settings(model, n - size)
+    followed = histories.followed(stepper)
+    if followed.shape[1] < 3 or not can_smooth(model):
+        return settings
+    smoother, rows = histories.smoother(stepper, followed, n)
+    each, last = torch.arange(len(rows)), histories.last - rows[:, 0]
+    measured = smoother.measured.any((0, 1))
+    noise = np.sqrt(np.mean(smoother.noise_seen() ** 2, 0))
+    if smoother.measured[..., measured].mean() < 0.5:  # too sparse for noise to show in the steps
+        noise = np.maximum(noise, 1e-2)
+    levels = np.r_[np.where(measured, noise, noise.max()).clip(min=1e-6), settings["drift"]]
+
+    def score(z: torch.Tensor) -> float:
+        return forecasts.score(stepper, z)
+
+    def tried(levels: np.ndarray) -> float:
+        return score(smoother.step(point, levels[:size], levels[size:])[each, last])
+
+    point = smoother.linearise(smoother.solve(levels[:size], levels[size:])[0])
+    lowest = tried(levels)
+    places = np.arange(size + n)
+    groups = [places >= size]
+    if thorough:
+        coordinates = np.isin(places - size, model.system.pairs(Velocity)[0])
+        singles = [places == column for column in np.flatnonzero(measured)[:8]]
+        groups += [coordinates, places >= 2 * size, *singles, places >= size]
+    for group in filter(np.any, groups):
+        for factor in (0.2, 5.0):
+            before = lowest
+            for _ in range(5):
+                trial = np.where(group, factor * levels, levels)
+                if not (error := tried(trial)) < GAIN * lowest:
+                    break
+                levels, lowest = trial, error
+            if lowest < before:
+                break
+    z, cost = smoother.solve(levels[:size], levels[size:])
+    return {
+        "noise": levels[:size].tolist(),
+        "drift": levels[size:].tolist(),
+        "cost": float(np.clip(np.nan_to_num(np.quantile(cost.clip(max=1e12), 0.9)), 1, 1e12)),
+        "always": bool(score(z[each, last]) < 0.97 * score(histories.ends(followed))),
+        "tuned": True,
+    }

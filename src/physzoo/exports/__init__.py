@@ -1,0 +1,1 @@
+"""Models, estimators and controllers as C, ONNX or CasADi."""

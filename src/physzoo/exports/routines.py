@@ -1,0 +1,170 @@
+"""What an export holds: a few pure functions of a model, each traced to a graph of scalars.
+
+Nothing here knows a family, and no writer knows torch.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from physzoo.compile.graph import ScalarGraph
+from physzoo.compile.tracing import trace
+from physzoo.control.compensator import Compensator
+from physzoo.dynamics.state import State
+from physzoo.io import storage
+from physzoo.models.interface import Dynamics
+
+if TYPE_CHECKING:
+    from physzoo.rl.agent import Agent
+
+MAX_OPERATIONS = 400_000  # in one routine
+ROUTINES = ("step", "initial", "observe", "advance", "act", "compensate")
+STAMP = re.compile(rb"physzoo-model-[0-9a-f]{16}")
+
+
+@dataclass(frozen=True)
+class Routine:
+    """`inputs` and `outputs` give the nodes of each vector, by its name."""
+
+    graph: ScalarGraph
+    inputs: dict[str, list[int]]
+    outputs: dict[str, list[int]]
+
+
+class Routines:
+    """The routines of `model` at a step of `dt`, and of a controller that uses it.
+
+    x holds the channels, and z those and then the model's hidden state. A controller's `memory` is
+    all zero before its first call.
+    """
+
+    def __init__(
+        self,
+        model: Dynamics,
+        dt: float,
+        agent: "Agent | None" = None,
+        compensator: Compensator | None = None,
+    ) -> None:
+        self.model, self.dt, self.agent, self.compensator = model, dt, agent, compensator
+        self.parts = int(model.substeps(model.tensor(dt)))
+        self.x, self.u = model.scales.center[None], model.scales.input_center[None]
+        self.z = model.initial(self.x).flat()
+        self.has_hidden = self.z.shape != self.x.shape
+
+    @cached_property
+    def origin(self) -> str:
+        """A stamp that is the same for every export of this model, and differs for another."""
+        digest = hashlib.sha256(storage.as_json(self.model.config()).encode())
+        for values in self.model.state_dict().values():
+            digest.update(values.numpy().tobytes())
+        return f"physzoo-model-{digest.hexdigest()[:16]}"
+
+    def fixed(self) -> dict[str, Routine]:
+        """All that a target without loops needs, by name."""
+        model = self.model
+        routines = {
+            "step": _traced(
+                lambda x, u: {"x_next": self._ahead(model, model.initial(x), u).x},
+                x=self.x,
+                u=self.u,
+            )
+        }
+        if self.has_hidden:
+            routines |= self.estimation() | {
+                "advance": _traced(
+                    lambda z, u: {"z_next": self._ahead(model, self._state(z), u).flat()},
+                    z=self.z,
+                    u=self.u,
+                )
+            }
+        return routines | self.control
+
+    def part(self) -> Routine:
+        """One undivided step of any length."""
+        return _traced(
+            lambda z, u, dt: {"z_next": self.model.advance(self._state(z), u, dt[0]).flat()},
+            z=self.z,
+            u=self.u,
+            dt=self.x.new_full((1, 1), self.dt / self.parts),
+        )
+
+    def estimation(self) -> dict[str, Routine]:
+        return {
+            "initial": _traced(lambda x: {"z": self.model.initial(x).flat()}, x=self.x),
+            "observe": _traced(
+                lambda z, x: {"z_next": self.model.observe(self._state(z), x).flat()},
+                z=self.z,
+                x=self.x,
+            ),
+        }
+
+    @cached_property
+    def control(self) -> dict[str, Routine]:
+        remembers = self.agent is not None and (self.model.memory or self.agent.senses.is_latent)
+        followed = [self.model] if remembers else []
+        followed += [self.compensator.model] if self.compensator else []
+        parts = [self.x.new_zeros(1, 1), *(model.initial(self.x).flat() for model in followed)]
+        memory, sizes = torch.cat(parts, 1), [part.shape[1] for part in parts]
+        bounds = self.agent.bounds if self.agent else self.model.system.input_bounds
+        low, high = self.model.tensor(bounds)
+
+        def tick(memory: Tensor, x: Tensor, u: Tensor | None = None) -> dict[str, Tensor]:
+            started, *expected = memory.split(sizes, 1)
+            states = [self._taken_in(m, started, z, x) for m, z in zip(followed, expected)]
+            if u is None:
+                assert self.agent
+                u = self.agent.policy(states[0] if remembers else self.model.initial(x))
+                u = u.clamp(low, high)
+            if self.compensator:
+                u = self.compensator.corrected(states[-1], u).clamp(low, high)
+            kept = [self._ahead(m, state, u).flat() for m, state in zip(followed, states)]
+            return {"action": u, "memory_next": torch.cat([torch.ones_like(started), *kept], 1)}
+
+        if self.agent:
+            sources = self.agent.reader.sources or [(i,) for i in range(self.x.shape[1])]
+
+            def act(memory: Tensor, observation: Tensor) -> dict[str, Tensor]:
+                read = [observation[:, list(source)].unbind(1) for source in sources]
+                x = [pair[1].atan2(pair[0]) if pair[1:] else pair[0] for pair in read]
+                return tick(memory, torch.stack(x, 1))
+
+            observation = self.x.new_ones(1, self.agent.reader.size)
+            return {"act": _traced(act, memory=memory, observation=observation)}
+        if self.compensator:
+            return {"compensate": _traced(tick, memory=memory, x=self.x, u=self.u)}
+        return {}
+
+    def _state(self, z: Tensor) -> State:
+        return State.from_flat(z, self.model.system)
+
+    def _ahead(self, model: Dynamics, state: State, u: Tensor) -> State:
+        for _ in range(self.parts):
+            state = model.advance(state, u, u.new_full((1,), self.dt / self.parts))
+        return state
+
+    def _taken_in(self, model: Dynamics, started: Tensor, expected: Tensor, x: Tensor) -> State:
+        """It starts afresh at the first call, and whenever its state has been lost."""
+        state = model.observe(self._state(expected), x)
+        is_sound = (started[:, 0] != 0) & state.flat().isfinite().all(1)
+        return state.where(is_sound, model.initial(x))
+
+
+def _traced(function: Callable[..., dict[str, Tensor]], **examples: Tensor) -> Routine:
+    graph, sizes = ScalarGraph(MAX_OPERATIONS), {}
+    arguments = {name: example.detach().clone() for name, example in examples.items()}
+
+    def joined() -> Tensor:
+        results = function(**arguments)
+        sizes.update({name: result.shape[1] for name, result in results.items()})
+        return torch.cat(list(results.values()), 1)
+
+    inputs, nodes = trace(graph, joined, list(arguments.values()))
+    rest = iter(nodes)
+    outputs = {name: [next(rest) for _ in range(size)] for name, size in sizes.items()}
+    return Routine(graph, dict(zip(arguments, inputs)), outputs)

@@ -1,0 +1,169 @@
+"""C99 that needs only math.h: no heap, no global state, and no loop but over fixed sizes."""
+
+import ctypes
+import math
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+from physzoo.compile.graph import ZERO, Op
+from physzoo.dynamics.process import MAX_SUBSTEPS
+from physzoo.errors import PhyszooError
+from physzoo.exports.routines import Routine, Routines
+from physzoo.exports.writers import Call
+from physzoo.exports.writers.statements import Operation, statements
+from physzoo.io.templates import render
+
+FORMS = {
+    Op.ADD: "{} + {}",
+    Op.SUB: "{} - {}",
+    Op.MUL: "{} * {}",
+    Op.DIV: "{} / {}",
+    Op.FMA: "{} * {} + {}",
+    Op.SELECT: "{} != 0 ? {} : {}",
+    Op.LESS: "{} < {}",
+    Op.EQUAL: "{} == {}",
+}
+Tables = dict[tuple[tuple[float, ...], ...], str]
+
+
+def write(routines: Routines, prefix: str) -> dict[str, bytes]:
+    tables: Tables = {}
+    traced = routines.estimation() | {"part": routines.part()} | routines.control
+    functions = [_function(prefix, name, routine, tables) for name, routine in traced.items()]
+    model, system = routines.model, routines.model.system
+    values = {
+        "p": prefix,
+        "P": prefix.upper(),
+        "facts": model.facts,
+        "system": system,
+        "dt": routines.dt,
+        "origin": routines.origin,
+        "size": routines.z.shape[1],
+        "control": {name: routine.inputs for name, routine in routines.control.items()},
+        "literal": literal,
+    }
+    header = render("exports/writers/model.h", **values)
+    texts = {
+        "channel_names": system.names,
+        "channel_units": [channel.unit for channel in system.columns],
+        "input_names": system.input_names,
+        "input_units": [channel.unit for channel in system.inputs],
+    }
+    source = render(
+        "exports/writers/model.c",
+        header=header,
+        texts={name: list(map(quoted, items)) for name, items in texts.items()},
+        tables=[_table(name, weights) for weights, name in tables.items()],
+        functions=functions,
+        most_parts=MAX_SUBSTEPS,
+        **values,
+    )
+    return {"model.c": source.encode(), "model.h": header.encode()}
+
+
+def opened(folder: Path, routines: Routines, prefix: str) -> Call | None:
+    """The compiled source; None if this machine has no C compiler."""
+    compiler = shlex.split(os.environ.get("PHYSZOO_CC") or "cc")
+    if not shutil.which(compiler[0]):
+        return None
+    command = [*compiler, "-std=c99", "-shared", "-fPIC", "model.c", "-o", "model.so", "-lm"]
+    built = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    if built.returncode:
+        raise PhyszooError(
+            f"{compiler[0]} cannot build the export, to check it: {built.stderr[:500]} "
+            "Name another compiler in PHYSZOO_CC."
+        )
+    return bound(folder / "model.so", routines, prefix)
+
+
+def bound(path: Path, routines: Routines, prefix: str) -> Call:
+    library, pointer = ctypes.CDLL(str(path)), ctypes.POINTER(ctypes.c_double)
+
+    def call(name: str, *inputs: np.ndarray) -> list[np.ndarray]:
+        sizes = [len(inputs[0])] if name == "step" else [routines.z.shape[1]]
+        if name in routines.control:
+            sizes = [len(nodes) for nodes in routines.control[name].outputs.values()]
+        arrays = [np.ascontiguousarray(values, float) for values in inputs]
+        outputs = [np.empty(size) for size in sizes]
+        before, after = ([a.ctypes.data_as(pointer) for a in group] for group in (arrays, outputs))
+        length = [ctypes.c_double(routines.dt)] if name in ("step", "advance") else []
+        getattr(library, f"{prefix}_{name}")(*before, *length, *after)
+        return outputs
+
+    return call
+
+
+def literal(value: float) -> str:
+    if math.isfinite(value):
+        return repr(float(value))
+    return "NAN" if math.isnan(value) else "HUGE_VAL" if value > 0 else "-HUGE_VAL"
+
+
+def quoted(text: str) -> str:
+    """A C string in UTF-8. Question marks are escaped too, since two can start a trigraph."""
+
+    def escaped(character: str) -> str:
+        if character in '"\\?':
+            return "\\" + character
+        if character.isprintable():
+            return character
+        return "".join(f"\\{byte:03o}" for byte in character.encode(errors="replace"))
+
+    return '"' + "".join(map(escaped, str(text))) + '"'
+
+
+def _function(prefix: str, name: str, routine: Routine, tables: Tables) -> str:
+    """Inputs are read before any output is written, so the two may be the same array."""
+    constants = routine.graph.constants
+    given = {n: f"{v}[{i}]" for v, nodes in routine.inputs.items() for i, n in enumerate(nodes)}
+    read: dict[int, str] = {}
+
+    def value(node: int) -> str:
+        if node in given:
+            read[node] = given[node]
+        return literal(constants[node]) if node in constants else f"t{node}"
+
+    lines = []
+    for statement in statements(routine):
+        if isinstance(statement, Operation):
+            operands = list(map(value, statement.operands))
+            call = f"{statement.op.name.lower()}({', '.join(operands)})"
+            text = FORMS[statement.op].format(*operands) if statement.op in FORMS else call
+            lines.append(f"const double t{statement.node} = {text};")
+            continue
+        nodes, starts, weights, inputs = statement
+        table = tables.setdefault(weights, f"{prefix}_weights_{len(tables)}")
+        lines += [
+            f"double {', '.join(map(value, nodes))};",
+            "{",
+            f"    const double in[] = {{{', '.join(map(value, inputs))}}};",
+            f"    double out[{len(nodes)}];",
+            f"    {prefix.upper()}_LAYER({table}, {len(nodes)}, {len(inputs)})",
+            *(
+                f"    t{node} = out[{j}]{'' if start == ZERO else ' + ' + value(start)};"
+                for j, (node, start) in enumerate(zip(nodes, starts))
+            ),
+            "}",
+        ]
+    for vector, nodes in routine.outputs.items():
+        lines += [f"{vector}[{i}] = {value(node)};" for i, node in enumerate(nodes)]
+    unused = [f"(void){v};" for v, nodes in routine.inputs.items() if read.keys().isdisjoint(nodes)]
+    lines = unused + [f"const double t{node} = {read[node]};" for node in sorted(read)] + lines
+    arguments = [f"const double *{vector}" for vector in routine.inputs]
+    arguments += [f"double *{vector}" for vector in routine.outputs]
+    head = f"{'static ' * (name == 'part')}void {prefix}_{name}({', '.join(arguments)})"
+    return "\n    ".join([head + "\n{", *lines]) + "\n}"
+
+
+def _table(name: str, weights: tuple[tuple[float, ...], ...]) -> str:
+    """Weights that were learned in single precision are stored so, at half the flash."""
+    values = np.array(weights)
+    with np.errstate(over="ignore"):
+        kind = "float" if (values.astype(np.float32) == values).all() else "double"
+    rows = "".join(f"    {{{', '.join(map(literal, row))}}},\n" for row in weights)
+    return f"static const {kind} {name}[{len(weights)}][{len(weights[0])}] = {{\n{rows}}};"

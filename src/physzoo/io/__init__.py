@@ -1,0 +1,1 @@
+"""Files: safe writes, the saved format, and the one loader."""

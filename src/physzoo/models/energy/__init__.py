@@ -1,0 +1,1 @@
+"""Families that are built on an energy."""

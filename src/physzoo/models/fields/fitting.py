@@ -1,0 +1,168 @@
+"""Fits the three parts of a `FieldModel` in turn."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.models.fields.field import FieldModel
+from physzoo.models.fields.imputation import has_dead_sites, imputed
+from physzoo.models.fields.path import PathFit
+from physzoo.models.fields.regression import Steps
+from physzoo.models.fit_options import FitOptions
+from physzoo.models.windows_loss import WindowLoss
+from physzoo.numerics.adam import descend
+
+NEGLIGIBLE = 15  # times the error at which a path counts as exact; no correction is tried below it
+JUDGED_HORIZON = 16  # steps
+NOISE_GROWTH = 1.25  # of the squared error from one step to many; noise alone does not grow
+MAX_PATTERNS = 128
+WORTH_KEEPING = 0.8  # of the held-out squared error
+
+
+def fit_field(
+    models: Sequence[FieldModel], data: Sequence[Trajectories], fitting: FitOptions
+) -> None:
+    """The models share their weights; each lies on the domain of its data."""
+    first, network = models[0], models[0].network
+    if network is None and first.options["path"] and any(map(has_dead_sites, data)):
+        for model, runs in zip(models, data):
+            model.weights = first.weights
+            model.hold(_still(model, runs))
+            model.lay_out()
+        data, fitting = imputed(models, data, fitting)
+    if fitting.final and network is not None:  # the network has learned what this very path leaves
+        return _train(WindowLoss(models, data, fitting), models, fitting)
+    has_patterns = len(first.responses) > 0
+    for model, runs in zip(models, data):
+        model.weights, model.network = first.weights, None
+        model.probes = model.responses = model.probes[:0]
+        model.hold(_still(model, runs))
+        model.lay_out()
+    problem = WindowLoss(models, data, fitting)
+    with torch.no_grad():
+        path = PathFit(models, problem, fitting)
+        if not (fitting.final and has_patterns):
+            path.run()
+        is_negligible = path.shortfall() < NEGLIGIBLE * path.exact
+        if not is_negligible and len(models) == 1 and first.options["path"]:
+            _fit_patterns(first, problem, path.windows)
+            if not fitting.final and first.weights[path.steps[0].degrees > 1].any():
+                _try_linear(first, problem, path)
+            is_negligible = path.shortfall() < NEGLIGIBLE * path.exact
+        if not is_negligible and all(part.is_noise() for part in path.steps):
+            growth = _judged(problem, path.windows) / problem.held_out(1, path.windows // 2)
+            is_negligible = bool(growth < NOISE_GROWTH)
+    wanted = first.options["network"]
+    if wanted is True or (wanted == "auto" and not is_negligible and not fitting.final):
+        _fit_network(models, problem, fitting, network, path)
+    first.facts["one_step_error"] = path.shortfall()
+
+
+def _still(model: FieldModel, data: Trajectories) -> Tensor:
+    """Where nothing but noise moves the field, (*sites, channels)."""
+    runs = [model.scaled(model.tensor(x)) for x in data.filled().x]
+    wander = torch.stack([z.var(0) for z in runs]).mean(0)
+    jitter = torch.stack([z.diff(dim=0).square().mean(0) for z in runs]).mean(0)
+    is_noise = (wander < 0.65 * jitter) & (wander < 0.1 * wander.flatten(0, -2).mean(0))
+    is_measured = torch.from_numpy(np.any([(~np.isnan(x)).any(0) for x in data.x], 0))
+    return ((wander < 1e-20) | (is_noise & (data.rows > 20 * len(data)))) & is_measured.to(is_noise)
+
+
+def _fit_patterns(model: FieldModel, problem: WindowLoss, windows: int) -> None:
+    """Ridge regression of what the path misses on the field's principal patterns and the inputs.
+
+    It must predict runs that it was not fitted to: one run alone is fitted to any accuracy.
+    """
+    part = Steps(model, problem.seen[0], share=3)
+    states, missed = part.before.flatten(1), part.unexplained().flatten(1)
+    _, values, patterns = torch.linalg.svd(states, full_matrices=False)
+    count = min(MAX_PATTERNS, len(states) // 3, int((values > 1e-6 * values[0]).sum()))
+    probes = patterns[:count] * states.shape[1] ** 0.5
+    amounts = torch.cat([states @ probes.T / states.shape[1], part.drive], 1)
+
+    def solve(rows: Tensor, ridge: float) -> Tensor:
+        gram = amounts[rows].T @ amounts[rows]
+        gram.diagonal().add_(ridge * len(amounts))
+        return torch.linalg.solve(gram, amounts[rows].T @ missed[rows])
+
+    order = torch.arange(len(states), device=states.device)
+    folds = part.run % 4 if part.run.any() else 4 * order // len(order)
+    errors = {
+        ridge: sum(
+            float(
+                (amounts[folds == k] @ solve(folds != k, ridge) - missed[folds == k]).square().sum()
+            )
+            for k in range(4)
+        )
+        for ridge in (1e-2, 1e-3, 1e-4, 1e-6, 1e-9)
+    }
+    ridge, shape = min(errors, key=errors.__getitem__), model.free.shape
+    if errors[ridge] < WORTH_KEEPING * missed.square().sum():
+        without = _judged(problem, windows)
+        model.probes, model.responses = (
+            probes.view(count, *shape),
+            solve(order, ridge).view(-1, *shape),
+        )
+        if not _judged(problem, windows) < WORTH_KEEPING * without:
+            model.probes = model.responses = model.probes[:0]
+
+
+def _try_linear(model: FieldModel, problem: WindowLoss, path: PathFit) -> None:
+    """The patterns can make a linear system exact, unless the path has stray nonlinear terms."""
+    before, facts = _judged(problem, path.windows), dict(model.facts)
+    kept = {name: value.clone() for name, value in model.state_dict().items()}
+    model.probes = model.responses = model.probes[:0]
+    path.keep_linear()
+    _fit_patterns(model, problem, path.windows)
+    if not _judged(problem, path.windows) < 0.3 * before:
+        model.facts.update(facts)
+        model.load_state_dict(kept)
+
+
+def _judged(problem: WindowLoss, windows: int) -> float:
+    return float(problem.held_out(JUDGED_HORIZON, windows // 2).nan_to_num(math.inf, math.inf))
+
+
+def _fit_network(
+    models: Sequence[FieldModel],
+    problem: WindowLoss,
+    fitting: FitOptions,
+    network: torch.nn.Module | None,
+    path: PathFit,
+) -> None:
+    first = models[0]
+    with torch.no_grad():
+        without = _judged(problem, path.windows)
+        if network is None:
+            missed = torch.cat([part.unexplained().flatten(0, -2) for part in path.steps])
+            first.gain.copy_(missed.square().mean(0).sqrt())
+    if network is None:
+        first.add_network()
+    for model in models:
+        model.network, model.gain = network or first.network, first.gain
+    _train(problem, models, fitting)
+    with torch.no_grad():
+        helps = _judged(problem, path.windows) < WORTH_KEEPING * without
+    if first.options["network"] == "auto" and not helps:
+        for model in models:
+            model.network = None
+
+
+def _train(problem: WindowLoss, models: Sequence[FieldModel], fitting: FitOptions) -> None:
+    """The network alone."""
+    first, plan = models[0], models[0].plan()
+    if fitting.quick:
+        plan = replace(plan, stages=((1, 1.0, plan.stages[0][2]),), updates=plan.updates // 10)
+    fixed = [first.weights, *(model.loads for model in models)]
+    for parameter in fixed:
+        parameter.requires_grad_(False)
+    try:
+        descend(problem, fitting.applied_to(plan))
+    finally:
+        for parameter in fixed:
+            parameter.requires_grad_(True)

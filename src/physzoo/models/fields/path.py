@@ -1,0 +1,300 @@
+"""Fits the path of a `FieldModel`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from physzoo.models.fields.field import FieldModel
+from physzoo.models.fields.regression import MAX_TERMS, Regression, Smoothing, Steps
+from physzoo.models.fit_options import FitOptions
+from physzoo.models.windows_loss import WindowLoss, evenly, full_starts
+
+EXACT, QUICK_EXACT = 2e-4, 5e-3  # errors this small beside the field's own change end the fit
+VALUES = 48_000  # in a batch of the windows that refine the path
+PRICE_OF_A_TERM = 5e-3  # of the squared error
+MAX_PARTS = 256
+NOISY_HORIZON = 20  # steps
+MARGIN = 1.5  # times the data's amplitude, up to which the integrator must be stable
+# In the order tried. A term that only trims a misfit belongs to one mesh; under noise, a true one
+# explains little; and over long steps, the first guess must be too simple to go unstable.
+SEARCHES = (
+    Smoothing(0, 0, 0.1),
+    Smoothing(1, 0, 0.03),
+    Smoothing(0, 2, 0.03),
+    Smoothing(2, 1.5, 0.01),
+    Smoothing(2, 0, 0.1, most=2),
+    Smoothing(2, 0, 0.1, most=3),
+)
+
+
+class PathFit:
+    """Regressions choose the terms; quasi-Newton steps on simulated windows then refine them."""
+
+    def __init__(
+        self, models: Sequence[FieldModel], problem: WindowLoss, fitting: FitOptions
+    ) -> None:
+        self.models, self.problem, self.fitting = models, problem, fitting
+        share = (0.3 if fitting.quick else 1) / len(models)
+        self.steps = [Steps(model, seen, share) for model, seen in zip(models, problem.seen)]
+        self.exact = QUICK_EXACT if fitting.quick else EXACT
+        self.pace = math.sqrt(np.mean([part.pace**2 for part in self.steps]))
+        mean_size = np.mean([model.free.numel() for model in models])
+        self.horizon = int(np.clip(1.5 / max(self.pace, 1e-3), 3, 4 if fitting.quick else 10))
+        self.windows = int(np.clip(VALUES / mean_size / self.horizon, 8, 128))
+        self.allowed = models[0].allowed()
+        self.parts = (
+            models[0].facts["parts"] if fitting.warm and (fitting.quick or fitting.final) else 1
+        )
+        self.best = self._snapshot(self._score())
+
+    def run(self) -> None:
+        if self.pace == 0 or self._is_exact():
+            return
+        if self.fitting.final:
+            columns = [part.columns() for part in self.steps]
+            self._refine(Regression(self.steps, columns, SEARCHES[0], self.allowed), 6)
+            self._consider()
+            return self._restore(self.best)
+        start, found = self.best, []
+        for variant in self.models[0].space.variants:
+            self._restore(start)
+            for model in self.models:
+                model.facts.update(variant)
+                model.lay_out()
+            found.append(self._regress())
+            is_linear = not found[-1][0]["values"][0][self.steps[0].degrees > 1].any()
+            if self._is_exact() or (is_linear and found[-1][0]["score"] < 0.01 * start["score"]):
+                break
+        snapshot, regression = min(found, key=lambda pair: pair[0]["score"])
+        self._restore(snapshot)
+        for attempt in range(1 if self.fitting.quick else 3):
+            if self._is_exact():
+                break
+            before = self.best["score"]
+            if attempt:
+                self._propose(regression)
+            self._calibrate()
+            self._refine(regression, 10 if self.fitting.quick else 40)
+            self._consider()
+            self._restore(self.best)
+            if attempt and self.best["score"] > 0.7 * before:
+                break
+        self._restore(self.best)
+        self._calibrate()
+
+    def keep_linear(self) -> None:
+        """Forget the present path, and take one regression on the linear terms alone."""
+        for parameter in self._parameters():
+            parameter.zero_()
+        self.parts = 1
+        self._stabilise()
+        columns, linear = [part.columns() for part in self.steps], self.steps[0].degrees < 2
+        self._propose(Regression(self.steps, columns, SEARCHES[0], self.allowed & linear[:, None]))
+        self._calibrate()
+
+    @torch.no_grad()
+    def shortfall(self) -> float:
+        """The whole model's error over one step, as a share of the change in that step."""
+        errors = [part.unexplained().square().mean() for part in self.steps]
+        return float(torch.stack(errors).mean().sqrt()) / max(self.pace, 1e-300)
+
+    def _regress(self) -> tuple[dict[str, Any], Regression]:
+        """Choose how much to smooth, then repeat the regression while it gains."""
+        columns, start = [part.columns() for part in self.steps], self._snapshot(self._score())
+        tried: list[tuple[dict[str, Any], Regression]] = []
+        missed, is_noisy = self._missed(), False
+        for search in SEARCHES:
+            if search.most < MAX_TERMS and tried[-1][0]["score"] < 0.01 * start["score"]:
+                break
+            self._restore(start)
+            regression = Regression(self.steps, columns, search, self.allowed)
+            self._propose(regression, missed)
+            if is_noisy and self._score() < start["score"]:  # trials then differ by little
+                self._propose(regression)
+            if not self._score() < start["score"]:
+                self._calibrate()
+            trial = self._consider()
+            if not is_noisy and (is_noisy := self.steps[0].is_noise()) and not self.fitting.quick:
+                self._lengthen(start, *(snapshot for snapshot, _ in tried), trial, self.best)
+            if self._is_exact():
+                return trial, regression
+            if (
+                not tried
+                or trial["score"] < (0.99 if is_noisy else 0.9) * tried[-1][0]["score"]
+                or math.isinf(tried[-1][0]["score"])
+            ):
+                tried.append((trial, regression))
+            elif tried[-1][0]["score"] < 0.01 * start["score"] and not is_noisy:
+                break
+        snapshot, regression = tried[-1]
+        self._restore(snapshot)
+        for attempt in range(12):
+            if self._is_exact():
+                break
+            if attempt % 3 == 0:
+                self._calibrate()
+            self._propose(regression)
+            trial, before = self._consider(), snapshot["score"]
+            snapshot = trial if trial["score"] < before else snapshot
+            if trial["score"] > 0.8 * before:
+                break
+        return snapshot, regression
+
+    def _lengthen(self, *snapshots: dict[str, Any]) -> None:
+        """Under noise, weak terms show only over longer windows. Scores are taken again."""
+        if self.horizon < NOISY_HORIZON:
+            self.windows = max(8, self.windows * self.horizon // NOISY_HORIZON)
+            self.horizon = NOISY_HORIZON
+            for snapshot in snapshots:
+                self._restore(snapshot)
+                snapshot["score"] = self._priced()
+
+    def _missed(self) -> list[Tensor]:
+        return [part.missed().nan_to_num(0, 0, 0).clamp(-1e3, 1e3) for part in self.steps]
+
+    def _propose(self, regression: Regression, missed: list[Tensor] | None = None) -> None:
+        regression.propose(missed or self._missed())
+        self._stabilise()
+
+    def _stabilise(self) -> None:
+        for model in self.models:
+            stable = min(model.space.stiffness(model.weights) / 2, MAX_PARTS)
+            model.facts["parts"] = max(self.parts, math.ceil(stable))
+
+    def _calibrate(self) -> None:
+        """Cut a step into enough parts that twice as many would change little."""
+        self.parts = 1
+        self._stabilise()
+        part = self.steps[0]
+        # The last sample is the most violent step, made more so: it need only stay stable.
+        extreme = int(part.rate(part.before).flatten(1).abs().amax(1).argmax())
+        chosen = [*range(0, len(part.h), max(1, len(part.h) // 5)), extreme, extreme]
+        start = part.before[chosen]
+        start[-1] *= 1 + (MARGIN - 1) * part.model.free
+        # The speck of noise wakes fast modes that are unstable but absent from smooth data.
+        start = start + 1e-7 * torch.arange(start.numel()).to(start).square().sin().view_as(start)
+
+        def run(parts: int) -> list[Tensor]:
+            states = [start]
+            for _ in range(6):
+                states.append(part.advanced(states[-1], parts, chosen))
+            return states
+
+        parts = part.model.facts["parts"]
+        coarse = run(parts)
+        while parts <= 16:
+            fine = run(2 * parts)
+            error = (fine[1] - part.after[chosen])[:-1].square().mean().sqrt().nan_to_num(0)
+            bound = 6 * max(0.5 * self.exact * self.pace, 0.02 * min(float(error), self.pace))
+            gaps = (fine[-1] - coarse[-1]).flatten(1).square().mean(1)
+            is_stable = gaps[-1] < 1 or not fine[-1][-1].isfinite().all()
+            if gaps[:-1].mean().sqrt() <= bound and is_stable:
+                break
+            self.parts = parts = 2 * parts
+            coarse = fine
+        if not coarse[-1][:-1].isfinite().all():  # it is not the integrator that diverges
+            self.parts = 1
+        self._stabilise()
+
+    def _refine(self, regression: Regression, iterations: int) -> None:
+        """L-BFGS, in coordinates that the regression's normal equations make about round."""
+        from scipy.optimize import minimize
+
+        with torch.no_grad():
+            origin = [parameter.clone() for parameter in self._parameters()]
+            frames = [regression.whitening(c) for c in range(origin[0].shape[1])]
+        shapes: list[tuple[int, ...]] = []
+        for directions, _, local in frames:
+            shapes.append(directions.shape[1:])
+            shapes += [(r.shape[1], *m.system.sites) for r, m in zip(local, self.models)]
+        sizes, start = [math.prod(shape) for shape in shapes], self._score()
+        if not sum(sizes) or not 0 < start < math.inf:
+            return
+        unit = math.sqrt(start * regression.rows) / self.horizon
+
+        def place(vector: Tensor) -> list[Tensor]:
+            pieces = (p.view(shape) for p, shape in zip((unit * vector).split(sizes), shapes))
+            changes = []
+            for directions, offsets, local in frames:
+                along = next(pieces)
+                loads = [
+                    o @ along + torch.tensordot(r, next(pieces), 1) for o, r in zip(offsets, local)
+                ]
+                changes.append([directions @ along, *loads])
+            values = [old + torch.stack(new, -1) for old, new in zip(origin, zip(*changes))]
+            for parameter, value in zip(self._parameters(), values):
+                parameter.data.copy_(value.detach())
+            return values
+
+        @torch.enable_grad()
+        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+            vector = self.models[0].tensor(point).requires_grad_()
+            values, loss = place(vector), self._loss()
+            if not loss < 1e4 * start:
+                return 10 + point @ point, 2 * point
+            slopes = torch.autograd.grad(loss.log(), self._parameters(), materialize_grads=True)
+            slope = torch.autograd.grad(values, vector, slopes)[0].nan_to_num(0, 0, 0)
+            return math.log(loss.item() / start), slope.cpu().numpy()
+
+        history: list[float] = []
+
+        def check(intermediate_result: Any) -> None:
+            history.append(intermediate_result.fun)
+            is_exact = start * math.exp(history[-1]) < self._exact_score()
+            if is_exact or (len(history) > 4 and history[-5] - history[-1] < 0.01):
+                raise StopIteration
+
+        options = {"maxiter": iterations, "maxfun": 2 * iterations, "maxcor": 30}
+        zero = np.zeros(sum(sizes))
+        found = minimize(
+            objective, zero, jac=True, method="L-BFGS-B", callback=check, options=options
+        )
+        place(self.models[0].tensor(found.x))
+        self._stabilise()
+
+    def _parameters(self) -> list[Tensor]:
+        return [self.models[0].weights, *(model.loads for model in self.models)]
+
+    def _loss(self) -> Tensor:
+        count = math.ceil(self.windows / len(self.models))
+        totals = [
+            self.problem.total(
+                index, seen, evenly(full_starts(seen, self.horizon), count), self.horizon
+            )
+            for index, seen in enumerate(self.problem.seen)
+        ]
+        return torch.stack(totals).mean()
+
+    def _score(self) -> float:
+        return float(self._loss().nan_to_num(math.inf, math.inf))
+
+    def _exact_score(self) -> float:
+        return (self.exact * self.pace * self.horizon / 2) ** 2
+
+    def _is_exact(self) -> bool:
+        return self.best["score"] < self._exact_score()
+
+    def _priced(self) -> float:
+        return self._score() * (1 + PRICE_OF_A_TERM * int(self.models[0].weights.count_nonzero()))
+
+    def _consider(self) -> dict[str, Any]:
+        snapshot = self._snapshot(self._priced())
+        self.best = snapshot if snapshot["score"] < self.best["score"] else self.best
+        return snapshot
+
+    def _snapshot(self, score: float) -> dict[str, Any]:
+        values = [parameter.clone() for parameter in self._parameters()]
+        return {"score": score, "values": values, "facts": [dict(m.facts) for m in self.models]}
+
+    def _restore(self, snapshot: dict[str, Any]) -> None:
+        for parameter, value in zip(self._parameters(), snapshot["values"]):
+            parameter.copy_(value)
+        for model, facts in zip(self.models, snapshot["facts"]):
+            changed = any(facts[key] != model.facts[key] for key in model.space.variants[0])
+            model.facts.update(facts)
+            if changed:
+                model.lay_out()

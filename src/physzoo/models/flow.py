@@ -1,0 +1,103 @@
+"""The base of every family that is a differential equation."""
+
+import inspect
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics.state import State, per_sample
+from physzoo.errors import unknown
+from physzoo.models.interface import Dynamics, Learner
+from physzoo.numerics import integrators
+from physzoo.system.channels import Velocity
+from physzoo.system.system import System
+
+INTEGRATORS = ("auto", "semi-implicit", *integrators.FIXED, *integrators.ADAPTIVE)
+PHASE_PER_STEP = 0.3  # radians of the fastest typical motion; RK4 then errs by 2e-5 a step
+
+
+class Flow(Dynamics):
+    """A family writes `derivative`.
+
+    The integrator "auto" is RK4, unless the data show that each coordinate moved at the velocity
+    logged after the step. Then it is the semi-implicit Euler step that made them.
+    """
+
+    def __init__(
+        self, system: System, *, integrator: str = "auto", adjoint: bool = False, **options: Any
+    ) -> None:
+        if integrator not in INTEGRATORS:
+            raise unknown("integrator", integrator, INTEGRATORS)
+        if adjoint and integrator not in integrators.ADAPTIVE:
+            raise unknown("integrator for the adjoint:", integrator, integrators.ADAPTIVE)
+        super().__init__(system, integrator=integrator, adjoint=adjoint, **options)
+        self.facts["integrator"] = "rk4" if integrator == "auto" else integrator
+
+    @abstractmethod
+    def derivative(self, x: Tensor, u: Tensor) -> Tensor:
+        """x' (batch, *sites, channels) at `x` under `u` (batch, inputs), in the user's units."""
+
+    def advance(
+        self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
+    ) -> State:
+        method, arguments = self.facts["integrator"], (state.x, u, per_sample(dt, state.x))
+        if method in integrators.FIXED:
+            x = integrators.FIXED[method](self.derivative, *arguments)
+        elif method == "semi-implicit":
+            x = integrators.semi_implicit(self.derivative, *arguments, *self.system.pairs(Velocity))
+            x = (
+                self.geometry.turned(state.x, x, arguments[2], lateness=1)
+                if self.system.bodies
+                else x
+            )
+        else:
+            x = integrators.adaptive(
+                self.derivative,
+                *arguments,
+                method=method,
+                scale=self.scales.spread,
+                adjoint_parameters=list(self.parameters()) if self.options["adjoint"] else None,
+            )
+        return State(self.geometry.normalised(x), state.hidden)
+
+    def adapt(self, data: Trajectories) -> None:
+        super().adapt(data)
+        if self.options["integrator"] == "auto":
+            self.facts["integrator"] = "semi-implicit" if is_staggered(data) else "rk4"
+        if self.facts["integrator"] != "semi-implicit":
+            limit_step(self, order=2 if self.facts["integrator"] == "ralston" else 4)
+
+    def learner(self) -> Learner:
+        is_adaptive = self.facts["integrator"] in integrators.ADAPTIVE
+        return "gradient" if is_adaptive else super().learner()
+
+    def config(self) -> dict[str, Any]:
+        """A family need not offer the options of this base, and then is not given them at load."""
+        taken = inspect.signature(type(self)).parameters
+        passes_on = any(parameter.kind == parameter.VAR_KEYWORD for parameter in taken.values())
+        left_out = set() if passes_on else {"integrator", "adjoint"} - taken.keys()
+        options = {name: value for name, value in self.options.items() if name not in left_out}
+        return super().config() | {"options": options}
+
+
+def limit_step(model: Dynamics, order: int) -> None:
+    """Set the longest step that an integrator of this order may take, once scales are known."""
+    step, frequency = model.facts["step"], float((model.scales.rate / model.scales.spread).max())
+    longest = PHASE_PER_STEP / max(frequency, 1e-300) / (1 if order >= 4 else 3)
+    model.facts["longest_step"] = float(np.clip(longest, step / 4, 10 * step))
+
+
+def is_staggered(data: Trajectories) -> bool:
+    """Whether each coordinate moved at the velocity that was logged after the step."""
+    coordinates, velocities = data.system.pairs(Velocity)
+    if not coordinates or data.system.domain is not None:
+        return False
+    moved = np.concatenate([np.diff(x[:, coordinates], axis=0) for x in data.x])
+    before = np.concatenate([x[:-1, velocities] for x in data.x])
+    after = np.concatenate([x[1:, velocities] for x in data.x])
+    exact = np.abs(moved / data.intervals[:, None] - after) < 0.02 * np.abs(after - before)
+    return bool(exact.mean() > 0.7)

@@ -1,0 +1,213 @@
+"""`Dynamics`: the one interface that every family and wrapper meets."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.data.windows import Batch
+from physzoo.dynamics.process import Process
+from physzoo.dynamics.state import State
+from physzoo.errors import PhyszooError
+from physzoo.estimation import prediction
+from physzoo.io import storage
+from physzoo.models.fit_options import FitOptions
+
+# A general learner by name, or the family's own way to fit itself to runs.
+Learner = Literal["second-order", "gradient"] | Callable[[Trajectories, FitOptions], None]
+InertiaSource = Literal["bodies", "given", "motion"]
+
+SMALL_MODEL = 2000  # parameters; a second-order step costs their square for each row
+
+
+class Dynamics(Process):
+    """A family writes `advance` and overrides what else it needs, here or in `Process`."""
+
+    def features(self, state: State) -> Tensor:
+        """What an actor or critic may see, (batch, n), of order one."""
+        return torch.cat([self.scales.state(state.x).flatten(1), state.hidden], 1)
+
+    def draw(self, state: State, generator: torch.Generator | None = None) -> State:
+        """Pin each sample to one of the models that the data allow, if there are several."""
+        return state
+
+    def disagreement(self, state: State, u: Tensor, dt: float | Tensor) -> Tensor | None:
+        """How far apart those models step, in spreads, (batch,); None if there is only one."""
+        return None
+
+    def inertia(self, x: Tensor) -> Tensor | None:
+        """The mass matrix (batch, joints, joints) up to a factor, if the model has one.
+
+        Its order is that of `system.pairs(Velocity, Momentum)`.
+        """
+        return None
+
+    @property
+    def inertia_source(self) -> InertiaSource:
+        """What fixes `inertia`: a tree of "bodies", something else that was "given", or nothing
+        but "motion", which many mass matrices may share.
+        """
+        return "motion"
+
+    def named_constants(self) -> dict[str, Tensor]:
+        """The constants that the user asked for, each a function of one trainable weight."""
+        return {}
+
+    def adapt(self, data: Trajectories) -> None:
+        """Take scales and step sizes from the data, before the first fit."""
+        self.scales.measure(data)
+        self.facts["step"] = self.facts["longest_step"] = float(np.median(data.intervals))
+
+    def settle(self, data: Trajectories) -> None:
+        """Bring in line whatever follows from the fitted weights, after every fit."""
+
+    def parts_replaced(self) -> None:
+        """Bring in line whatever follows from the models inside this one, once they are others."""
+
+    @property
+    def has_stops(self) -> bool:
+        """Whether it models contact with the system's limits itself, and so learns from it."""
+        return False
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Named terms, whose sum the gradient learner descends."""
+        state, states = self.initial(batch.start), []
+        for row, (u, dt) in enumerate(zip(batch.u.unbind(1), batch.dt.unbind(1)), 1):
+            state = self.step(state, u, dt)
+            states.append(state.x)
+            if row <= self.memory:
+                state = self.observe(state, batch.x[:, row])
+        errors = self.scales.error(torch.stack(states, 1), batch.x[:, 1:])
+        return {"prediction": errors.square().mean()}
+
+    def learner(self) -> Learner:
+        size = sum(p.numel() for p in self.parameters() if p.requires_grad)
+        small = size <= SMALL_MODEL and self.system.domain is None
+        return "second-order" if small else "gradient"
+
+    def learn_together(self, data: Sequence[Trajectories], fitting: FitOptions) -> None:
+        """Fit to runs on several domains. The first is this model's own."""
+        raise PhyszooError(f"{self.family} learns from one domain, so give it one Trajectories.")
+
+    def predict(self, t: ArrayLike, past: ArrayLike, u: ArrayLike | None = None) -> np.ndarray:
+        """A free run over `t` (T,) from the measured rows `past` (k, *sites, channels).
+
+        `u` is (T, inputs). The result is (T, *sites, channels), and begins with `past`.
+        """
+        return prediction.predict(self, t, past, u)
+
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        folder = Path(os.path.expanduser(folder))  # as `load` takes it
+        storage.save(folder, self.config(), self.state_dict(), overwrite=overwrite)
+
+
+class Discrete(Dynamics):
+    """A map between samples. It takes the step sizes that it has seen, and their multiples."""
+
+    def adapt(self, data: Trajectories) -> None:
+        super().adapt(data)
+        discrete_steps(self, data)
+
+
+def discrete_steps(model: Dynamics, data: Trajectories) -> None:
+    """Hold `model` to the step sizes in `data`, and their multiples."""
+    dt = torch.from_numpy(data.intervals)
+    model.facts.pop("step_range", None)
+    model.facts["longest_step"] = float(dt[dt < 2.5 * model.facts["step"]].max())
+    if np.ptp(np.quantile(data.intervals, [0.1, 0.9])) < 0.25 * model.facts["step"]:
+        model.facts["longest_step"] = model.facts["step"]  # an even clock with dropped rows
+    lengths = dt / model.substeps(dt)
+    model.facts["step_range"] = [float(lengths.min()), float(lengths.max())]
+
+
+class Wrapper(Dynamics):
+    """A model around another. Whatever it does not override is the inner model's."""
+
+    def __init__(self, model: Dynamics, **options: Any) -> None:
+        if not isinstance(model, Dynamics):
+            raise PhyszooError(f"{type(self).__name__} wraps a model, not {model!r}.")
+        nn.Module.__init__(self)
+        self.system, self.options, self.facts = model.system, options, model.facts
+        self.model = model
+        self.__dict__["scales"] = model.scales  # shared, and saved once, with the inner model
+
+    def advance(
+        self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
+    ) -> State:
+        return self.model.advance(state, u, dt, generator)
+
+    def initial(self, x: Tensor) -> State:
+        return self.model.initial(x)
+
+    def observe(self, state: State, x: Tensor) -> State:
+        return self.model.observe(state, x)
+
+    def with_outputs(self, state: State) -> State:
+        return State(self.model.with_outputs(self.inner(state)).x, state.hidden)
+
+    def with_held_inputs(self, state: State, u: Tensor) -> State:
+        return self._around(self.model.with_held_inputs(self.inner(state), u), state)
+
+    def features(self, state: State) -> Tensor:
+        return self.model.features(self.inner(state))
+
+    def draw(self, state: State, generator: torch.Generator | None = None) -> State:
+        return self._around(self.model.draw(self.inner(state), generator), state)
+
+    def _around(self, inner: State, state: State) -> State:
+        """Return `state` with another inner state."""
+        own = state.hidden[:, inner.hidden.shape[1] :]
+        return State(inner.x, torch.cat([inner.hidden, own], 1))
+
+    def disagreement(self, state: State, u: Tensor, dt: float | Tensor) -> Tensor | None:
+        return self.model.disagreement(self.inner(state), u, dt)
+
+    def inner(self, state: State) -> State:
+        """The inner model's state. What a wrapper keeps follows it in `hidden`."""
+        return state
+
+    def energy(self, x: Tensor) -> Tensor | None:
+        return self.model.energy(x)
+
+    def inertia(self, x: Tensor) -> Tensor | None:
+        return self.model.inertia(x)
+
+    @property
+    def inertia_source(self) -> InertiaSource:
+        return self.model.inertia_source
+
+    def named_constants(self) -> dict[str, Tensor]:
+        return self.model.named_constants()
+
+    def adapt(self, data: Trajectories) -> None:
+        self.model.adapt(data)
+
+    def settle(self, data: Trajectories) -> None:
+        self.model.settle(data)
+
+    @property
+    def memory(self) -> int:
+        return self.model.memory
+
+    @property
+    def latent_states(self) -> int:
+        return self.model.latent_states
+
+    @property
+    def has_stops(self) -> bool:
+        return self.model.has_stops
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        return self.model.loss(batch)
+
+    def learner(self) -> Learner:
+        return self.model.learner()
+
+    def config(self) -> dict[str, Any]:
+        return {"family": self.family, "options": self.options, "model": self.model.config()}

@@ -1,0 +1,1 @@
+"""Families with a state that is not measured."""

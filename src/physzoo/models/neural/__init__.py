@@ -1,0 +1,1 @@
+"""Families whose rates or steps come from a plain network."""

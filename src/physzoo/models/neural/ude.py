@@ -1,0 +1,221 @@
+"""`ude`: a universal differential equation.  x' = known(x, u; constants) + learned(x, u)
+
+What is known holds exactly on every channel that is not among `learned`, and q' = v where the
+system declares a velocity. The learned term is made small, so that a fit turns to it only for what
+the constants cannot explain; where it could mimic a known term, narrow what it `reads`.
+Rackauckas et al., "Universal Differential Equations for Scientific Machine Learning" (2020).
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from physzoo.compile.functions import UserFunction
+from physzoo.data.arrays import by_label
+from physzoo.data.trajectories import Trajectories
+from physzoo.errors import PhyszooError, unknown
+from physzoo.models.flow import Flow
+from physzoo.models.known import check_field, checked_numbers, parsed, saved_form, values_by_name
+from physzoo.models.layers import Network, refuse_domain
+from physzoo.models.neural.gradient_matching import averages
+from physzoo.models.neural.guesses import mended
+from physzoo.system.kinematics import Kinematics
+from physzoo.system.system import System
+
+LEARNED_WEIGHT = 0.3
+WINDOWS = 60  # in which the first guesses are tried
+
+
+class UniversalODE(Flow):
+    """`known` maps channels to the text of their derivatives. Or it is a torch function from x
+    (batch, channels) and u (batch, inputs), and a dict of the constants if there are any, to x'.
+
+    `constants` holds first guesses at the numbers to fit, and `fixed` the numbers to keep.
+    `learned` names the channels that get a learned term, and `reads` what that term sees.
+    `typical` gives a usual value of each channel that is never measured.
+    """
+
+    family = "ude"
+    starts: Tensor  # (2, constants): where each starts, and the size by which it moves
+
+    def __init__(
+        self,
+        system: System,
+        *,
+        known: Mapping[str, Any] | Callable[..., Tensor] | None = None,
+        constants: Mapping[str, float] | None = None,
+        fixed: Mapping[str, float] | None = None,
+        learned: Sequence[str] | None = None,
+        reads: Sequence[str] | None = None,
+        typical: Mapping[str, float] | None = None,
+        width: int = 12,
+        depth: int = 1,
+        integrator: str = "auto",
+        adjoint: bool = False,
+    ) -> None:
+        kinematics = Kinematics(system)
+        names = system.names + system.input_names
+        free = [system.names[i] for i in kinematics.learned]
+        super().__init__(
+            system,
+            known=saved_form(known),
+            constants=checked_numbers(constants, "constants"),
+            fixed=checked_numbers(fixed, "fixed"),
+            learned=_chosen(learned, free, system.names, "learned"),
+            reads=_chosen(reads, names, names, "reads"),
+            typical=checked_numbers(typical, "typical"),
+            width=width,
+            depth=depth,
+            integrator=integrator,
+            adjoint=adjoint,
+        )
+        refuse_domain(system, self.family)
+        options, self.kinematics = self.options, kinematics
+        numbers = [*options["constants"], *options["fixed"]]
+        for name in numbers:
+            if name in names or numbers.count(name) > 1:
+                raise PhyszooError(f"The name {name!r} is taken; give the constant another.")
+        for name in options["typical"]:
+            system.index(name)
+        texts = {} if callable(options["known"]) else options["known"]
+        self.expressions = {system.index(c): parsed(t, system, numbers) for c, t in texts.items()}
+        used = {name for expression in self.expressions.values() for name in expression.names}
+        for name in options["constants"]:
+            if name not in used and not callable(options["known"]):
+                raise PhyszooError(f"No known equation uses the constant {name!r}.")
+
+        self.offsets = nn.Parameter(torch.zeros(len(options["constants"])))
+        guesses = torch.tensor(list(options["constants"].values()))
+        self.register_buffer("starts", torch.stack([guesses, guesses.abs().where(guesses != 0, 1)]))
+        self.learned = [system.index(name) for name in options["learned"]]
+        embedded = [*(system.names[i] for i in self.geometry.sources), *system.input_names]
+        self.seen = [i for i, name in enumerate(embedded) if name in options["reads"]]
+        self.network = None
+        if self.learned:
+            if not self.seen:
+                raise PhyszooError("The learned term needs at least one channel in reads.")
+            self.network = Network(len(self.seen), len(self.learned), width, depth)
+        self.function = None
+        if callable(options["known"]):
+            x, u = torch.ones(2, system.size), torch.ones(2, len(system.inputs))
+            values = self._values().detach()
+            check_field(
+                lambda x, u: self._called(x, u, values),
+                x,
+                u,
+                "known(x, u), or known(x, u, constants),",
+            )
+            self.function = UserFunction(
+                self._called, "known", [x, u, values], shared=True, sizes=self._sizes
+            )
+
+    @property
+    def constants(self) -> dict[str, float]:
+        """The fitted value of each learnable constant."""
+        return dict(zip(self.options["constants"], self._values().tolist()))
+
+    def named_constants(self) -> dict[str, Tensor]:
+        return dict(zip(self.options["constants"], self._values().unbind()))
+
+    def derivative(self, x: Tensor, u: Tensor) -> Tensor:
+        known = self.known_term(x, u)
+        return known if self.network is None else known + self.learned_term(x, u)
+
+    def known_term(self, x: Tensor, u: Tensor) -> Tensor:
+        """The known part of x', (batch, channels)."""
+        return self._known(x, u, self._values())
+
+    def _known(self, x: Tensor, u: Tensor, constants: Tensor) -> Tensor:
+        if self.function is not None:
+            return self.function(x, u, constants)
+        numbers = self._numbers(constants)
+        values, zero = values_by_name(self.system, x, u) | numbers, torch.zeros_like(x[:, 0])
+        still = torch.zeros_like(x[:, self.kinematics.learned])
+        parts = list(self.kinematics(x, still).unbind(1))
+        for column, expression in self.expressions.items():
+            parts[column] = zero + expression(values)
+        return torch.stack(parts, 1)
+
+    def learned_term(self, x: Any, u: Any = None) -> Any:
+        """The learned part of x' alone, (batch, channels). Arrays give an array; no `u` means 0."""
+        if not isinstance(x, Tensor):
+            with torch.no_grad():
+                x = self.tensor(by_label(x, self.system.names, "x"))
+                u = u if u is None else by_label(u, self.system.input_names, "u")
+                return self.learned_term(x, u).cpu().numpy()
+        inputs = len(self.system.inputs)
+        u = x.new_zeros(len(x), inputs) if u is None else self.tensor(u).reshape(len(x), inputs)
+        term, scales = torch.zeros_like(x), self.scales
+        if self.network is not None:
+            slope = self.network(torch.cat([scales.state(x), scales.inputs(u)], 1)[:, self.seen])
+            columns = x.new_tensor(self.learned, dtype=torch.long)
+            term = term.index_copy(1, columns, slope * (LEARNED_WEIGHT * scales.rate[columns]))
+        return term
+
+    def adapt(self, data: Trajectories) -> None:
+        super().adapt(data)
+        scales = self.scales
+        frequency = (scales.rate / scales.spread).max()
+        for name, value in self.options["typical"].items():
+            scales.center[self.system.index(name)] = value
+            scales.spread[self.system.index(name)] = abs(value) or 1.0
+        unmeasured = torch.from_numpy(np.isnan(np.concatenate(data.x)).all(0)).to(
+            scales.rate.device
+        )
+        unscaled = unmeasured & (scales.rate == 0)
+        scales.rate.copy_(torch.where(unscaled, frequency * scales.spread, scales.rate))
+        if len(self.offsets) and not unscaled.any():
+            self._mend_guesses(data)
+
+    @torch.no_grad()
+    def _mend_guesses(self, data: Trajectories) -> None:
+        """Match the known terms to the measured rates, and start from there if that is far off."""
+        x, u, _, shares, rates = map(self.tensor, averages(self, data, WINDOWS, 0.5))
+        guesses, units = self._values().cpu().numpy(), self.scales.rate.clamp(min=1e-300)
+        if len(rates) < len(guesses):
+            return
+        # An equation that no constant enters would only hide what the constants do to the others.
+        columns = [c for c, e in self.expressions.items() if set(e.names) & {*self.constants}]
+        columns = columns or self.kinematics.learned
+
+        def residuals(values: np.ndarray) -> np.ndarray:
+            slopes = self._known(x.flatten(0, 1), u.flatten(0, 1), self.tensor(values))
+            missed = (shares[..., None] * slopes.view_as(x)).sum(1) - rates
+            return (missed / units)[:, columns].flatten().cpu().numpy()
+
+        if found := mended(residuals, guesses):
+            self.starts.copy_(self.tensor(np.stack(found)))
+
+    def _values(self) -> Tensor:
+        # By sinh, a constant can change sign, and also grow by decades at little cost to the prior.
+        return self.starts[0] + 3 * self.starts[1] * self.offsets.sinh()
+
+    def _numbers(self, constants: Tensor) -> dict[str, Tensor]:
+        fixed = {name: constants.new_tensor(value) for name, value in self.options["fixed"].items()}
+        return fixed | dict(zip(self.options["constants"], constants.unbind()))
+
+    def _called(self, x: Tensor, u: Tensor, constants: Tensor) -> Tensor:
+        function, numbers = self.options["known"], self._numbers(constants)
+        return function(x, u, numbers) if numbers else function(x, u)
+
+    def _sizes(self) -> list[Tensor]:
+        return [self.scales.spread, self.scales.input_spread, self.starts[1]]
+
+    def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        weights.setdefault(prefix + "starts", self.starts)  # 0.2.0 started from the guesses
+        super()._load_from_state_dict(weights, prefix, *rest)
+
+
+def _chosen(
+    given: Sequence[str] | None, default: Sequence[str], allowed: Sequence[str], option: str
+) -> list[str]:
+    names = default if given is None else [given] if isinstance(given, str) else given
+    if not isinstance(names, Sequence):
+        raise PhyszooError(f"{option} must be a list of channel names, not {given!r}.")
+    for name in names:
+        if name not in allowed:
+            raise unknown(f"channel in {option}:", name, allowed)
+    return list(dict.fromkeys(names))

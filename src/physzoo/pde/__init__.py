@@ -1,0 +1,1 @@
+"""Solvers of known equations, and maps between fields."""

@@ -1,0 +1,1 @@
+"""Prediction intervals, and the posterior of the weights."""
