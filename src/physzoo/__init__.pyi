@@ -22,6 +22,7 @@ from physzoo.envs.learned import ModelEnv as ModelEnv
 from physzoo.envs.learned import VectorModelEnv as VectorModelEnv
 from physzoo.errors import FitWarning as FitWarning
 from physzoo.errors import PhyszooError as PhyszooError
+from physzoo.estimation.estimator import Estimator as Estimator
 from physzoo.exports.export import export as export
 from physzoo.filtering.filtered import Filtered as Filtered
 from physzoo.filtering.phyfilter import PhyFilter as PhyFilter

@@ -17,7 +17,7 @@ from physzoo.data.titles import stems
 from physzoo.data.trajectories import Run, Trajectories
 from physzoo.data.units import PER_SECOND, ticks_per_second
 from physzoo.errors import PhyszooError, unknown
-from physzoo.system.channels import Momentum, Velocity
+from physzoo.system.channels import AngularVelocity, Momentum, Velocity
 from physzoo.system.system import System
 
 
@@ -102,16 +102,20 @@ def read_logs(
 def _places(
     table: Table, system: System, titles: Mapping[str, str], time: str | None
 ) -> dict[str, int]:
-    """The column of each channel. Only a velocity or a momentum may be absent."""
+    """The column of each channel. A velocity or a momentum may be absent, and so may the whole
+    state of a system with outputs."""
     places: dict[str, int] = {}
     kinds = dict(zip(system.names, system.columns))
     # A column t is no channel T in another case, unless its unit says so.
     small = [place for place, title in enumerate(table.titles) if stems(title)[-1] == "t"]
     is_clock = not any(clocks.states_time(table, place) is False for place in small)
     reserved = [*titles.values(), *([time] if time else ["t"] * is_clock)]
+    state = [name for name in system.names[: system.size - len(system.outputs)] if name in titles]
+    is_unseen = system.derived and all(table.find(titles[n], reserved) is None for n in state)
     for name, title in titles.items():
         place = table.find(title, reserved)
-        if place is None and title == name and isinstance(kinds.get(name), Velocity | Momentum):
+        is_rate = isinstance(kinds.get(name), Velocity | Momentum | AngularVelocity)
+        if place is None and title == name and (is_rate or (is_unseen and name in state)):
             continue
         if place is None or place in places.values():
             remedy = f" Say which column holds it (--column {name}=TITLE, or columns=)"

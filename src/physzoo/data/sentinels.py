@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from physzoo.data.trajectories import Trajectories
-from physzoo.system.channels import Angle
+from physzoo.system.channels import Angle, Quaternion
 
 APART = 3.0  # times the range of all the other values
 APART_AT_START = 30.0  # a state may begin far out, and settle faster than the log shows
@@ -40,7 +40,7 @@ def without_sentinels(data: Trajectories) -> tuple[Trajectories, list[Sentinel]]
     channels += [(u, place, name) for place, name in enumerate(system.input_names)]
     for arrays, place, name in channels:
         signals = [array[..., place] for array in arrays]
-        turn = 2 * np.pi * (arrays is x and isinstance(system.columns[place], Angle))
+        turn = 2 * np.pi * (arrays is x and isinstance(system.columns[place], Angle | Quaternion))
         masks = sentinels(signals, codes_only=arrays is u, least_range=turn)
         values = np.concatenate([signal[mask] for signal, mask in zip(signals, masks)] or [[]])
         if not len(values):

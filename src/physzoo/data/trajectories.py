@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from physzoo.data import smoothing
 from physzoo.data.arrays import by_label, labelled, real_numbers
 from physzoo.data.inpainting import inpaint
 from physzoo.errors import PhyszooError
-from physzoo.system.channels import Angle, Velocity
+from physzoo.system.channels import Angle, Quaternion, Velocity
 from physzoo.system.system import System
 
 GAP = 20  # times a run's usual step
@@ -107,9 +107,9 @@ class Trajectories:
     def filled(self, *, smooth: bool = False) -> "Trajectories":
         """A guess at every value, to start a fit from. It looks ahead, so it cannot predict.
 
-        Angles are unwrapped, gaps interpolated, and a velocity that was never measured is the
-        slope of its coordinate. Any other channel that was never measured is zero. With `smooth`,
-        noise is taken out as well.
+        Angles and quaternions run on, gaps are interpolated, and a velocity that was never measured
+        is the slope of its coordinate. Any other channel that was never measured is zero. With
+        `smooth`, noise is taken out as well.
         """
         x = [np.nan_to_num(guess, copy=False) for guess in guesses(self.system, list(self), smooth)]
         return Trajectories(self.system, self.t, x, self.u, self.labels)
@@ -130,6 +130,29 @@ class Trajectories:
     def led(self) -> "Trajectories":
         """Each step under the input logged at its end."""
         return Trajectories(self.system, self.t, self.x, [u[1:] for u in self.u], self.labels)
+
+    def delayed(self, delays: Sequence[float]) -> "Trajectories":
+        """Each step under the mean of the inputs that acted on it, so many seconds after logging.
+
+        The first rows of a run are left out, as what acted on them was not logged.
+        """
+        runs, labels = [], []
+        for label, (t, x, u) in zip(self.labels, self):
+            times, dt = t - t[0], np.diff(t)
+            acted = u[:-1].copy()
+            for column in np.flatnonzero(delays).tolist():
+                impulse = np.r_[0, np.cumsum((u[:-1, column] - u[0, column]) * dt)]
+                means = np.diff(np.interp(times - delays[column], times, impulse)) / dt
+                acted[:, column] = u[0, column] + means
+            first = int(np.searchsorted(times, max(delays) - 1e-3 * dt.min()))
+            if len(t) - first >= 2:
+                runs.append(Run(t[first:], x[first:], acted[first:]))
+                labels.append(label)
+        if not runs:
+            raise PhyszooError(
+                f"No run is longer than the delay of {max(delays):g}. Check its unit."
+            )
+        return Trajectories.from_runs(self.system.undelayed(), runs, labels)
 
     def away_from_limits(self) -> "Trajectories":
         """The stretches between contacts with the system's limits, where motion is smooth."""
@@ -165,6 +188,12 @@ def guesses(system: System, runs: Sequence[Run], smooth: bool = False) -> list[n
             if np.isnan(run.x[..., velocity]).all() and len(x) > 1:
                 slope = partial(smoothing.slope, t=run.t - run.t[0], reach=reach(coordinate))
                 slopes.append((x, velocity, np.apply_along_axis(slope, 0, x[..., coordinate])))
+    for (start, spin), (run, x) in product(system.bodies, zip(runs, filled)):
+        turns = x[:, start : start + 4]
+        if np.isnan(run.x[:, spin : spin + 3]).all() and len(x) > 1 and np.isfinite(turns).all():
+            slope = partial(smoothing.slope, t=run.t - run.t[0], reach=reach(start + 1))
+            rates = np.apply_along_axis(slope, 0, _turned_so_far(turns))
+            slopes += [(x, spin + axis, rates[:, axis]) for axis in range(3)]
     for column in range(system.size if smooth else 0):
         for x in filled if reach(column) else ():
             x[:, column] = smoothing.smoothed(x[:, column], reach(column))
@@ -173,8 +202,21 @@ def guesses(system: System, runs: Sequence[Run], smooth: bool = False) -> list[n
     return filled
 
 
+def _turned_so_far(quaternions: np.ndarray) -> np.ndarray:
+    """The integral (T, 3) of the angular velocity in the body's frame."""
+    from scipy.spatial.transform import Rotation
+
+    rotations = Rotation.from_quat(quaternions, scalar_first=True)
+    return np.cumsum([np.zeros(3), *(rotations[:-1].inv() * rotations[1:]).as_rotvec()], 0)
+
+
 def _interpolated(system: System, run: Run) -> np.ndarray:
     x, angles = run.x.copy(), system.indices(Angle)
+    for start in system.indices(Quaternion)[::4] if system.domain is None else ():
+        part = x[:, start : start + 4]  # it runs on, as q and -q are one orientation
+        rows = np.flatnonzero(~np.isnan(part).all(1))
+        flips = np.nansum(part[rows[1:]] * part[rows[:-1]], 1) < 0
+        part[rows[1:]] *= (-1) ** np.cumsum(flips)[:, None]
     t, flat = run.t - run.t[0], x.reshape(len(x), -1)
     missing = np.isnan(flat)
     is_angle = np.isin(np.arange(flat.shape[1]) % system.size, angles)

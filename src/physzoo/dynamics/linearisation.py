@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from physzoo.data.arrays import by_label
+from physzoo.dynamics.chart import Chart
 from physzoo.dynamics.process import Process
 from physzoo.dynamics.step_length import step_length
 from physzoo.dynamics.stepper import Stepper, is_foreign
 from physzoo.dynamics.threads import threads_for
 from physzoo.errors import PhyszooError, require
+from physzoo.numerics.matrices import array
 from physzoo.runtime import ordinary_tensors
 
 MAX_STATES = 4096
@@ -24,9 +26,9 @@ MAX_STATES = 4096
 class Linearisation:
     """z[k+1] = A z[k] + B u[k] + drift        x[k] = C z[k]
 
-    z and u are offsets from the point. z holds the channels, then whatever of the model's hidden
-    state they or the inputs move. `drift` is zero at an equilibrium. If `dt` is 0, the left side is
-    the derivative of z.
+    z and u are offsets from the point. z holds the state's channels, with a rotation vector in the
+    body's frame for each quaternion; then whatever of the hidden state they or the inputs move.
+    `drift` is zero at an equilibrium. If `dt` is 0, the left side is the derivative of z.
     """
 
     A: np.ndarray
@@ -65,30 +67,44 @@ def linearise(
     system = model.system
     shape, count = (*system.sites, system.size), len(system.inputs)
     dt = step_length(model, dt)
+    if model.derived and np.size(x) == math.prod(shape) - len(model.derived):  # type: ignore[arg-type]
+        x = np.r_[
+            by_label(x, system.names[: -len(model.derived)], "x"), np.zeros(len(model.derived))
+        ]
     x = model.tensor(_vector(x, system.names, math.prod(shape), f"x ({', '.join(system.names)})"))
     u = model.tensor(np.zeros(count) if u is None else _vector(u, system.input_names, count, "u"))
-    z = model.initial(x.view(1, *shape)).flat()[0].detach()
+    state = model.with_held_inputs(model.initial(x.view(1, *shape)), u[None])
+    z = model.with_outputs(state).flat()[0].detach()
     if len(z) > MAX_STATES:
         raise PhyszooError(f"This model has {len(z)} states; at most {MAX_STATES} are linearised.")
 
     # Only a trace shows whether a step leaves torch, where autograd would give zeros.
     stepper = Stepper(model, compile=is_foreign(model))
 
-    def step(z: Tensor, u: Tensor) -> Tensor:
-        return stepper.step(z[None], u[None], dt)[0]
+    is_curved = system.domain is None and (model.derived or model.geometry.quaternions)
+    chart = Chart(model, len(z) - len(x)) if is_curved else None
+
+    def step(change: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
+        """The offset after a step, and the row at its start."""
+        if chart is None:
+            return stepper.step((z + change)[None], u[None], dt)[0] - z, change[: len(x)]
+        units = chart.scale[chart.entries]
+        moved = chart.with_outputs(chart.plus(z[None], change[None] / units))
+        return chart.minus(stepper.step(moved, u[None], dt)[0], z) * units, moved[0, : len(x)]
 
     with threads_for(model, batch=1):
-        parts = *torch.autograd.functional.jacobian(step, (z, u)), step(z, u) - z
-    a, b, drift = (part.numpy(force=True).astype(float) for part in parts)
+        rest = z.new_zeros(len(z) if chart is None else chart.size)
+        by_step, by_row = torch.autograd.functional.jacobian(step, (rest, u))
+        a, b, c, drift = map(array, (*by_step, by_row[0], step(rest, u)[0]))
     # An ensemble's weights and a filter's estimate stand still. They would be modes that no input
     # reaches, and LQR would have no solution.
-    kept = (np.arange(len(z)) < len(x)) | b.any(1)
+    kept = (np.arange(len(a)) < len(a) - len(z) + len(x)) | b.any(1)
     while (more := a[:, kept].any(1) & ~kept).any():
         kept |= more
     a, b, drift = a[kept][:, kept], b[kept], drift[kept]
     if not np.isfinite(np.column_stack([a, b, drift])).all():
         raise PhyszooError("The model has no finite derivative at this point.")
-    return Linearisation(a, b, np.eye(len(x), len(a)), drift, dt)
+    return Linearisation(a, b, c[:, kept], drift, dt)
 
 
 def _vector(values: ArrayLike, names: tuple[str, ...], size: int, name: str) -> np.ndarray:

@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from physzoo.data.trajectories import Trajectories, guesses
 from physzoo.dynamics.scales import Scales
 from physzoo.dynamics.state import State
 from physzoo.errors import DivergenceError, PhyszooError
@@ -108,6 +110,20 @@ class Process(nn.Module, ABC):
     def latent_states(self) -> int:
         """How many of the first entries of `hidden` are states that an estimator should find."""
         return 0
+
+    @property
+    def lag(self) -> int:
+        """How many rows back the inputs still act."""
+        return 0
+
+    @property
+    def derived(self) -> list[int]:
+        """The columns that `with_outputs` sets."""
+        return []
+
+    def guessed(self, data: Trajectories, smooth: bool = False) -> list[np.ndarray]:
+        """Return a guess at each run's states, to start a fit from; NaN where there is none."""
+        return guesses(self.system, list(data), smooth)
 
     def config(self) -> dict[str, Any]:
         """All but the weights."""

@@ -1,6 +1,7 @@
 """Typical sizes of a system's quantities, so that no model depends on the user's units."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ class Scales(nn.Module):
         super().__init__()
         self.geometry = Geometry(system)
         self.register_buffer("center", torch.zeros(system.size))
+        self.center[self.geometry.quaternions] = 1
         self.register_buffer("spread", torch.ones(system.size))
         self.register_buffer("rate", torch.ones(system.size))
         self.register_buffer("input_center", torch.zeros(len(system.inputs)))
@@ -33,12 +35,24 @@ class Scales(nn.Module):
         u = np.concatenate(filled.u)
         spread = _spread(x)
         is_angle = self.geometry.is_angle.cpu().numpy()
-        self.center.copy_(torch.from_numpy(x.mean(0)))
-        spread = np.where(is_angle, np.minimum(spread, 1), spread)
-        self.spread.copy_(torch.from_numpy(spread))
-        self.rate.copy_(torch.from_numpy(_rate(filled, spread)))
+        spread, center = np.where(is_angle, np.minimum(spread, 1), spread), x.mean(0)
+        rate = _rate(filled, spread)
+        for start in self.geometry.quaternions:  # no axis is special, and neither is the sign
+            part = slice(start, start + 4)
+            sizes, axes = np.linalg.eigh(x[:, part].T @ x[:, part] / len(x))
+            center[part] = axes[:, -1] * np.copysign(1, axes[0, -1]) if sizes[-1] else np.eye(4)[0]
+            spread[part] = np.sqrt(sizes[:-1].mean()) if sizes[:-1].mean() > 1e-14 else 0.5
+            rate[part] = np.sqrt(np.square(rate[part]).sum() / 3)
+        for buffer, values in ((self.center, center), (self.spread, spread), (self.rate, rate)):
+            buffer.copy_(torch.from_numpy(values))
         self.input_center.copy_(torch.from_numpy(u.mean(0)))
         self.input_spread.copy_(torch.from_numpy(_spread(u)))
+
+    def assume(self, system: System, typical: Mapping[str, float]) -> None:
+        """Take the usual values of channels that were never measured."""
+        for name, value in typical.items():
+            self.center[system.index(name)] = value
+            self.spread[system.index(name)] = abs(value) or 1.0
 
     def state(self, x: Tensor) -> Tensor:
         """`x` (..., channels) as numbers of order one, (..., geometry.embedded_size)."""
@@ -49,7 +63,7 @@ class Scales(nn.Module):
 
     def error(self, predicted: Tensor, measured: Tensor) -> Tensor:
         """`predicted - measured` in units of spread, and zero where nothing was measured."""
-        target = torch.where(measured.isnan(), predicted.detach(), measured)
+        target = self.geometry.completed(measured, predicted.detach())
         return self.geometry.difference(predicted, target) / self.spread
 
 

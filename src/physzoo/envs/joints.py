@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from physzoo.system.channels import Angle, Channel, Input, Position, Quaternion, Scalar, Velocity
+from physzoo.system.channels import (
+    Angle,
+    AngularVelocity,
+    Channel,
+    Input,
+    Position,
+    Quaternion,
+    Scalar,
+    Velocity,
+)
 from physzoo.system.system import System
 
 
@@ -27,7 +36,7 @@ def system_from_mujoco(model: Any, task_values: int = 0) -> System:
                 coordinates.append(Position(f"{name}_{axis}", unit="m"))
                 rates.append(Velocity(f"{name}_{axis}_rate", of=f"{name}_{axis}", unit="m/s"))
             coordinates.append(Quaternion(f"{name}_turn"))
-            rates += [Scalar(f"{name}_spin_{axis}", unit="rad/s") for axis in "xyz"]
+            rates.append(AngularVelocity(f"{name}_spin", of=f"{name}_turn", unit="rad/s"))
     state = [*coordinates, *rates, *(Scalar(f"task{i}") for i in range(task_values))]
 
     inputs, taken = [], {channel.name for channel in state}

@@ -36,6 +36,7 @@ class Forecasts:
         def padded(arrays: list[np.ndarray], fill: float) -> Tensor:
             return pad_sequence(list(map(model.tensor, arrays)), True, fill)
 
+        past += model.lag * (past > 1)
         before = [data[run].rows(max(row + 1 - past, 0), row + 1) for run, row in origins]
         lengths = np.broadcast_to(steps, len(origins))
         after = [data[run].rows(row, row + n + 1) for (run, row), n in zip(origins, lengths)]

@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from physzoo.data.trajectories import Run, guesses
 from physzoo.data.windows import Batch
+from physzoo.dynamics.chart import Chart
 from physzoo.dynamics.process import Process
 from physzoo.dynamics.stepper import Stepper
 from physzoo.estimation.smoother import Smoother
@@ -35,22 +36,28 @@ class Histories:
         self.guess = padded((guesses(model.system, [run])[0] for run in runs), torch.nan)
         x, u = padded((run.x for run in runs), torch.nan), padded((r.u[:-1] for r in runs), 0)
         self.batch = Batch(x, u, padded((np.diff(run.t) for run in runs), 0), self.guess[:, 0])
+        self.first_inputs = model.tensor(np.array([run.u[0] for run in runs]))
         self.last = torch.tensor([len(run.t) - 1 for run in runs], device=x.device)
 
     def followed(self, stepper: Stepper) -> Tensor:
         """The flat state at each row, (batch, rows, size), by `observe` alone."""
         x, u, dt, start = self.batch
-        z = stepper.model.initial(start).flat()[:, None]
+        model, state = stepper.model, stepper.model.initial(start)
+        if not model.facts.get("from_rest"):
+            state = model.with_held_inputs(state, self.first_inputs)
+        z = state.flat()[:, None]
         if not dt.shape[1]:
             return z
         is_unmeasured = x.isnan().all(tuple(range(1, x.ndim - 1)), keepdim=True)
         rows = torch.where(is_unmeasured, self.guess, x)
         return torch.cat([z, stepper.rollout(z[:, 0], u, dt, rows[:, 1:])], 1)
 
-    def smoother(self, stepper: Stepper, z: Tensor, n: int) -> tuple[Smoother, Tensor]:
+    def smoother(
+        self, stepper: Stepper, z: Tensor, hidden: int, most: int = SMOOTHED_STEPS
+    ) -> tuple[Smoother, Tensor]:
         """A smoother of each history's last rows, from the states `z`; and which rows those are."""
         x, u, dt, start = self.batch
-        steps = min(SMOOTHED_STEPS, dt.shape[1])
+        steps = min(most, dt.shape[1])
         first = (self.last - steps).clamp(min=0)
         rows = first[:, None] + torch.arange(steps + 1, device=first.device)
         each = torch.arange(len(x), device=first.device)[:, None]
@@ -60,33 +67,35 @@ class Histories:
         lost = ~(scales.error(z[..., :size], guess).abs() < 3) & ~guess.isnan()
         z[..., :size] = torch.where(lost, guess, z[..., :size])
         batch = Batch(x[each, rows], u[each, rows[:, :-1]], dt[each, rows[:, :-1]], start)
-        if n > size:
+        if hidden:
             # Where `observe` has lost the hidden state, no guess is the better start.
-            blank = torch.cat([z[..., :size], torch.zeros_like(z[..., size:])], 2)
+            blank = z.clone()
+            blank[..., size : size + hidden] = 0
             is_blank = ~(_misfit(stepper, batch, z) < _misfit(stepper, batch, blank))
             z = torch.where(is_blank[:, None, None], blank, z)
-        return Smoother(stepper, batch, z, n), rows
+        return Smoother(stepper, batch, z, Chart(stepper.model, hidden)), rows
 
-    def estimated(self, stepper: Stepper, settings: dict[str, Any] | None = None) -> Tensor:
-        """The flat state at each row, given the whole of its history."""
+    def estimated(
+        self, stepper: Stepper, settings: dict[str, Any] | None = None, whole: bool = False
+    ) -> Tensor:
+        """The flat state at each row. Unless `whole`, only what the last row needs is smoothed."""
         model, z = stepper.model, self.followed(stepper)
         if z.shape[1] == 1 or not can_smooth(model):
             return z
         settings = settings or model.facts.get("estimation") or default_settings(model)
         each = torch.arange(len(z), device=z.device)
         complete = not self.batch.x[each, self.last].isnan().any()
-        always = settings["always"] or len(settings["drift"]) > model.system.size
+        hidden = latent_states(model, settings)
+        always = whole or hidden or settings["always"]
         if complete and not always and (not settings["tuned"] or z.shape[1] < 8):
             return z
-        # A wrapper's hidden state, which was not there when the levels were tuned, is its own.
-        n = stepper.size if len(settings["drift"]) == stepper.size else model.system.size
-        smoother, rows = self.smoother(stepper, z, n)
+        smoother, rows = self.smoother(stepper, z, hidden, z.shape[1] if whole else SMOOTHED_STEPS)
         noise, seen = np.array(settings["noise"]), smoother.noise_seen()
         noisier = seen > np.maximum(3 * noise, 1e-3)
         if complete and not always and not noisier.any():
             return z
         noise = np.where(noisier, seen, noise)
-        drift = np.tile(settings["drift"][:n], (len(z), 1))
+        drift = np.tile(settings["drift"], (len(z), 1))
         for _ in range(4):
             smooth, cost = smoother.solve(noise, drift)
             excess = np.nan_to_num(cost / settings["cost"], nan=1e6).clip(max=1e6)
@@ -118,13 +127,19 @@ def can_smooth(model: Process) -> bool:
     return model.system.domain is None and model.system.size <= MAX_UNKNOWNS
 
 
+def latent_states(model: Process, settings: dict[str, Any]) -> int:
+    """Return how many hidden entries are estimated: those that `settings` has noise for."""
+    return min(len(settings["drift"]) - model.system.size, model.latent_states)
+
+
 def default_settings(model: Process, hidden: int = 0) -> dict[str, Any]:
     """Levels for a model that is wrong by a few parts in a hundred."""
     scales, system = model.scales, model.system
     pace = (scales.rate / scales.spread).cpu().double().numpy() * model.facts.get("step", 1.0)
     pace = pace.clip(0.1 * pace.max() + 1e-6, 1)
     drift = 0.03 * np.r_[pace, np.full(hidden, pace.max())]
-    for coordinate, velocity in zip(*system.pairs(Velocity)):
+    turning = [(start + part, spin) for start, spin in system.bodies for part in range(4)]
+    for coordinate, velocity in [*zip(*system.pairs(Velocity)), *turning]:
         drift[coordinate] = drift[velocity] * pace[coordinate] / 3
     noise = [1e-4] * system.size
     return {"noise": noise, "drift": drift.tolist(), "cost": 1.0, "always": False, "tuned": False}

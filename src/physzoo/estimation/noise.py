@@ -8,6 +8,7 @@ import torch
 from physzoo.dynamics.stepper import Stepper
 from physzoo.estimation.forecasts import Forecasts
 from physzoo.estimation.history import MAX_UNKNOWNS, can_smooth, default_settings
+from physzoo.estimation.smoother import Path
 from physzoo.system.channels import Velocity
 
 GAIN = 0.99  # a change must lower the error to this share
@@ -22,11 +23,12 @@ def tuned_levels(stepper: Stepper, forecasts: Forecasts, thorough: bool = True) 
     followed = histories.followed(stepper)
     if followed.shape[1] < 3 or not can_smooth(model):
         return settings
-    smoother, rows = histories.smoother(stepper, followed, n)
+    smoother, rows = histories.smoother(stepper, followed, n - size)
     each, last = torch.arange(len(rows)), histories.last - rows[:, 0]
-    measured = smoother.measured.any((0, 1))
+    seen = ~smoother.batch.x.isnan().cpu().numpy()
+    measured = seen.any((0, 1))
     noise = np.sqrt(np.mean(smoother.noise_seen() ** 2, 0))
-    if smoother.measured[..., measured].mean() < 0.5:  # too sparse for noise to show in the steps
+    if seen[..., measured].mean() < 0.5:  # too sparse for noise to show in the steps
         noise = np.maximum(noise, 1e-2)
     levels = np.r_[np.where(measured, noise, noise.max()).clip(min=1e-6), settings["drift"]]
 
@@ -34,9 +36,9 @@ def tuned_levels(stepper: Stepper, forecasts: Forecasts, thorough: bool = True) 
         return forecasts.score(stepper, z)
 
     def tried(levels: np.ndarray) -> float:
-        return score(smoother.step(point, levels[:size], levels[size:])[each, last])
+        return score(smoother.one_step(path, levels[:size], levels[size:])[each, last])
 
-    point = smoother.linearise(smoother.solve(levels[:size], levels[size:])[0])
+    path = Path(smoother, smoother.solve(levels[:size], levels[size:])[0])
     lowest = tried(levels)
     places = np.arange(size + n)
     groups = [places >= size]

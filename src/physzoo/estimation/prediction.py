@@ -21,6 +21,7 @@ from physzoo.dynamics.stepper import Stepper, stepper_for
 from physzoo.dynamics.threads import threads_for
 from physzoo.errors import DivergenceError, FitWarning, PhyszooError
 from physzoo.estimation.history import Histories
+from physzoo.numerics.matrices import array
 from physzoo.system.channels import Angle
 
 MARGIN = 0.25  # of the range of the data, by which a prediction may leave it unremarked
@@ -28,28 +29,15 @@ MARGIN = 0.25  # of the range of the data, by which a prediction may leave it un
 
 @torch.no_grad()
 def predict(model: Process, t: ArrayLike, past: ArrayLike, u: ArrayLike | None) -> np.ndarray:
-    system, times = model.system, checked_times(t)
-    rows, inputs = checked_states(system, past, "past: "), checked_inputs(system, u, len(times))
-    known = len(rows)
-    if not 1 <= known <= len(times):
-        raise PhyszooError(f"past must have 1 to {len(times)} rows, as t has, not {known}.")
-    if "range" in model.facts:
-        rows = without_codes(rows, *np.array(model.facts["range"], float)[:, : system.size])
-    if np.isnan(rows).all():
-        raise PhyszooError("past holds no measurement.")
-
-    if model.facts.get("lead"):
-        inputs = np.concatenate([inputs[1:], inputs[-1:]])
+    run = checked_history(model, checked_times(t), past, u)
+    (times, rows, inputs), known = run, len(run.x)
     with threads_for(model, batch=1):
         stepper = stepper_for(model, len(times))
-        z = Histories(model, [Run(times[:known], rows, inputs[:known])]).estimated(stepper)[0]
+        z = estimated(stepper, run)
         if known < len(times):
             held, dt = model.tensor(inputs[None, known - 1 : -1]), np.diff(times[known - 1 :])
             z = torch.cat([z, stepper.rollout(z[-1:], held, model.tensor(dt[None]))[0]])
-    x = State.from_flat(z, system).x.cpu().numpy().astype(np.float64)
-
-    for column in system.indices(Angle):
-        _run_on(x[..., column], rows[..., column])
+    x = rows_of(model, z, rows)
     x[:known] = np.where(np.isnan(rows), x[:known], rows)
     broken = ~np.isfinite(x).reshape(len(x), -1).all(1)
     if broken.any():
@@ -59,6 +47,40 @@ def predict(model: Process, t: ArrayLike, past: ArrayLike, u: ArrayLike | None) 
         )
     if message := beyond_range(model, x, inputs):
         warnings.warn(message, FitWarning, stacklevel=3)
+    return x
+
+
+def checked_history(model: Process, times: np.ndarray, past: ArrayLike, u: ArrayLike | None) -> Run:
+    """Return a run whose `x` holds only its first rows, with the inputs as the model takes them."""
+    system = model.system
+    rows, inputs = checked_states(system, past, "past: "), checked_inputs(system, u, len(times))
+    if not 1 <= len(rows) <= len(times):
+        raise PhyszooError(f"past must have 1 to {len(times)} rows, as t has, not {len(rows)}.")
+    if "range" in model.facts:
+        rows = without_codes(rows, *np.array(model.facts["range"], float)[:, : system.size])
+    if np.isnan(rows).all():
+        raise PhyszooError("past holds no measurement.")
+    if model.facts.get("lead"):
+        inputs = np.concatenate([inputs[1:], inputs[-1:]])
+    return Run(times, rows, inputs)
+
+
+@torch.no_grad()
+def estimated(stepper: Stepper, run: Run, whole: bool = False) -> Tensor:
+    """Return the flat state at each measured row of a run, (rows, size)."""
+    return Histories(stepper.model, [run.rows(0, len(run.x))]).estimated(stepper, None, whole)[0]
+
+
+def rows_of(model: Process, z: Tensor, measured: np.ndarray) -> np.ndarray:
+    """Return the channels of flat states, with angles and quaternions as `measured` left off."""
+    x = array(State.from_flat(z, model.system).x).copy()
+    for column in model.system.indices(Angle):
+        _run_on(x[..., column], measured[..., column])
+    for start in model.geometry.quaternions if model.system.domain is None else ():
+        part, given = x[:, start : start + 4], measured[:, start : start + 4]
+        part[1:] *= (-1) ** np.cumsum((part[1:] * part[:-1]).sum(1) < 0)[:, None]
+        agreement = np.nansum(part[: len(given)] * given, 1)
+        part *= np.sign([1, *agreement[agreement != 0]][-1])
     return x
 
 
@@ -89,7 +111,12 @@ def beyond_range(model: Process, x: np.ndarray, u: np.ndarray) -> str:
 
 
 def _extremes(model: Process, x: np.ndarray, u: np.ndarray) -> np.ndarray:
-    """Angles are taken within half a turn of their centre."""
+    """Angles are taken within half a turn of their centre, and quaternions on its side."""
+    x = (
+        array(model.geometry.aligned(model.tensor(x), model.scales.center))
+        if model.geometry.quaternions
+        else x
+    )
     x, center = x.reshape(-1, x.shape[-1]).copy(), model.scales.center.cpu().numpy()
     angles = model.system.indices(Angle)
     x[:, angles] = (x[:, angles] - center[angles] + np.pi) % (2 * np.pi) + center[angles] - np.pi

@@ -75,7 +75,7 @@ def candidates(
             raise PhyszooError("Name at least one family.")
     may_lead = (
         families is None
-        and not (lead or is_mechanical(system) or system.domain)
+        and not (lead or is_mechanical(system) or system.domain or any(system.delays))
         and inputs_lead(data)
     )
     leads = (False, True) if may_lead else (lead,)
@@ -84,7 +84,7 @@ def candidates(
     for family, settings in [*((family, {}) for family in asked), *usual]:
         if "degree" in settings and system.size > MOST_MONOMIAL_CHANNELS:
             continue
-        names = option_names(family_class(family))
+        names = option_names(family_class(family), system)
         accepted.update(names)
         given = {name: value for name, value in options.items() if name in names}
         for led in leads if "hidden" in names else (lead,):
@@ -96,7 +96,7 @@ def candidates(
 
 def is_mechanical(system: System) -> bool:
     """Whether every channel is a coordinate, or the velocity or momentum of one."""
-    return 2 * len(system.pairs(Velocity, Momentum)[0]) == system.size
+    return 2 * len(system.pairs(Velocity, Momentum)[0]) == system.size - len(system.derived)
 
 
 def inputs_lead(data: Trajectories) -> bool:

@@ -15,7 +15,7 @@ from physzoo.fitting.scores import free_runs
 from physzoo.fitting.second_order import EXACT, fit_second_order
 from physzoo.fitting.validation import long_runs, validate
 from physzoo.models.fit_options import FitOptions
-from physzoo.models.interface import Dynamics
+from physzoo.models.interface import Dynamics, Wrapper
 from physzoo.uncertainty.calibration import measured_bands, tune_estimation
 from physzoo.uncertainty.laplace import widen_bands
 
@@ -44,11 +44,12 @@ def learn(model: Dynamics, data: Trajectories, fitting: FitOptions) -> None:
 
 
 def _learn(model: Dynamics, data: Trajectories, fitting: FitOptions) -> None:
-    if not fitting.warm:
+    is_delegated = isinstance(model, Wrapper) and callable(model.learner())
+    if not (fitting.warm or is_delegated):
         model.adapt(data)
     learner = model.learner()
     # `auto` polishes a regression by simulation, and no later regression may undo that.
-    is_refined = bool(model.facts.get("refined")) and not fitting.quick
+    is_refined = bool(model.facts.get("refined")) and not (fitting.quick or is_delegated)
     if learner == "gradient":
         fit_gradient(model, data, fitting)
     elif callable(learner) and not (is_refined and fitting.warm):

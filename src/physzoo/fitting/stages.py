@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from physzoo.data.trajectories import Trajectories, guesses
+from physzoo.data.trajectories import Trajectories
 from physzoo.data.windows import Batch, Windows
 from physzoo.dynamics.stepper import Stepper
 from physzoo.estimation.forecasts import pace
@@ -25,7 +25,7 @@ class Stages:
         self.stepper, self.random = Stepper(model, tuned=True), np.random.default_rng(fitting.seed)
         with torch.enable_grad():
             self.terms: Sequence[Any] = [term.bind(model, data) for term in fitting.penalties]
-        self.windows = Windows(data, guesses(data.system, list(data), smooth=not fitting.quick))
+        self.windows = Windows(data, model.guessed(data, smooth=not fitting.quick))
         self.is_latent = bool(model.memory or np.isnan(self.windows.guess).any())
         self.longest = max(map(len, data.t)) - 1
         self._starts = np.zeros(0, int)

@@ -19,7 +19,7 @@ from physzoo.estimation.forecasts import LOST, Forecasts, affordable, overall, p
 from physzoo.fitting.diagnostics import Note
 from physzoo.fitting.scores import LONGEST_HISTORY, PAST, usual_past
 from physzoo.models.interface import Dynamics
-from physzoo.system.channels import Angle, Velocity
+from physzoo.system.channels import Angle, Quaternion, Velocity
 from physzoo.uncertainty.laplace import weight_precision
 
 RUNS, LONGEST = 6, 20_000  # long free runs from the starts of runs, as many from within; steps
@@ -77,7 +77,7 @@ def long_runs(stepper: Stepper, data: Trajectories) -> LongRuns:
     coordinates, velocities = system.pairs(Velocity)
     is_judged = data.measured
     is_judged[velocities] |= is_judged[coordinates]
-    is_judged[coordinates + system.indices(Angle)] = False
+    is_judged[coordinates + system.indices(Angle, Quaternion)] = False
     # A velocity that was never measured has no range, but it has a spread.
     center, spread = (part.cpu().numpy() for part in (model.scales.center, model.scales.spread))
     rows = [run.x.reshape(-1, system.size) for run in data]

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from physzoo.data.trajectories import Trajectories
 from physzoo.data.windows import Batch
+from physzoo.dynamics.process import Process
 from physzoo.dynamics.state import State, per_sample
 from physzoo.dynamics.threads import is_small
 from physzoo.errors import PhyszooError
@@ -59,13 +60,12 @@ class Ensemble(Dynamics):
                 first.device,
             ):
                 raise PhyszooError("The members differ in precision or device; use model.to(...).")
-        super().__init__(models[0].system, bootstrap=bootstrap)
+        Process.__init__(self, models[0].system, bootstrap=bootstrap)
         self.scales = copy.deepcopy(models[0].scales)
         # A model that is listed twice would be fitted twice and saved once.
         self.members: Any = nn.ModuleList(
             copy.deepcopy(model) if model in models[:i] else model for i, model in enumerate(models)
         )
-        self.parts_replaced()
         self._gather()
 
     @classmethod
@@ -94,6 +94,15 @@ class Ensemble(Dynamics):
         if not self.has_hidden:
             return State(self.members[0].observe(states[0], x).x, weights)
         return self._joined(weights, [m.observe(own, x) for m, own in zip(self.members, states)])
+
+    def with_held_inputs(self, state: State, u: Tensor) -> State:
+        weights, states = self._split(state)
+        pairs = zip(self.members, states)
+        return (
+            self._joined(weights, [m.with_held_inputs(s, u) for m, s in pairs])
+            if self.lag
+            else state
+        )
 
     def advance(
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
@@ -150,6 +159,10 @@ class Ensemble(Dynamics):
         return max(member.memory for member in self.members)
 
     @property
+    def lag(self) -> int:
+        return max(member.lag for member in self.members)
+
+    @property
     def has_stops(self) -> bool:
         return all(member.has_stops for member in self.members)
 
@@ -195,6 +208,7 @@ class Ensemble(Dynamics):
     def _gather(self) -> None:
         """Take scales from the first member, and steps that suit all of them."""
         self.scales.load_state_dict(self.members[0].scales.state_dict())
+        self.parts_replaced()  # a delay line is as long as the data's step makes it
 
         def found(name: str) -> list[Any]:
             return [member.facts[name] for member in self.members if name in member.facts]
@@ -202,6 +216,7 @@ class Ensemble(Dynamics):
         if len(found("step")) < len(self.members):
             return
         self.facts.update(step=min(found("step")), longest_step=min(found("longest_step")))
+        self.facts |= {"from_rest": True} if any(found("from_rest")) else {}
         if ranges := found("step_range"):
             self.facts["step_range"] = [max(r[0] for r in ranges), min(r[1] for r in ranges)]
             self.facts["longest_step"] = min(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from physzoo.errors import PhyszooError
 from physzoo.estimation import prediction
 from physzoo.io import storage
 from physzoo.models.fit_options import FitOptions
+from physzoo.system.system import System
 
 # A general learner by name, or the family's own way to fit itself to runs.
 Learner = Literal["second-order", "gradient"] | Callable[[Trajectories, FitOptions], None]
@@ -28,6 +29,15 @@ SMALL_MODEL = 2000  # parameters; a second-order step costs their square for eac
 
 class Dynamics(Process):
     """A family writes `advance` and overrides what else it needs, here or in `Process`."""
+
+    steps_outputs: ClassVar[bool] = False  # whether it takes outputs as states, with no sensor
+
+    def __init__(self, system: System, **options: Any) -> None:
+        if any(system.delays) or (system.derived and not self.steps_outputs):
+            raise PhyszooError(
+                f"A system with delays or outputs is fitted by name: fit({self.family!r}, data)."
+            )
+        super().__init__(system, **options)
 
     def features(self, state: State) -> Tensor:
         """What an actor or critic may see, (batch, n), of order one."""
@@ -198,6 +208,17 @@ class Wrapper(Dynamics):
     @property
     def latent_states(self) -> int:
         return self.model.latent_states
+
+    @property
+    def lag(self) -> int:
+        return self.model.lag
+
+    @property
+    def derived(self) -> list[int]:
+        return self.model.derived
+
+    def guessed(self, data: Trajectories, smooth: bool = False) -> list[np.ndarray]:
+        return self.model.guessed(data, smooth)
 
     @property
     def has_stops(self) -> bool:

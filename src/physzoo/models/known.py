@@ -10,7 +10,7 @@ from torch import Tensor
 
 from physzoo.compile.functions import UserFunction
 from physzoo.errors import PhyszooError
-from physzoo.system.equations import Expression, quoted
+from physzoo.system.equations import Expression, quoted, words
 from physzoo.system.system import System
 
 
@@ -34,6 +34,14 @@ def as_text(equation: Any) -> str:
     text = re.sub(r"\b(Abs|Min|Max)\(", lambda m: m[0].lower(), sympy.sstr(masked, full_prec=True))
     text = re.sub(r"\bE\b", "exp(1)", text)
     return re.sub(r"@(\d+)", lambda m: quoted(symbols[int(m[1])].name), text)
+
+
+def used_numbers(numbers: Any, known: Any) -> Any:
+    """Return those entries of a mapping that `known` may read."""
+    if callable(known := saved_form(known)) or not isinstance(numbers, Mapping):
+        return numbers
+    used = words(" ".join(known.values()))
+    return {name: value for name, value in numbers.items() if name in used}
 
 
 def parsed(text: str, system: System, numbers: Iterable[str] = ()) -> Expression:

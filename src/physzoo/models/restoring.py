@@ -93,7 +93,10 @@ def _rebuild(config: dict[str, Any], functions: Mapping[str, Any], size: int) ->
 
 
 def _system(description: dict[str, Any], size: int) -> System:
-    if len(description["state"]) + len(description.get("inputs", ())) > MAX_CHANNELS:
+    if (
+        sum(len(description.get(part, ())) for part in ("state", "inputs", "outputs"))
+        > MAX_CHANNELS
+    ):
         raise PhyszooError(f"it has more than {MAX_CHANNELS} channels.")
     system = System.from_dict(description)
     if system.size != size:

@@ -1,6 +1,7 @@
 """The names of the families. Nothing else in the package imports a family."""
 
 import inspect
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,8 @@ RESULTS = {
     "discovered": "physzoo.discovery.result:Discovery",
     "discovered-field": "physzoo.discovery.field_model:FieldDiscovery",
 }
+DELAYED, SENSED = "physzoo.models.delayed:Delayed", "physzoo.models.sensed:Sensed"
+SENSOR_OPTIONS = ("outputs", "constants", "fixed", "bounds", "typical")
 RESERVED = ("auto", "ensemble", "filtered", "projected")
 
 
@@ -61,22 +64,41 @@ def family_class(name: str) -> "type[Dynamics]":
 
 
 def build(name: str, system: "System", **options: Any) -> "Dynamics":
-    """An unfitted model, at its family's precision."""
+    """Return an unfitted model at its family's precision, with the system's delays and sensors."""
     import torch
 
     from physzoo.runtime import ordinary_tensors
 
     family = family_class(name)
-    accepted = option_names(family)
+    accepted = option_names(family, system)
+    if "outputs" in options and "outputs" not in accepted:
+        raise PhyszooError(
+            "outputs= gives sensors as functions of the state, so the system needs both state "
+            "channels and outputs=[Output(...)]."
+        )
     for option in options.keys() - accepted:
         raise unknown(f"option of {name}:", option, accepted)
     before = torch.get_default_dtype()
     torch.set_default_dtype(family.precision)
     try:
         with ordinary_tensors():
-            return family(system, **options)
+            model = _sensed(family, system.undelayed() if any(system.delays) else system, options)
+            return resolve(DELAYED)(model, system) if any(system.delays) else model
     finally:
         torch.set_default_dtype(before)
+
+
+def _sensed(family: "type[Dynamics]", system: "System", options: dict[str, Any]) -> "Dynamics":
+    """A constant belongs to the family if its equations use it, and else to the sensor alone."""
+    if not system.derived or family.steps_outputs:
+        return family(system, **options)
+    from physzoo.models.known import used_numbers
+
+    own = {name: value for name, value in options.items() if name in option_names(family)}
+    for name in own.keys() & {"constants", "bounds"}:
+        own[name] = used_numbers(own[name], own.get("known"))
+    sensors = {name: value for name, value in options.items() if name in SENSOR_OPTIONS}
+    return resolve(SENSED)(family(replace(system, outputs=()), **own), system, **sensors)
 
 
 def resolve(path: str) -> Any:
@@ -84,7 +106,7 @@ def resolve(path: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def option_names(family: type) -> list[str]:
+def option_names(family: "type[Dynamics]", system: "System | None" = None) -> list[str]:
     """The keyword arguments of a constructor, and of those that it passes the rest on to."""
     names: list[str] = []
     for base in family.__mro__:
@@ -93,4 +115,5 @@ def option_names(family: type) -> list[str]:
             names += [p.name for p in parameters if p.kind != p.VAR_KEYWORD]
             if all(p.kind != p.VAR_KEYWORD for p in parameters):
                 break
-    return [name for name in names if name != "kwargs"]
+    names += SENSOR_OPTIONS if system and system.derived and not family.steps_outputs else ()
+    return [name for name in dict.fromkeys(names) if name != "kwargs"]

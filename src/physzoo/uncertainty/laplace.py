@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from physzoo.compile.kernel import Kernel, trainable
-from physzoo.data.trajectories import Trajectories, guesses
+from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.stepper import Stepper
 from physzoo.estimation.forecasts import LOST, Forecasts, pace
 from physzoo.models.interface import SMALL_MODEL, Dynamics
@@ -74,7 +74,7 @@ def _posterior(stepper: Stepper, data: Trajectories) -> tuple[Tensor, Tensor]:
     origins = origins[:: math.ceil(len(origins) / most)]
     forecasts = Forecasts(model, data, origins, 50, steps)
     z = forecasts.histories.ends(forecasts.histories.estimated(stepper))
-    guessed = guesses(model.system, list(data), smooth=True)  # these may look ahead
+    guessed = model.guessed(data, smooth=True)  # these may look ahead
     x = model.tensor(np.array([guessed[run][row] for run, row in origins]))
     z[:, :channels] = torch.where(x.isnan(), z[:, :channels], x)
     states, slopes = stepper.sensitivities(z, forecasts.u, forecasts.dt)

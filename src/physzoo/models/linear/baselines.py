@@ -25,6 +25,7 @@ from physzoo.system.system import System
 
 class Persistence(Dynamics):
     family = "persistence"
+    steps_outputs = True
 
     def __init__(self, system: System) -> None:
         super().__init__(system)
@@ -44,6 +45,7 @@ def _learn_nothing(data: Trajectories, fitting: FitOptions) -> None:
 
 class Linear(Dynamics):
     family = "linear"
+    steps_outputs = True
 
     def __init__(self, system: System) -> None:
         super().__init__(system)

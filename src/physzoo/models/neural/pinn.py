@@ -20,6 +20,7 @@ from physzoo.compile.kernel import compiled
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError
+from physzoo.models.constants import Bounds
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.flow import Flow
 from physzoo.models.interface import Dynamics, Learner
@@ -40,7 +41,7 @@ ENOUGH = 2e-6  # spreads: a residual this small over the longest step ends the f
 
 
 class FlowMap(Dynamics):
-    """`known`, `constants`, `fixed` and `learned` describe f as they do for `ude`.
+    """`known`, `constants`, `fixed`, `bounds` and `learned` describe f as they do for `ude`.
 
     With `learned=[]` the known equations are the whole of f. Without `known`, all of f is learned.
     """
@@ -55,6 +56,7 @@ class FlowMap(Dynamics):
         known: Mapping[str, Any] | Callable[..., Tensor] | None = None,
         constants: Mapping[str, float] | None = None,
         fixed: Mapping[str, float] | None = None,
+        bounds: Bounds | None = None,
         learned: Sequence[str] | None = None,
         width: int = 16,
     ) -> None:
@@ -64,7 +66,7 @@ class FlowMap(Dynamics):
                 "an equation's residual) or gnn; to solve a PDE from its text, use solve_pinn."
             )
         physics: dict[str, Any] = {"known": saved_form(known), "constants": constants}
-        physics |= {"fixed": fixed, "learned": learned}
+        physics |= {"fixed": fixed, "bounds": bounds, "learned": learned}
         super().__init__(system, **physics, width=width)
         if any(physics.values()):
             self.equation = UniversalODE(system, **physics, integrator="rk4")
@@ -76,7 +78,7 @@ class FlowMap(Dynamics):
     @property
     def constants(self) -> dict[str, float]:
         """The fitted value of each learnable constant."""
-        return getattr(self.equation, "constants", {})
+        return {name: value.item() for name, value in self.named_constants().items()}
 
     def named_constants(self) -> dict[str, Tensor]:
         return self.equation.named_constants()

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from physzoo.compile.functions import UserFunction
 from physzoo.data.arrays import by_label
 from physzoo.data.trajectories import Trajectories
 from physzoo.errors import PhyszooError, unknown
+from physzoo.models.constants import Bounds, Constants, checked_bounds
 from physzoo.models.flow import Flow
 from physzoo.models.known import check_field, checked_numbers, parsed, saved_form, values_by_name
 from physzoo.models.layers import Network, refuse_domain
@@ -29,17 +30,16 @@ LEARNED_WEIGHT = 0.3
 WINDOWS = 60  # in which the first guesses are tried
 
 
-class UniversalODE(Flow):
+class UniversalODE(Flow, Constants):
     """`known` maps channels to the text of their derivatives. Or it is a torch function from x
     (batch, channels) and u (batch, inputs), and a dict of the constants if there are any, to x'.
 
-    `constants` holds first guesses at the numbers to fit, and `fixed` the numbers to keep.
+    `constants` holds first guesses at numbers to fit within `bounds`, and `fixed` those to keep.
     `learned` names the channels that get a learned term, and `reads` what that term sees.
     `typical` gives a usual value of each channel that is never measured.
     """
 
     family = "ude"
-    starts: Tensor  # (2, constants): where each starts, and the size by which it moves
 
     def __init__(
         self,
@@ -48,6 +48,7 @@ class UniversalODE(Flow):
         known: Mapping[str, Any] | Callable[..., Tensor] | None = None,
         constants: Mapping[str, float] | None = None,
         fixed: Mapping[str, float] | None = None,
+        bounds: Bounds | None = None,
         learned: Sequence[str] | None = None,
         reads: Sequence[str] | None = None,
         typical: Mapping[str, float] | None = None,
@@ -75,9 +76,8 @@ class UniversalODE(Flow):
         refuse_domain(system, self.family)
         options, self.kinematics = self.options, kinematics
         numbers = [*options["constants"], *options["fixed"]]
-        for name in numbers:
-            if name in names or numbers.count(name) > 1:
-                raise PhyszooError(f"The name {name!r} is taken; give the constant another.")
+        options["bounds"] = checked_bounds(bounds, options["constants"])
+        self.declare(options["constants"], options["fixed"], options["bounds"], names)
         for name in options["typical"]:
             system.index(name)
         texts = {} if callable(options["known"]) else options["known"]
@@ -87,9 +87,6 @@ class UniversalODE(Flow):
             if name not in used and not callable(options["known"]):
                 raise PhyszooError(f"No known equation uses the constant {name!r}.")
 
-        self.offsets = nn.Parameter(torch.zeros(len(options["constants"])))
-        guesses = torch.tensor(list(options["constants"].values()))
-        self.register_buffer("starts", torch.stack([guesses, guesses.abs().where(guesses != 0, 1)]))
         self.learned = [system.index(name) for name in options["learned"]]
         embedded = [*(system.names[i] for i in self.geometry.sources), *system.input_names]
         self.seen = [i for i, name in enumerate(embedded) if name in options["reads"]]
@@ -101,7 +98,7 @@ class UniversalODE(Flow):
         self.function = None
         if callable(options["known"]):
             x, u = torch.ones(2, system.size), torch.ones(2, len(system.inputs))
-            values = self._values().detach()
+            values = self.constant_values().detach()
             check_field(
                 lambda x, u: self._called(x, u, values),
                 x,
@@ -115,10 +112,10 @@ class UniversalODE(Flow):
     @property
     def constants(self) -> dict[str, float]:
         """The fitted value of each learnable constant."""
-        return dict(zip(self.options["constants"], self._values().tolist()))
+        return dict(zip(self.options["constants"], self.constant_values().tolist()))
 
     def named_constants(self) -> dict[str, Tensor]:
-        return dict(zip(self.options["constants"], self._values().unbind()))
+        return dict(zip(self.options["constants"], self.constant_values().unbind()))
 
     def derivative(self, x: Tensor, u: Tensor) -> Tensor:
         known = self.known_term(x, u)
@@ -126,12 +123,12 @@ class UniversalODE(Flow):
 
     def known_term(self, x: Tensor, u: Tensor) -> Tensor:
         """The known part of x', (batch, channels)."""
-        return self._known(x, u, self._values())
+        return self._known(x, u, self.constant_values())
 
     def _known(self, x: Tensor, u: Tensor, constants: Tensor) -> Tensor:
         if self.function is not None:
             return self.function(x, u, constants)
-        numbers = self._numbers(constants)
+        numbers = self.numbers(constants)
         values, zero = values_by_name(self.system, x, u) | numbers, torch.zeros_like(x[:, 0])
         still = torch.zeros_like(x[:, self.kinematics.learned])
         parts = list(self.kinematics(x, still).unbind(1))
@@ -159,9 +156,7 @@ class UniversalODE(Flow):
         super().adapt(data)
         scales = self.scales
         frequency = (scales.rate / scales.spread).max()
-        for name, value in self.options["typical"].items():
-            scales.center[self.system.index(name)] = value
-            scales.spread[self.system.index(name)] = abs(value) or 1.0
+        scales.assume(self.system, self.options["typical"])
         unmeasured = torch.from_numpy(np.isnan(np.concatenate(data.x)).all(0)).to(
             scales.rate.device
         )
@@ -174,7 +169,7 @@ class UniversalODE(Flow):
     def _mend_guesses(self, data: Trajectories) -> None:
         """Match the known terms to the measured rates, and start from there if that is far off."""
         x, u, _, shares, rates = map(self.tensor, averages(self, data, WINDOWS, 0.5))
-        guesses, units = self._values().cpu().numpy(), self.scales.rate.clamp(min=1e-300)
+        guesses, units = self.constant_values().cpu().numpy(), self.scales.rate.clamp(min=1e-300)
         if len(rates) < len(guesses):
             return
         # An equation that no constant enters would only hide what the constants do to the others.
@@ -186,27 +181,16 @@ class UniversalODE(Flow):
             missed = (shares[..., None] * slopes.view_as(x)).sum(1) - rates
             return (missed / units)[:, columns].flatten().cpu().numpy()
 
-        if found := mended(residuals, guesses):
+        found, (low, high) = mended(residuals, guesses), np.transpose(self._ranges)
+        if found and ((low <= found[0]) & (found[0] <= high)).all():
             self.starts.copy_(self.tensor(np.stack(found)))
 
-    def _values(self) -> Tensor:
-        # By sinh, a constant can change sign, and also grow by decades at little cost to the prior.
-        return self.starts[0] + 3 * self.starts[1] * self.offsets.sinh()
-
-    def _numbers(self, constants: Tensor) -> dict[str, Tensor]:
-        fixed = {name: constants.new_tensor(value) for name, value in self.options["fixed"].items()}
-        return fixed | dict(zip(self.options["constants"], constants.unbind()))
-
     def _called(self, x: Tensor, u: Tensor, constants: Tensor) -> Tensor:
-        function, numbers = self.options["known"], self._numbers(constants)
+        function, numbers = self.options["known"], self.numbers(constants)
         return function(x, u, numbers) if numbers else function(x, u)
 
     def _sizes(self) -> list[Tensor]:
         return [self.scales.spread, self.scales.input_spread, self.starts[1]]
-
-    def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        weights.setdefault(prefix + "starts", self.starts)  # 0.2.0 started from the guesses
-        super()._load_from_state_dict(weights, prefix, *rest)
 
 
 def _chosen(
