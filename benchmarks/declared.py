@@ -1,61 +1,39 @@
 """Plants that are more than their measured state, each fitted with the defaults.
 
-python benchmarks/declared.py [tip delay fraction tumbling drone estimator] [--seeds 1 2 3]
+python benchmarks/declared.py [NAME ...] [--seeds 1 2 3]
 
 The runs come from SciPy's integrator. Errors are the largest over new runs, each predicted from its
 first 20 rows.
 """
 
 import argparse
+import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
-from scipy.integrate import solve_ivp
 from scipy.spatial.transform import Rotation
 
 import physzoo as pz
 
-DT, PAST = 0.02, 20
-JOINT = [pz.Angle("q"), pz.Velocity("w", of="q")]
-BODY = [pz.Quaternion("o"), pz.AngularVelocity("w", of="o")]
-INERTIA = np.array([1.0, 2.0, 3.0])
-
-
-def runs(system, field, start, random, count, rows, row=lambda x: x, noise=0.0):
-    """Inputs are zero before a run, and act `delay` late."""
-    t, (late, share) = DT * np.arange(rows), divmod(max(system.delays) / DT + 1e-9, 1)
-    xs, us = [], []
-    for _ in range(count):
-        u = random.uniform(-2, 2, (rows // 8 + 1, len(system.inputs))).repeat(8, 0)[:rows]
-        logged, x = np.vstack([np.zeros((int(late) + 1, u.shape[1])), u]), [start(random)]
-        for before, now in zip(logged[: rows - 1], logged[1:]):
-            z = x[-1]
-            for held, length in ((before, share * DT), (now, (1 - share) * DT)):
-                z = solve_ivp(field, (0, length), z, args=(held,), rtol=1e-9, atol=1e-9).y[:, -1]
-            x.append(z)
-        measured = np.array([row(z) for z in x])
-        xs.append(measured + noise * random.standard_normal(measured.shape))
-        us.append(u)
-    return pz.Trajectories(system, [t] * count, xs, us)
-
-
-def pendulum(_, x, u):
-    return [x[1], -9.81 * np.sin(x[0]) - 0.2 * x[1] + 1.5 * u[0]]
-
-
-def swing(random):
-    return random.uniform(-2, 2, 2)
-
-
-def tumbling_body(_, x, u):
-    (s, *v), w = x[:4], x[4:7]
-    turning = np.r_[-np.dot(v, w), s * w + np.cross(v, w)] / 2
-    return np.r_[turning, (u[:3] - np.cross(w, INERTIA * w)) / INERTIA]
-
-
-def spin(random):
-    return np.r_[Rotation.random(None, random).as_quat(scalar_first=True), random.uniform(-2, 2, 3)]
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from declared_plants import (
+    BODY,
+    DT,
+    GREY_BOX,
+    JOINT,
+    TIP,
+    TRUE,
+    TUMBLING,
+    errors,
+    pendulum,
+    runs,
+    spin,
+    swing,
+    tip_alone,
+    tumbling_body,
+)
 
 
 def timed(*given, **options):
@@ -64,28 +42,48 @@ def timed(*given, **options):
     return model, f"{model.family}, {time.process_time() - began:.1f} CPU s"
 
 
-def errors(model, test):
-    found = [model.predict(t, x[:PAST], u) - x for t, x, u in test]
-    return np.nanmax(np.abs(found), (0, 1))
+def worst(model, true):
+    return max(abs(model.constants[name] / value - 1) for name, value in true.items())
 
 
 def tip(random):
-    system = pz.System(JOINT, [pz.Input("tau")], outputs=[pz.Output("across"), pz.Output("up")])
+    model, cost = timed(
+        "ude", runs(TIP, pendulum, swing, random, 5, 300, tip_alone, 0.005), **GREY_BOX
+    )
+    return f"{cost}, constants within {worst(model, TRUE):.2%}"
+
+
+def two_links(random):
+    """A geared arm, whose joints hardly feel each other. Its elbow stays bent to one side."""
+    state = [pz.Angle("a"), pz.Angle("b", limits=(0, 3.1))]
+    state += [pz.Velocity("da", of="a"), pz.Velocity("db", of="b")]
+    system = pz.System(state, [pz.Input("ua"), pz.Input("ub")], outputs=TIP.outputs)
+    true = {"g": 9.0, "k": 14.0, "ca": 0.8, "cb": 1.1, "la": 0.5, "lb": 0.35}
+
+    def field(_, x, u):
+        return [
+            x[2],
+            x[3],
+            2 * u[0] - 9 * np.sin(x[0]) - 0.8 * x[2],
+            2 * u[1] - 14 * (x[1] - 1.5) - 1.1 * x[3],
+        ]
 
     def seen(x):
-        return np.nan, np.nan, 0.7 * np.sin(x[0]), -0.7 * np.cos(x[0])
+        point = 0.5 * np.exp(1j * x[0]) + 0.35 * np.exp(1j * (x[0] + x[1]))
+        return [np.nan] * 4 + [point.imag, -point.real]
+
+    def start(random):
+        return np.array([0, 1.5, 0, 0]) + random.uniform(-0.8, 0.8, 4)
 
     model, cost = timed(
         "ude",
-        runs(system, pendulum, swing, random, 5, 300, seen, 0.005),
-        known={"w": "-g*sin(q) - c*w + b*tau"},
-        outputs={"across": "l*sin(q)", "up": "-l*cos(q)"},
-        constants={"g": 5, "c": 1, "b": 1, "l": 1},
+        runs(system, field, start, random, 5, 300, seen, 0.001),
+        known={"da": "2*ua - g*sin(a) - ca*da", "db": "2*ub - k*(b - 1.5) - cb*db"},
+        outputs={"across": "la*sin(a) + lb*sin(a + b)", "up": "-la*cos(a) - lb*cos(a + b)"},
+        constants={"g": 5, "k": 10, "ca": 1, "cb": 1, "la": 0.6, "lb": 0.3},
         learned=[],
     )
-    true = {"g": 9.81, "c": 0.2, "b": 1.5, "l": 0.7}
-    worst = max(abs(model.constants[name] / value - 1) for name, value in true.items())
-    return f"{cost}, constants within {worst:.2%}"
+    return f"{cost}, constants within {worst(model, true):.2%}"
 
 
 def delay(random, steps=3.0):
@@ -97,9 +95,9 @@ def delay(random, steps=3.0):
 
 
 def tumbling(random):
-    system = pz.System(BODY, [pz.Input(f"torque_{axis}") for axis in "xyz"])
-    model, cost = timed("auto", runs(system, tumbling_body, spin, random, 8, 250))
-    return f"{cost}, {errors(model, runs(system, tumbling_body, spin, random, 5, 120)).max():.2g} in 2 s"
+    model, cost = timed("auto", runs(TUMBLING, tumbling_body, spin, random, 8, 250))
+    test = runs(TUMBLING, tumbling_body, spin, random, 5, 120)
+    return f"{cost}, {errors(model, test).max():.2g} in 2 s"
 
 
 def drone(random):
@@ -136,7 +134,8 @@ def estimator(random):
             error = np.array([row[1] for row, _ in found])[100:] - x[100:, 1]
             deviations = np.sqrt([covariance[1, 1] for _, covariance in found])[100:]
             lines.append(
-                f"  fitted at noise {fitted}; noise {noise}, load {load}: RMSE {np.sqrt(np.mean(error**2)):.2g}, "
+                f"  fitted at noise {fitted}; noise {noise}, load {load}: "
+                f"RMSE {np.sqrt(np.mean(error**2)):.2g}, "
                 f"{np.mean(np.abs(error) < 1.96 * deviations):.0%} in 95%, {1e6 * each:.0f} µs"
             )
     return "\n".join(["", *lines])
@@ -144,6 +143,7 @@ def estimator(random):
 
 CASES = {
     "tip": tip,
+    "two-links": two_links,
     "delay": delay,
     "fraction": lambda random: delay(random, 2.4),
     "tumbling": tumbling,

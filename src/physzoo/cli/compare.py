@@ -26,5 +26,5 @@ def run(options: argparse.Namespace) -> None:
     from physzoo.fitting.compare import compare
 
     with shared.warnings_shown():
-        comparison = compare(data, options.models, **fit.settings(options))
+        comparison = compare(data, options.models, **fit.settings(options, data))
     fit.finish(comparison.best, data, options, comparison.rows)

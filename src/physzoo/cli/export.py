@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model-only", action="store_true", help="leave an agent's policy out")
     parser.add_argument("--phyfilter", action="store_true", help="add PhyFilter")
     parser.add_argument("--project", action="store_true", help="keep the model within its limits")
+    parser.add_argument("--estimator", action="store_true", help="add the model's Kalman filter")
     parser.add_argument("--overwrite", action="store_true", help="replace files in that folder")
 
 
@@ -31,15 +32,18 @@ def run(options: argparse.Namespace) -> None:
     if isinstance(subject, pz.Dynamics):
         subject = pz.Filtered(subject) if options.phyfilter else subject
         subject = pz.Projected(subject) if options.project else subject
-    elif options.project:
-        raise PhyszooError("--project is for a model. Add --model-only to export this agent's.")
+        subject = pz.Estimator(subject, options.dt) if options.estimator else subject
+    elif options.project or options.estimator:
+        raise PhyszooError(
+            "--project and --estimator are for a model. Add --model-only to export this agent's."
+        )
     elif options.phyfilter:
         subject.settings = replace(subject.settings, phyfilter=True)
     files, error = pz.export(
         subject,
         options.folder or options.out or "export",
         options.format,
-        dt=options.dt,
+        dt=None if options.estimator else options.dt,
         prefix=options.prefix,
         overwrite=options.overwrite,
     )

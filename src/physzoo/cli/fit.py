@@ -33,7 +33,7 @@ def add_fitting_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_system_arguments(parser)
     group = parser.add_argument_group("fitting")
     pair: dict[str, Any] = {"type": shared.assignment, "action": "append", "default": []}
-    group.add_argument("--known", **pair, metavar="NAME=TEXT", help="known part of a derivative")
+    group.add_argument("--known", **pair, metavar="NAME=TEXT", help="a derivative, or an output")
     group.add_argument("--set", **pair, metavar="NAME=VALUE", help="a family's option, as JSON")
     group.add_argument("--seed", type=int, default=0)
     group.add_argument("--holdout", type=float, default=0.2, help="share to judge by (0.2)")
@@ -58,16 +58,18 @@ def run(options: argparse.Namespace) -> None:
     is_declared = isinstance(start, str) or options.system or options.channels
     data = shared.read_data(options) if is_declared else shared.read_for(start, options)
     with shared.warnings_shown():
-        model = fit(start, data, **settings(options))
+        model = fit(start, data, **settings(options, data))
     finish(model, data, options, model.facts.get("ranking"))
 
 
-def settings(options: argparse.Namespace) -> dict[str, Any]:
+def settings(options: argparse.Namespace, data: "Trajectories") -> dict[str, Any]:
     """Keyword arguments of `fit` and `compare`."""
     given = shared.system_file(options).get("options", {})
     given |= {name: shared.json_or_text(value) for name, value in options.set}
-    if options.known:
-        given["known"] = dict(options.known)
+    outputs = [channel.name for channel in data.system.outputs if data.system.state]
+    for name, text in options.known:
+        option = "outputs" if name in outputs else "known"
+        given[option] = given.get(option, {}) | {name: text}
     flags = {name: getattr(options, name) for name in ("seed", "holdout", "lead", "device")}
     for name in given.keys() & {"model", "data", "families", "progress", *flags}:
         raise PhyszooError(f"{name} is not an option of a family.")

@@ -27,8 +27,11 @@ CHANNELS = {
     "momentum": "the momentum of the position or angle OF",
     "scalar": "any other state: a level, a temperature, a voltage",
     "quaternion": "an orientation, in the columns NAME_w, NAME_x, NAME_y and NAME_z",
+    "angular-velocity": "of the quaternion OF, in the body's frame: NAME_x, NAME_y and NAME_z",
+    "output": "a sensor's reading that is no state; its equation may be given with --known",
     "input": "a command or a measured disturbance",
 }
+RATES = ("velocity", "momentum", "angular-velocity")
 LOG_SETTINGS = {
     "time": str,
     "time_unit": str,
@@ -39,7 +42,7 @@ LOG_SETTINGS = {
     "unmeasured": list,
     "encoding": str,
 }
-SECTIONS = {"state": list, "inputs": list, "logs": dict, "options": dict}
+SECTIONS = {"state": list, "inputs": list, "outputs": list, "logs": dict, "options": dict}
 DATASET = "dataset:"
 OTHER_UNIT = 200  # times a model's step, at which a log's is more likely in another unit
 
@@ -55,7 +58,7 @@ def add_system_arguments(parser: argparse.ArgumentParser) -> None:
             dest="channels",
             action="extend",
             type=partial(_channels, kind),
-            metavar="NAME:OF" if kind in ("velocity", "momentum") else "NAME",
+            metavar="NAME:OF" if kind in RATES else "NAME",
             help=summary,
         )
     group.add_argument(
@@ -64,6 +67,13 @@ def add_system_arguments(parser: argparse.ArgumentParser) -> None:
         type=assignment,
         metavar="NAME=LOW:HIGH",
         help="hard bounds of a channel; leave a side empty if it is open",
+    )
+    group.add_argument(
+        "--delay",
+        action="append",
+        type=assignment,
+        metavar="NAME=SECONDS",
+        help="how late an input acts",
     )
 
 
@@ -109,7 +119,7 @@ def read_system(options: argparse.Namespace) -> "System":
     from physzoo.system.system import System
 
     if options.system:
-        if options.channels or options.limits:
+        if options.channels or options.limits or options.delay:
             raise PhyszooError("Give the system either by --system or by flags, not both.")
         described = system_file(options)
         try:
@@ -131,8 +141,14 @@ def read_system(options: argparse.Namespace) -> "System":
         except ValueError:
             raise PhyszooError(f"Write limits like {name}=-2:2, not {text!r}.") from None
         named[name]["limits"] = (low, high)
-    inputs = [channel for channel in channels if channel["kind"] == "input"]
-    return System.from_dict({"state": [c for c in channels if c not in inputs], "inputs": inputs})
+    parts: dict[str, list[Any]] = {"state": [], "inputs": [], "outputs": []}
+    for channel in channels:
+        parts.get(channel["kind"] + "s", parts["state"]).append(channel)
+    for name, text in options.delay or ():
+        if named.get(name) not in parts["inputs"]:
+            raise unknown("input", name, [channel["name"] for channel in parts["inputs"]])
+        named[name]["delay"] = _number(text)
+    return System.from_dict(parts)
 
 
 def read_data(
@@ -201,7 +217,7 @@ def system_file(options: argparse.Namespace) -> dict[str, Any]:
     if not getattr(options, "system", None):
         return {}
     content = read_toml(options.system)
-    if "state" not in content:
+    if content.keys().isdisjoint({"state", "outputs"}):
         raise PhyszooError(
             f'{options.system} needs a list such as state = [{{kind = "angle", name = "q"}}].'
         )
@@ -246,11 +262,18 @@ def _checked(
     return table
 
 
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise PhyszooError(f"Give a delay in seconds, such as 0.06, not {text!r}.") from None
+
+
 def _channels(kind: str, text: str) -> list[dict[str, str]]:
     channels = []
     for item in text.split(","):
-        channel = {"kind": kind, "name": item.strip()}
-        if kind in ("velocity", "momentum"):
+        channel = {"kind": kind.replace("-", ""), "name": item.strip()}
+        if kind in RATES:
             name, _, coordinate = item.replace("=", ":").rpartition(":")
             if not name:
                 raise argparse.ArgumentTypeError(f"say whose {kind} it is, as in {item}:q")

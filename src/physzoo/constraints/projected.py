@@ -104,7 +104,10 @@ class Projected(Wrapper):
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
     ) -> State:
         x, hidden = self.model.advance(state, u, dt, generator)
-        return State(self._coupled(x, state.x, lambda x: self._nearest(x, state.x)), hidden)
+        x = self._coupled(x, state.x, lambda x: self._nearest(x, state.x))
+        if self.derived:  # a sensor follows the state, and its limits are where it saturates
+            x = self.limits(self.model.with_outputs(State(x, hidden)).x)
+        return State(x, hidden)
 
     def project(self, x: Tensor, before: Tensor | None = None) -> Projection:
         """Project `x` (batch, *sites, channels), differentiably, and tell what that took.

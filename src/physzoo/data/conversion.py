@@ -13,7 +13,7 @@ from physzoo.data.units import (
     unchanged,
 )
 from physzoo.errors import PhyszooError, unknown
-from physzoo.system.channels import Angle, Position, Velocity
+from physzoo.system.channels import Angle, AngularVelocity, Position, Velocity
 from physzoo.system.system import System
 
 UNREADABLE = "\N{REPLACEMENT CHARACTER}"
@@ -39,6 +39,7 @@ class Conversions:
         self.rates = {c.of: c.name for c in system.state if isinstance(c, Velocity)}
         self.angular = {c.name: "rad" for c in system.state if isinstance(c, Angle)}
         self.angular |= {rate: "rad/s" for of, rate in self.rates.items() if of in self.angular}
+        self.angular |= {system.names[i]: "rad/s" for i in system.indices(AngularVelocity)}
 
     def of(self, columns: Mapping[str, tuple[str, str]]) -> dict[str, tuple[Converter, str]]:
         """Return a converter and a notice for each channel that needs one.
@@ -95,7 +96,9 @@ class Conversions:
             return ""
         if not wanted:
             return ending if isinstance(channel, Position) and converter(ending, "m") else ""
-        endings = [ending, f"{ending}/s"] if isinstance(channel, Velocity) else [ending]
+        endings = (
+            [ending, f"{ending}/s"] if isinstance(channel, Velocity | AngularVelocity) else [ending]
+        )
         return next((text for text in endings if converter(text, wanted)), "")
 
     def _check_declaration(self, name: str, title: str, wanted: str) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from physzoo.errors import PhyszooError, unknown
 from physzoo.estimation.prediction import ranges
 from physzoo.fitting.diagnostics import Note, check_data, cleaned, warned
 from physzoo.fitting.validation import UNEXPLAINED, validate
+from physzoo.models.delayed import Delayed
 from physzoo.models.flow import is_staggered
 from physzoo.runtime import one_thread, ordinary_tensors
 from physzoo.system.channels import Velocity
@@ -55,6 +56,21 @@ def discover(
     check(data, max_terms, tolerance)
     if form not in FORMS:
         raise unknown("form", form, FORMS)
+    if data.system.derived:
+        raise PhyszooError(
+            "discover needs the state itself, and no outputs. Leave them out, or give their "
+            'equations to fit("sindy", data, outputs=...).'
+        )
+    if any(data.system.delays):
+        wanted = {"known": known, "add": add, "keep": keep, "forbid": forbid}
+        limits: dict[str, Any] = {
+            "form": form,
+            "max_terms": max_terms,
+            "tolerance": tolerance,
+            "seed": seed,
+        }
+        prompt = discover(data.delayed(data.system.delays), **wanted, **limits)
+        return cast(Discovery, Delayed.around(prompt, data))
     data, notes = cleaned(data)
     data = data.away_from_limits()
     notes += [note for note in check_data(data) if note.kind != "unexcited"]

@@ -8,10 +8,19 @@ from itertools import combinations
 import numpy as np
 
 from physzoo.errors import PhyszooError
-from physzoo.system.channels import Angle, Channel, Input, Position, Scalar, Velocity
+from physzoo.system.channels import (
+    Angle,
+    AngularVelocity,
+    Channel,
+    Input,
+    Momentum,
+    Position,
+    Scalar,
+    Velocity,
+)
 from physzoo.system.system import System
 
-Source = Sequence[int]  # one place in the observation, or the places of a cosine and a sine
+Source = Sequence[int]  # a place in the observation; those of a cosine and a sine; or none
 SPAN = 3  # steps over which a coordinate's motion is set against a velocity, to quieten noise
 
 
@@ -29,8 +38,13 @@ class Reader:
             return math.prod(self.system.sites) * self.system.size
         return sum(map(len, self.sources))
 
+    @property
+    def unmeasured(self) -> list[int]:
+        """The columns that no observation holds."""
+        return [column for column, source in enumerate(self.sources or ()) if not source]
+
     def __call__(self, observations: np.ndarray) -> np.ndarray:
-        """(T, size) to (T, *sites, channels)."""
+        """(T, size) to (T, *sites, channels), with NaN in the `unmeasured` columns."""
         if self.sources is None:
             return observations.reshape(-1, *self.system.sites, self.system.size)
         return np.stack([_read(observations, source) for source in self.sources], 1)
@@ -44,18 +58,27 @@ def bounded(system: System, bounds: np.ndarray) -> System:
     return replace(system, inputs=inputs)
 
 
-def check_size(system: System, size: int) -> None:
-    plain, angles = Reader(system).size, system.indices(Angle)
-    declared = [pair for c in system.state if isinstance(c, Angle) and (pair := c.cos_sin)]
-    places = [place for pair in declared for place in pair]
-    if not plain + len(declared) <= size <= plain + len(angles):
-        raise PhyszooError(
-            f"The system ({', '.join(system.names)}) describes {plain + len(declared)} numbers, "
-            f"but an observation holds {size}. Declare one channel for each, in order; a cosine "
-            "and sine together are one Angle."
-        )
-    if len(set(places) & set(range(size))) != 2 * len(declared):
-        raise PhyszooError(f"cos_sin must name different places, from 0 to {size - 1}.")
+def observed(system: System, size: int) -> System:
+    """Return the part of a system that `size` numbers hold.
+
+    That is all of it; or its outputs alone; or all but its velocities, as encoders give.
+    """
+    still = [c for c in system.state if not isinstance(c, Velocity | Momentum | AngularVelocity)]
+    for state in (system.state, (), still) if system.domain is None else (system.state,):
+        if not (state or system.outputs):
+            continue
+        part = replace(system, state=state)
+        declared = [pair for c in state if isinstance(c, Angle) and (pair := c.cos_sin)]
+        if len(declared) <= size - Reader(part).size <= len(part.indices(Angle)):
+            if len(set().union(*declared) & {*range(size)}) != 2 * len(declared):
+                raise PhyszooError(f"cos_sin must name different places, from 0 to {size - 1}.")
+            return part
+    count = Reader(system).size + sum(bool(c.cos_sin) for c in still if isinstance(c, Angle))
+    raise PhyszooError(
+        f"The system ({', '.join(system.names)}) describes {count} numbers, but an observation "
+        f"holds {size}. Declare one channel for each, in order; a cosine and sine together are one "
+        "Angle. An observation may also hold the outputs alone, or all but the velocities."
+    )
 
 
 def match(system: System, runs: list[np.ndarray]) -> tuple[Reader, float | None]:
@@ -63,6 +86,10 @@ def match(system: System, runs: list[np.ndarray]) -> tuple[Reader, float | None]
     size, reader = runs[0].shape[1], Reader(system)
     if system.domain is not None:
         return reader, None
+    if (part := observed(system, size)) != system:
+        own = match(part, runs)[0].sources or [(place,) for place in range(size)]
+        named = dict(zip(part.names, own))
+        return Reader(system, [named.get(name, ()) for name in system.names]), None
     partners = dict(zip(*system.pairs(Velocity)))
     if size != system.size:
         angles = {i: c.cos_sin for i, c in enumerate(system.columns) if isinstance(c, Angle)}
@@ -127,8 +154,8 @@ def infer(runs: list[np.ndarray], dt: float | None) -> tuple[Reader, float | Non
 
 
 def _read(observations: np.ndarray, source: Source) -> np.ndarray:
-    if len(source) == 1:
-        return observations[:, source[0]]
+    if len(source) < 2:
+        return observations[:, source[0]] if source else np.full(len(observations), np.nan)
     return np.arctan2(observations[:, source[1]], observations[:, source[0]])
 
 

@@ -44,7 +44,7 @@ class Plant:
         own = getattr(self._core, "system", None)
         self.system = system = system or (own if isinstance(own, System) else None)
         if system is not None:
-            observations.check_size(system, self.size)
+            observations.observed(system, self.size)
             if len(system.inputs) not in (0, self.bounds.shape[1]):
                 raise PhyszooError(
                     f"The system has {len(system.inputs)} inputs, but the environment takes "

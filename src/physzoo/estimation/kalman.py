@@ -20,6 +20,7 @@ from physzoo.numerics.matrices import solve_positive
 
 FORGETTING = 0.03  # the weight of one innovation in the noise levels
 LARGEST = 100.0  # squared deviations that one innovation counts as, at most
+SUDDEN = 1.5  # a growth of the noise in one row that chance does not give
 FINEST = 1e-6  # spreads of noise; redundant sensors would leave no digits under less
 
 
@@ -94,6 +95,10 @@ class KalmanFilter:
         predicted = seen @ covariance @ seen.mT
         levels = self._adapted(last, innovation, predicted, is_seen & is_sound)
         noise = self.noise * levels[0].exp()
+        # Sensors that are far noisier than was thought have left the estimate worse, too.
+        growth = (levels[0] - last.noise).amax(1).exp()[:, None, None]
+        growth = torch.where(growth > SUDDEN, growth, 1)
+        covariance, predicted = growth * covariance, growth * predicted
         total = predicted + torch.diag_embed(noise)
         gain = torch.stack([solve_positive(total, c) for c in (seen @ covariance).unbind(2)], 1)
         kept = unit - gain @ seen  # Joseph's form, which stays positive

@@ -84,8 +84,7 @@ def _free_run(
             )
         x = near(z[0, :size], NOISE)
         if routines.has_hidden:
-            seen = x.clone()
-            seen[0, : step % 3 * (step % 10 < 3)] = torch.nan
+            seen = model.tensor(_with_gaps(array(x)[0], step)[None])
             taken = model.observe(State(state.x[2:], state.hidden[2:]), seen)
             state = State(*(torch.cat([ours[:2], own]) for ours, own in zip(state, taken)))
             observed = call("observe", call("advance", observed, u)[0], array(seen)[0])[0]
@@ -96,13 +95,22 @@ def _controlled(routines: Routines, call: Call, rows: Rows) -> Iterator[Pair]:
     reach = np.ptp(input_range(routines.model), axis=0)
     for name, routine in routines.control.items():
         # A copy, so that an episode in progress is not disturbed.
-        original: Any = copy.deepcopy(routines.agent or routines.compensator)
+        original: Any = copy.deepcopy(routines.agent or routines.compensator or routines.estimator)
         original.reset()
         memory = np.zeros(len(routine.inputs["memory"]))
-        for x, u in rows:
+        for step, (x, u) in enumerate(rows):
+            if name == "estimate":
+                row, last = _with_gaps(x, step), rows[max(step - 1, 0)][1]
+                found, _, memory = call(name, memory, row, last)
+                yield found, original(row, last)[0], array(routines.model.scales.spread)
+                continue
             given = (_observation(original.reader, x),) if routines.agent else (x, u)
             action, memory = call(name, memory, *given)
             yield action, (original.act if routines.agent else original)(*given), reach
+
+
+def _with_gaps(x: np.ndarray, step: int) -> np.ndarray:
+    return np.where(np.arange(len(x)) < step % 3 * (step % 10 < 3), np.nan, x)
 
 
 def _observation(reader: Any, x: np.ndarray) -> np.ndarray:

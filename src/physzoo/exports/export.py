@@ -13,6 +13,7 @@ from physzoo.compile.graph import Untraceable
 from physzoo.control.compensator import Compensator
 from physzoo.dynamics.step_length import step_length
 from physzoo.errors import PhyszooError, unknown
+from physzoo.estimation.estimator import Estimator
 from physzoo.exports.agreement import TOLERANCE, difference
 from physzoo.exports.routines import ROUTINES, STAMP, Routines
 from physzoo.exports.writers import file_name
@@ -46,7 +47,7 @@ def export(
     prefix: str = "physzoo",
     overwrite: bool = False,
 ) -> Exported:
-    """Write a model, an agent or a `Compensator`; or whatever `load` opens from a source.
+    """Write a model, an agent, an `Estimator` or a `Compensator`; or what `load` opens.
 
     C takes the step as an argument. ONNX and CasADi are fixed to `dt`, by default the step of the
     model's data. `prefix` starts each function's name. Nothing is written unless the export, run
@@ -96,18 +97,19 @@ def routines_of(subject: Any, dt: float | None = None) -> Routines:
 
     agent = subject if isinstance(subject, Agent) else None
     compensator = subject if isinstance(subject, Compensator) else None
-    model = subject.model if agent or compensator else subject
+    estimator = subject if isinstance(subject, Estimator) else None
+    model = subject.model if agent or compensator or estimator else subject
     if not isinstance(model, Dynamics):
         raise PhyszooError(
-            f"A {type(subject).__name__} cannot be exported: give a model, an agent or a "
-            "Compensator."
+            f"A {type(subject).__name__} cannot be exported: give a model, an agent, an "
+            "Estimator or a Compensator."
         )
     if model.system.domain is not None:
         raise PhyszooError(f"{title(model)} cannot be exported: it lives on a grid or a graph.")
     if model.scales.center.device.type != "cpu":
         raise PhyszooError("Export runs on the CPU: load the model with device='cpu'.")
     if dt is not None and model is not subject:
-        raise PhyszooError("A controller has its own step: leave dt out.")
+        raise PhyszooError("A controller or estimator has its own step: leave dt out.")
     if agent:
         if agent.settings.safety:
             raise PhyszooError(
@@ -120,10 +122,13 @@ def routines_of(subject: Any, dt: float | None = None) -> Routines:
             )
         dt = agent.dt * agent.action_repeat
         compensator = Compensator(model, dt) if agent.settings.phyfilter else None
-    elif compensator:
-        dt = compensator.dt
+        estimator = agent.estimator if agent.reader.unmeasured else None
+    elif compensator or estimator:
+        dt = subject.dt
+        if estimator and (estimator.exact or estimator.filter is None):
+            raise PhyszooError("This estimator takes rows as they are: export its model instead.")
     dt = step_length(model, dt)
-    return Routines(model, dt, agent, compensator)
+    return Routines(model, dt, agent, compensator, estimator)
 
 
 def _outdated(folder: Path, format: str, origin: str) -> list[Path]:

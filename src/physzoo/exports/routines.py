@@ -16,7 +16,9 @@ from torch import Tensor
 from physzoo.compile.graph import ScalarGraph
 from physzoo.compile.tracing import trace
 from physzoo.control.compensator import Compensator
+from physzoo.dynamics.process import Process
 from physzoo.dynamics.state import State
+from physzoo.estimation.estimator import Estimator
 from physzoo.io import storage
 from physzoo.models.interface import Dynamics
 
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
     from physzoo.rl.agent import Agent
 
 MAX_OPERATIONS = 400_000  # in one routine
-ROUTINES = ("step", "initial", "observe", "advance", "act", "compensate")
+ROUTINES = ("step", "initial", "observe", "advance", "act", "compensate", "estimate")
 STAMP = re.compile(rb"physzoo-model-[0-9a-f]{16}")
 
 
@@ -38,9 +40,9 @@ class Routine:
 
 
 class Routines:
-    """The routines of `model` at a step of `dt`, and of a controller that uses it.
+    """The routines of `model` at a step of `dt`, and of a controller or estimator that uses it.
 
-    x holds the channels, and z those and then the model's hidden state. A controller's `memory` is
+    x holds the channels, and z those and then the model's hidden state. The others' `memory` is
     all zero before its first call.
     """
 
@@ -50,7 +52,9 @@ class Routines:
         dt: float,
         agent: "Agent | None" = None,
         compensator: Compensator | None = None,
+        estimator: Estimator | None = None,
     ) -> None:
+        self.estimator = estimator
         self.model, self.dt, self.agent, self.compensator = model, dt, agent, compensator
         self.parts = int(model.substeps(model.tensor(dt)))
         self.x, self.u = model.scales.center[None], model.scales.input_center[None]
@@ -106,46 +110,65 @@ class Routines:
 
     @cached_property
     def control(self) -> dict[str, Routine]:
-        remembers = self.agent is not None and (self.model.memory or self.agent.senses.is_latent)
-        followed = [self.model] if remembers else []
+        agent, estimator, system = self.agent, self.estimator, self.model.system
+        kalman = estimator and estimator.filter
+        remembers = agent is not None and (self.model.memory or agent.senses.is_latent)
+        followed = [self.model] if remembers and not kalman else []
         followed += [self.compensator.model] if self.compensator else []
         parts = [self.x.new_zeros(1, 1), *(model.initial(self.x).flat() for model in followed)]
+        parts += [self.x.new_zeros(1, sum(kalman.sizes)), self.u] if kalman else []
         memory, sizes = torch.cat(parts, 1), [part.shape[1] for part in parts]
-        bounds = self.agent.bounds if self.agent else self.model.system.input_bounds
-        low, high = self.model.tensor(bounds)
+        low, high = self.model.tensor(agent.bounds if agent else system.input_bounds)
+
+        def estimate(memory: Tensor, row: Tensor, u: Tensor) -> dict[str, Tensor]:
+            assert kalman
+            memory, covariance = kalman(
+                memory, row, u, lambda z, u: self._ahead(kalman.model, self._state(z), u).flat()
+            )
+            x = self._state(kalman.belief(memory).z).x
+            return {"x": x, "covariance": covariance, "memory_next": memory}
 
         def tick(memory: Tensor, x: Tensor, u: Tensor | None = None) -> dict[str, Tensor]:
-            started, *expected = memory.split(sizes, 1)
+            (started, *expected), state, belief = memory.split(sizes, 1), None, []
+            if kalman and agent:
+                last = torch.where(started != 0, expected[-1], torch.nan)
+                belief = [estimate(expected[-2], x, last)["memory_next"]]
+                state = agent.senses.world.inner(self._state(kalman.belief(belief[0]).z))
+                x = state.x
             states = [self._taken_in(m, started, z, x) for m, z in zip(followed, expected)]
             if u is None:
-                assert self.agent
-                u = self.agent.policy(states[0] if remembers else self.model.initial(x))
-                u = u.clamp(low, high)
+                assert agent
+                state = state or (states[0] if remembers else self.model.initial(x))
+                u = agent.policy(state).clamp(low, high)
             if self.compensator:
                 u = self.compensator.corrected(states[-1], u).clamp(low, high)
             kept = [self._ahead(m, state, u).flat() for m, state in zip(followed, states)]
-            return {"action": u, "memory_next": torch.cat([torch.ones_like(started), *kept], 1)}
+            kept = [torch.ones_like(started), *kept, *belief, *[u] * len(belief)]
+            return {"action": u, "memory_next": torch.cat(kept, 1)}
 
-        if self.agent:
-            sources = self.agent.reader.sources or [(i,) for i in range(self.x.shape[1])]
+        if agent:
+            sources = agent.reader.sources or [(i,) for i in range(system.size)]
 
             def act(memory: Tensor, observation: Tensor) -> dict[str, Tensor]:
-                read = [observation[:, list(source)].unbind(1) for source in sources]
+                unmeasured = (torch.full_like(memory[:, 0], torch.nan),)
+                read = [observation[:, list(s)].unbind(1) if s else unmeasured for s in sources]
                 x = [pair[1].atan2(pair[0]) if pair[1:] else pair[0] for pair in read]
                 return tick(memory, torch.stack(x, 1))
 
-            observation = self.x.new_ones(1, self.agent.reader.size)
+            observation = self.x.new_ones(1, agent.reader.size)
             return {"act": _traced(act, memory=memory, observation=observation)}
         if self.compensator:
             return {"compensate": _traced(tick, memory=memory, x=self.x, u=self.u)}
+        if kalman:
+            return {"estimate": _traced(estimate, memory=parts[-2], row=self.x, u=self.u)}
         return {}
 
     def _state(self, z: Tensor) -> State:
         return State.from_flat(z, self.model.system)
 
-    def _ahead(self, model: Dynamics, state: State, u: Tensor) -> State:
+    def _ahead(self, model: Process, state: State, u: Tensor) -> State:
         for _ in range(self.parts):
-            state = model.advance(state, u, u.new_full((1,), self.dt / self.parts))
+            state = model.advance(state, u, u.new_full((len(u),), self.dt / self.parts))
         return state
 
     def _taken_in(self, model: Dynamics, started: Tensor, expected: Tensor, x: Tensor) -> State:

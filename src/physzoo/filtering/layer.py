@@ -131,7 +131,8 @@ class FilterLayer(Wrapper):
         """`state` after the filtered channels gained `push` in `dt`. Coordinates follow suit."""
         share = 1.0 if self.facts.get("integrator") == "semi-implicit" else 0.5
         lead = share * per_sample(dt, push) * (push @ self.kinematic)
-        return State(self.geometry.retract(state.x, push @ self.direct + lead), state.hidden)
+        x = self.geometry.retract(state.x, push @ self.direct + lead)
+        return self.model.with_outputs(State(x, state.hidden))
 
     def is_informative(self, measured: Tensor, predicted: Tensor, elapsed: Tensor) -> Tensor:
         """Whether a step tells of the model's error, and not of a limit's contact force."""

@@ -36,6 +36,13 @@ class Delayed(Adapter):
         super().__init__(model, system)
         self.late = [place for place, delay in enumerate(system.delays) if delay]
 
+    @classmethod
+    def around(cls, model: Dynamics, data: Trajectories) -> "Delayed":
+        """Return the model of `data`, given one that was fitted to its inputs as they acted."""
+        late = cls(model, data.system)
+        late.facts["from_rest"] = late._began_at_rest(data)
+        return late
+
     @property
     def lag(self) -> int:
         steps = max(self.system.delays) / self.facts.get("step", 1.0)

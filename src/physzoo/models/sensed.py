@@ -100,9 +100,7 @@ class Sensed(Adapter):
         return self._joined(self.inner(state), u, state.x) if self.kept else state
 
     def draw(self, state: State, generator: torch.Generator | None = None) -> State:
-        return self._joined(
-            self.model.draw(self.inner(state), generator), self._last(state), state.x
-        )
+        return super().draw(state, generator)._replace(x=state.x)
 
     def features(self, state: State) -> Tensor:
         outputs = ((state.x - self.scales.center) / self.scales.spread)[..., self.states :]
@@ -124,8 +122,9 @@ class Sensed(Adapter):
     @torch.no_grad()
     def adapt(self, data: Trajectories) -> None:
         self._scale(data)
-        self.model.adapt(self._state_alone(completed := self._inverted(data)))
-        self._fit_sensor(completed)
+        self._fit_sensor(data)
+        self.model.adapt(self._state_alone(self._inverted(data)))
+        self._take_scales()
 
     def settle(self, data: Trajectories) -> None:
         if self.model.memory and self.model.learner() == "second-order":
@@ -141,12 +140,14 @@ class Sensed(Adapter):
         assert fitting.learn is not None
         if not fitting.warm:
             self._scale(data)
+            self._fit_sensor(data)
         completed, held = self._inverted(data), fitting.held_out
         held = held and self._state_alone(self._inverted(held))
         estimation = self.facts.pop("estimation", None)  # it has other columns than the family
         fitting.learn(self.model, self._state_alone(completed), replace(fitting, held_out=held))
         self.facts |= {"estimation": estimation} if estimation else {}
-        errors = self._fit_sensor(completed).tolist()
+        self._take_scales()
+        errors = self._fit_sensor(data).tolist()
         self.facts["error"] = self.facts.get("error", [0.0] * self.states)[: self.states] + errors
 
     def _scale(self, data: Trajectories) -> None:
@@ -160,32 +161,48 @@ class Sensed(Adapter):
             scales.measure(runs)
             scales.assume(self.system, self.options["typical"])
 
-    @torch.no_grad()
-    def _fit_sensor(self, data: Trajectories) -> Tensor:
-        """Fit it to states that are taken as known. Return each output's error, in its own unit."""
-        self.scales.measure(data)
+    def _take_scales(self) -> None:
         for name in ("center", "spread", "rate"):
             self.scales.get_buffer(name)[: self.states] = self.model.scales.get_buffer(name)
-        x = np.concatenate([x[1:, ..., : self.states] for x in data.filled().x])
-        y = np.concatenate([x[1:, ..., self.states :] for x in data.x])
+
+    @torch.no_grad()
+    def _fit_sensor(self, data: Trajectories) -> Tensor:
+        """Fit it, along with the states that are not measured. Return each output's error."""
+        x = np.concatenate([x[1:, ..., : self.states] for x in self._inverted(data).filled().x])
+        x = np.where(np.isnan(x), array(self.model.scales.center), x)
+        y = np.concatenate([x[1:] for x in data.x])
         u = np.concatenate([u[:-1] for u in data.u]).repeat(x[0, ..., 0].size, 0)
-        table = np.hstack([x.reshape(len(u), -1), u, y.reshape(len(u), -1)])
+        table = np.hstack([x.reshape(len(u), -1), y.reshape(len(u), -1), u])
         rows = self.tensor(table[:: len(table) // MOST_ROWS + 1])
+        sizes = [self.states, self.system.size, len(self.system.inputs)]
         spread = self.scales.spread[self.states :]
 
         def residuals(rows: Tensor) -> Tensor:
-            x, u, y = rows.split([self.states, len(self.system.inputs), len(spread)], 1)
+            x, row, u = rows.split(sizes, 1)
+            y = row[:, self.states :]
             return torch.where(y.isnan(), 0, (self.sensor(x, u) - y) / spread)
 
+        invert = compiled(
+            lambda rows: self.sensor.inverted(*rows.split(sizes, 1)), rows, self.sensor
+        )
         kernel, weights = compiled(residuals, rows, self.sensor), trainable(self.sensor)
-        if not sum(map(torch.numel, weights)):
-            return kernel(rows).square().mean(0).sqrt() * spread
+        is_free = rows[:, None, self.states : 2 * self.states].isnan()
+        is_free &= torch.isin(torch.arange(self.states), torch.tensor(self.sensor.read)).to(is_free)
+
+        def told() -> Tensor:
+            return torch.cat([invert(rows), rows[:, self.states :]], 1)
 
         def slopes(gains: Tensor) -> Tensor:
-            return (kernel.jacobian(rows, 0).nan_to_num() * gains[..., None]).flatten(0, 1)
+            """What moving the unmeasured states could undo tells nothing of the sensor."""
+            found = kernel.jacobian(told(), self.states).nan_to_num()
+            by_state, by_weight = found[..., : self.states] * is_free, found[..., self.states :]
+            by_weight = by_weight - by_state @ torch.linalg.pinv(by_state) @ by_weight
+            return (by_weight * gains[..., None]).flatten(0, 1)
 
-        targets = torch.zeros_like(rows[:, -len(spread) :])
-        return RateMatching(weights, lambda: kernel(rows), slopes, targets).solve() * spread
+        if sum(map(torch.numel, weights)):
+            targets = torch.zeros_like(rows[:, : len(spread)])
+            RateMatching(weights, lambda: kernel(told()), slopes, targets).solve()
+        return kernel(told()).square().mean(0).sqrt() * spread
 
     @torch.no_grad()
     def _inverted(self, data: Trajectories) -> Trajectories:

@@ -17,6 +17,7 @@ from physzoo.dynamics.stepper import fingerprint
 from physzoo.dynamics.threads import threads_for
 from physzoo.envs.observations import Reader, bounded
 from physzoo.errors import PhyszooError
+from physzoo.estimation.estimator import Estimator
 from physzoo.io import storage
 from physzoo.models.interface import Dynamics
 from physzoo.models.restoring import Allowance, restore
@@ -51,17 +52,18 @@ class Agent:
         self.reset()
 
     def reset(self) -> None:
-        self._last: tuple[State, Tensor] | None = None
+        self._action = self.model.tensor(np.full((1, len(self.bounds[0])), np.nan))
         settings, interval = self.settings, self.dt * self.action_repeat
         # Each is a compiled snapshot of the model, so it is kept until the model changes.
         version = settings.safety, settings.phyfilter, interval, fingerprint(self.model)
         if version != self._version:
             self.guard = SafetyFilter(self.model, interval) if settings.safety else None
             self.compensator = Compensator(self.model, interval) if settings.phyfilter else None
+            vars(self).pop("estimator", None)
             self._version = version
-        for correction in (self.guard, self.compensator):
-            if correction is not None:
-                correction.reset()
+        for part in (self.guard, self.compensator, vars(self).get("estimator")):
+            if part is not None:
+                part.reset()
         if "_search" in vars(self):
             self._search.reset()
         if "navigator" in vars(self):
@@ -71,8 +73,12 @@ class Agent:
     def act(self, observation: ArrayLike, noise: ArrayLike = 0.0) -> np.ndarray:
         """The action (inputs,), within the environment's bounds. `noise` precedes squashing."""
         # Labels name the channels, and not the cosine and sine that an environment may give.
-        reader = Reader(self.reader.system) if labelled(observation) else self.reader
-        values = by_label(observation, reader.system.names, "An observation").reshape(1, -1)
+        reader, names = self.reader, self.reader.system.names
+        given = [column for column in range(len(names)) if column not in reader.unmeasured]
+        if labelled(observation):
+            places = [(given.index(c),) if c in given else () for c in range(len(names))]
+            reader = Reader(reader.system, places if reader.unmeasured else None)
+        values = by_label(observation, [names[c] for c in given], "An observation").reshape(1, -1)
         if values.shape[1] != reader.size or not np.isfinite(values).all():
             raise PhyszooError(
                 f"An observation must be {reader.size} finite numbers, not {observation!r}."
@@ -81,13 +87,15 @@ class Agent:
         with threads_for(self.model):
             state = self._take_in(self.model.tensor(x))
             action = self._decide(state, noise)[0].cpu().numpy().clip(*self.bounds)
+        if reader.unmeasured:
+            x = state.x.numpy(force=True)
         if self.compensator:
             action = self.compensator(x[0], action).clip(*self.bounds)
         if self.guard:
             action = self.guard(x[0], action).clip(*self.bounds)
         if self.compensator:
             self.compensator.applied(action)
-        self._last = state, self.model.tensor(action[None])
+        self._action = self.model.tensor(action[None])
         return action
 
     def policy(self, state: State) -> Tensor:
@@ -120,6 +128,10 @@ class Agent:
         return self.model.state_dict() | self.brain.state_dict(prefix="agent/brain/")
 
     @cached_property
+    def estimator(self) -> Estimator:
+        return Estimator(self.senses.world, self.dt * self.action_repeat, exact=True)
+
+    @cached_property
     def _search(self) -> MPPI:
         return MPPI(self.brain, self._dream(), guided=bool(self.history))
 
@@ -149,10 +161,9 @@ class Agent:
     def _take_in(self, x: Tensor) -> State:
         world = self.senses.world
         uses_hidden = world.memory or self.senses.is_latent or self.settings.plan
-        if self._last is None or not (uses_hidden and self._last[0].hidden.shape[1]):
-            return world.initial(x)
-        state = world.observe(world.step(*self._last, self.dt * self.action_repeat), x)
-        return state if state.flat().isfinite().all() else world.initial(x)
+        if self.reader.unmeasured or (uses_hidden and self.senses.rest.hidden.shape[1]):
+            return self.estimator.update(x, self._action)
+        return world.initial(x)
 
 
 def restore_agent(

@@ -138,6 +138,7 @@ def _distances(episodes: list[Episode], agent: Agent) -> Callable[[np.ndarray], 
     """From observations to each position's distance from its usual middle, in its usual reach."""
     reader, free = agent.reader, agent.settings.invariant
     columns = [i for i in reader.system.indices(Position) if reader.system.names[i] not in free]
+    columns = [column for column in columns if column not in reader.unmeasured]
     seen = np.concatenate([reader(episode.observations)[..., columns] for episode in episodes])
     low, high = np.quantile(seen, [0.05, 0.95], axis=0)
     middle, reach = (low + high) / 2, np.where(high > low, (high - low) / 2, np.inf)

@@ -61,9 +61,11 @@ class Evidence(nn.Module):
         return (((here - nearest).square().sum(1) + 1e-12).sqrt() / self.gap - 1).relu()
 
     def _placed(self, x: Tensor, u: Tensor) -> Tensor:
-        scales, angles = self.scales, self.scales.geometry.angles
-        others = torch.ones_like(scales.spread[scales.geometry.others])
-        state = scales.state(x) / torch.cat([others, scales.spread[angles].repeat(2)])
+        scales, geometry = self.scales, self.scales.geometry
+        spreads = scales.spread[geometry.sources].index_fill(
+            0, torch.arange(len(geometry.others), device=x.device), 1
+        )
+        state = scales.state(x) / spreads
         sites = state[0].numel() / state.shape[-1]
         return torch.cat([state.flatten(1) / sites**0.5, scales.inputs(u)], 1).float()
 

@@ -5,9 +5,12 @@ import torch
 from torch import Tensor
 
 from physzoo.data.trajectories import Run, Trajectories
+from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import stepper_for
 from physzoo.envs.observations import Reader
+from physzoo.estimation.history import Histories
 from physzoo.estimation.prediction import follow
+from physzoo.numerics.matrices import array
 from physzoo.rl.actor_critic import ActorCritic
 from physzoo.rl.episodes import Episode
 from physzoo.rl.features import mirror_signs
@@ -47,19 +50,27 @@ class Experience:
             episodes = [episode for episode in episodes for _ in range(2)]
         self.episodes, self.logged = episodes, len(logged)
         self.data = Trajectories.from_runs(reader.system, logged + played)
+        self._is_partial = bool(reader.unmeasured)
+        self._smoothed: list[Tensor] | None = None
 
     @torch.no_grad()
     def states(self, world: World) -> list[Tensor]:
         """The flat states of each run, with whatever was not measured estimated."""
+        if self._is_partial:
+            if self._smoothed is None:
+                histories = Histories(world, list(self.data))
+                z = histories.estimated(stepper_for(world, self.data.rows), whole=True)
+                self._smoothed = [run[: len(t)] for run, t in zip(z, self.data.t)]
+            return self._smoothed
         if not world.memory:
-            return [world.initial(world.tensor(x)).flat() for x in self._complete()]
+            return [world.initial(world.tensor(x)).flat() for x in self._complete(world)]
         stepper = stepper_for(world, self.data.rows)
         return [follow(stepper, run) for run in self.data]
 
     def teach(self, brain: ActorCritic) -> tuple[Tensor, Tensor]:
         """Fit reward, termination and curiosity. Returns the states after steps, and rewards."""
         senses, outcomes, tensor = brain.senses, brain.outcomes, brain.senses.world.tensor
-        x = tensor(np.concatenate([x[1:] for x in self._complete()]))
+        x = tensor(np.concatenate([x[1:] for x in self._complete(senses.world)]))
         actions = senses.action(tensor(np.concatenate([u[:-1] for u in self.data.u]))).float()
         features = senses.of_x(x).float()
         played = slice(sum(len(t) - 1 for t in self.data.t[: self.logged]), None)
@@ -80,7 +91,9 @@ class Experience:
         brain.curiosity.fit(features)
         return x, rewards
 
-    def _complete(self) -> list[np.ndarray]:
+    def _complete(self, world: World) -> list[np.ndarray]:
+        if self._is_partial:
+            return [array(State.from_flat(z, world.system).x) for z in self.states(world)]
         return (self.data.filled() if self.logged else self.data).x
 
 

@@ -50,7 +50,7 @@ class FeatureEncoder(nn.Module):
             self.size = self(self.rest).shape[1]
         angles = len(system.indices(Angle)) * (system.domain is None)
         self.circular = 2 * max(2 * angles - 1, 0)
-        self.straight = self.physical if system.domain is not None else system.size - angles
+        self.straight = self.physical if system.domain is not None else len(model.geometry.others)
         formulas = self.extra, self.potential, self.base
         self.needs_goal = self.has_regulator or any(f and f.derived for f in formulas)
         if (self.needs_goal or self.views > 1) and (system.domain is not None or model.memory):
@@ -88,7 +88,8 @@ class FeatureEncoder(nn.Module):
         angles = torch.cat([angles, angles.cumsum(1)[:, 1:]], 1)  # links in a chain
         # Scales come from the first, gentle episodes, and a policy may go far beyond them.
         squeezed = line / (1 + line * line / 4).sqrt().sqrt()
-        return torch.cat([angles.cos(), angles.sin(), squeezed, (ZOOM * line).tanh()], 1)
+        parts = [angles.cos(), angles.sin(), squeezed, (ZOOM * line).tanh()]
+        return torch.cat(parts + geometry.rotations(x), 1)
 
     def command(self, action: Tensor) -> Tensor:
         """From [-1, 1] to the inputs' own bounds."""

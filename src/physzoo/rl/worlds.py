@@ -8,7 +8,7 @@ from physzoo.dynamics.state import State
 from physzoo.errors import unknown
 from physzoo.models.interface import Dynamics, Wrapper
 from physzoo.rl.settings import Settings
-from physzoo.system.channels import Velocity
+from physzoo.system.channels import AngularVelocity, Velocity
 
 
 class World(Wrapper):
@@ -24,7 +24,7 @@ class World(Wrapper):
         # A policy that is to keep clear of the limits must not learn to lean on them.
         super().__init__(unstopped(model) if settings.safety else model)
         self.spread, self.clocks = settings.randomize, int(settings.primitive is not None)
-        velocities = torch.eye(self.system.size)[self.system.indices(Velocity)]
+        velocities = torch.eye(self.system.size)[self.system.indices(Velocity, AngularVelocity)]
         self.velocities = self.tensor(velocities)
         for name in (name for name in settings.invariant if name not in self.system.names):
             raise unknown("channel in invariant:", name, self.system.names)
@@ -50,7 +50,8 @@ class World(Wrapper):
         if self.factors:
             shares = errors[:, u.shape[1] :] @ self.velocities
             x = x + (x - inner.x) * shares.reshape(len(x), *[1] * (x.ndim - 2), -1)
-        return State(self.pinned(x), torch.cat([hidden, errors, clock + dt[:, None]], 1))
+        state = State(self.pinned(x), torch.cat([hidden, errors, clock + dt[:, None]], 1))
+        return self.with_outputs(state) if self.factors or self.has_pins else state
 
     def pinned(self, x: Tensor) -> Tensor:
         return torch.where(self.is_pinned, self.scales.center, x) if self.has_pins else x

@@ -46,6 +46,7 @@ def write(routines: Routines, prefix: str) -> dict[str, bytes]:
         "size": routines.z.shape[1],
         "control": {name: routine.inputs for name, routine in routines.control.items()},
         "literal": literal,
+        "quaternions": len(model.geometry.quaternions),
     }
     header = render("exports/writers/model.h", **values)
     texts = {
