@@ -44,7 +44,7 @@ def test_an_agent_learns_from_an_encoder_alone_and_exports_with_its_estimator(tm
 def test_an_agent_learns_from_an_output():
     system = replace(SLED, outputs=[pz.Output("volts")])
     options = {"outputs": {"volts": "2.5 + s/2"}}
-    agent = pz.train(Gauge(lambda s: 2.5 + s / 2), system, **QUICK, options=options)
+    agent = pz.train(Gauge(lambda s: 2.5 + s / 2), system, **QUICK, seed=1, options=options)
     assert score(agent, Gauge(lambda s: 2.5 + s / 2)) > GOOD
 
 
