@@ -1,3 +1,4 @@
+import bodies
 import numpy as np
 import pytest
 import rigs
@@ -205,3 +206,10 @@ def test_no_equation_has_more_terms_than_allowed(most):
     assert found.verdict != "found"
     with pytest.raises(pz.PhyszooError, match="keep holds 4 terms"):
         pz.discover(scalars("ab", field, [2, 1]), max_terms=most, keep=["a", "b", "a*b", "1"])
+
+
+def test_finds_eulers_equations_of_a_tumbling_body():
+    found = pz.discover(bodies.flown(bodies.TUMBLER, bodies.tumbler, runs=3, noise=0.005))
+    spin = {term["term"]: term["value"] for term in found.terms if term["equation"] == "w_x'"}
+    assert found.verdict == "found" and len(found.terms) == 6
+    assert spin == pytest.approx({"a": 1, "w_y*w_z": -0.7}, rel=0.005)

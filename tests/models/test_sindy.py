@@ -1,3 +1,4 @@
+import bodies
 import numpy as np
 import pytest
 import rigs
@@ -6,8 +7,6 @@ import sympy
 import physzoo as pz
 from physzoo.dynamics.stepper import Stepper
 from physzoo.system.equations import Expression
-
-pytest.importorskip("pysindy")
 
 
 def constants(model, channel):
@@ -49,3 +48,20 @@ def test_penalties_are_refused():
     data = rigs.simulate(rigs.PENDULUM, rigs.pendulum, rows=30)
     with pytest.raises(pz.PhyszooError, match="cannot heed penalties"):
         pz.fit("sindy", data, penalties=[pz.InvariantPenalty("w")])
+
+
+def test_a_threshold_asks_for_thresholded_least_squares():
+    pytest.importorskip("pysindy")
+    data = rigs.simulate(rigs.PENDULUM, rigs.pendulum, noise=0.002)
+    found = constants(pz.fit("sindy", data, degree=1, threshold=0.1), "w")
+    assert found == pytest.approx({"sin(q)": -9.81, "u": 1}, rel=0.1)
+
+
+def test_finds_eulers_equations_and_thrust_along_a_body_axis(tmp_path):
+    model = pz.fit("sindy", bodies.flown(bodies.DRONE, bodies.drone, noise=0.002))
+    assert constants(model, "w_x") == pytest.approx({"a": 1, "w_y*w_z": -0.7}, rel=0.005)
+    t, x, u = bodies.flown(bodies.DRONE, bodies.drone, runs=1, rows=101, seed=1)[0]
+    predicted = model.predict(t, x[:1], u)
+    assert np.abs(predicted - x).max() < 0.01 and model.weight.numel() < 100
+    model.save(tmp_path)
+    assert np.array_equal(pz.load(tmp_path).predict(t, x[:1], u), predicted)

@@ -1,63 +1,19 @@
 """A candidate set of equations: its terms, its vector field and its prior."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from physzoo.sparse.terms import Points, Shape, Term, times
 from physzoo.system.channels import Velocity
-from physzoo.system.equations import Expression, quoted, substituted
+from physzoo.system.kinematics import Kinematics
 from physzoo.system.system import System
 
-INNER = ("§0", "§1")  # the names of a shape's constants
-NUDGE = 1e-6  # for finite differences
 EVERY = -1  # in place of a channel: all equations at once
 REUSE_PRICE = 1.0  # of a term that another equation has already: what leaves one enters another
 AGAIN_PRICE = 3.0  # of a shape that is in use already, for another quantity or another factor
-
-
-class Shape(NamedTuple):
-    """A nonlinear factor, such as exp(k x), with the constants inside it.
-
-    A constant moves in steps of its `reach`; where that is zero, it moves by factors.
-    """
-
-    text: str = "1"
-    inner: tuple[float, ...] = ()
-    reach: tuple[float, ...] = ()
-    price: float = 0.0
-    kind: str = ""  # the same for one function of different quantities
-
-    def moved(self, steps: Iterable[float]) -> "Shape":
-        inner = (
-            value + reach * step if reach else value * math.exp(step)
-            for value, reach, step in zip(self.inner, self.reach, steps)
-        )
-        return self._replace(inner=tuple(map(float, inner)))
-
-    def nudged(self, which: int) -> "Shape":
-        return self.moved(NUDGE * (place == which) for place in range(len(self.inner)))
-
-
-class Term(NamedTuple):
-    """`base * shape`, in the equation of the state column `channel`."""
-
-    channel: int
-    base: str
-    price: float
-    shape: Shape = Shape()
-
-    @property
-    def key(self) -> tuple[int, str, str]:
-        """What stays the same when constants change."""
-        return self.channel, self.base, self.shape.text
-
-    def text(self, inner: Sequence[str]) -> str:
-        shape = substituted(self.shape.text, dict(zip(INNER, inner)))
-        return shape if self.base == "1" else times(self.base, shape)
 
 
 class Candidate(NamedTuple):
@@ -118,37 +74,14 @@ class Candidate(NamedTuple):
         return total + AGAIN_PRICE * (len(uses) - len({shape for _, shape in uses}))
 
 
-class Points:
-    """Values of equation text at states `x` (..., channels) under inputs `u` (..., inputs)."""
-
-    def __init__(self, system: System, x: np.ndarray, u: np.ndarray) -> None:
-        self.x, self.u = x, u
-        self.names = (*system.names, *system.input_names, *INNER)
-        columns = [x[..., i] for i in range(x.shape[-1])] + [u[..., i] for i in range(u.shape[-1])]
-        self.values: dict[str, Any] = dict(zip(self.names, columns))
-        self._known: dict[tuple[str, tuple[float, ...]], np.ndarray] = {}
-
-    def __call__(self, text: str, inner: tuple[float, ...] = ()) -> np.ndarray:
-        if (text, inner) not in self._known:
-            self.values.update(zip(INNER, inner))
-            self._known[text, inner] = _parsed(text, self.names).numpy(self.values)
-        return self._known[text, inner]
-
-    def term(self, term: Term) -> np.ndarray:
-        if term.shape.text == "1":
-            return self(term.base)
-        return self(term.base) * self(term.shape.text, term.shape.inner)
-
-
 class Explicit:
-    """x' = known + Σ value · term, and q' = v."""
+    """x' = known + Σ value · term, and the rates that the declaration fixes."""
 
     def __init__(self, system: System, known: Mapping[int, str], kinematics: bool = True) -> None:
-        self.system, self.known = system, dict(known)
-        pairs = zip(*system.pairs(Velocity)) if kinematics else ()
-        self.velocities = dict(pairs)  # of each coordinate
-        self.known |= {q: quoted(system.names[v]) for q, v in self.velocities.items()}
-        self.channels = [i for i in range(system.size) if i not in self.velocities]
+        fixed = Kinematics(system).texts if kinematics else {}
+        self.system, self.known = system, {**known, **fixed}
+        self.velocities = dict(zip(*system.pairs(Velocity))) if kinematics else {}  # by coordinate
+        self.channels = [i for i in range(system.size) if i not in fixed]
 
     def field(self, candidate: Candidate, x: np.ndarray, u: np.ndarray) -> np.ndarray:
         points, rates = Points(self.system, x, u), np.zeros_like(x)
@@ -203,12 +136,3 @@ def with_numbers(
         return "-" * (value < 0) + size
 
     return re.sub(r"([+-] )?`§c(\d+)`", number, text)
-
-
-def times(constant: str, text: str) -> str:
-    return constant + text[1:] if text == "1" or text.startswith("1/") else f"{constant}*{text}"
-
-
-@lru_cache(maxsize=20_000)
-def _parsed(text: str, names: tuple[str, ...]) -> Expression:
-    return Expression(text, names)

@@ -186,7 +186,7 @@ def check(data: Trajectories, max_terms: int, tolerance: float) -> None:
     ):
         raise PhyszooError("max_terms must be 1 to 30, and tolerance 1e-9 to 1.")
     system = data.system
-    if system.size + len(system.inputs) > MOST_CHANNELS:
+    if system.size - len(system.bodies) + len(system.inputs) > MOST_CHANNELS:
         raise PhyszooError(f"discover takes at most {MOST_CHANNELS} channels, inputs included.")
     for name in system.names + system.input_names:
         if re.search(r"§c?\d", name):

@@ -19,19 +19,9 @@ from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError
 from physzoo.models.flow import limit_step
 from physzoo.models.interface import Dynamics
+from physzoo.sparse.library import ORDERS, slope_names
 from physzoo.system.domains import Grid
 from physzoo.system.system import System
-
-ORDERS = (1, 2, 3, 4)
-
-
-def slope_names(system: System) -> dict[str, tuple[int, int]]:
-    """u_x, u_xx and so on, each with its state column and its order."""
-    return {
-        f"{name}_{'x' * order}": (column, order)
-        for column, name in enumerate(system.names)
-        for order in ORDERS
-    }
 
 
 def line_of(system: System) -> Grid:

@@ -1,14 +1,13 @@
 """Partial differential equations on a 1-D grid, by sparse regression in weak form."""
 
 import math
-from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 
 from physzoo.data.trajectories import Run, Trajectories
-from physzoo.discovery.candidates import Candidate, Explicit, Term, with_numbers
-from physzoo.discovery.field_model import ORDERS, line_of, slope_names
+from physzoo.discovery.candidates import Candidate, Explicit, with_numbers
+from physzoo.discovery.field_model import line_of
 from physzoo.discovery.findings import IN_THE_RUNNING, SAME_FIT, SURE, UNEXPLAINED
 from physzoo.discovery.result import DIGITS, Discovery
 from physzoo.discovery.term_constraints import TermConstraints
@@ -16,10 +15,13 @@ from physzoo.discovery.weak_form import WeakForm, pointwise
 from physzoo.discovery.whitening import regress
 from physzoo.errors import PhyszooError
 from physzoo.models.table import build
+from physzoo.sparse.library import (
+    line_terms,
+    slope_names,
+)
 from physzoo.sparse.subsets import Subsets
-from physzoo.sparse.terms import Prices, monomials, polynomials, priced
+from physzoo.sparse.terms import Term
 from physzoo.system.channels import Angle, Velocity
-from physzoo.system.equations import quoted
 from physzoo.system.system import System
 
 MOST_CHANNELS, FEWEST_SITES, MOST_VALUES = 4, 16, 200_000
@@ -39,7 +41,7 @@ def discover_field(
     channels = [i for i in range(system.size) if i not in system.pairs(Velocity)[0]]
     constraints = TermConstraints(flat, channels, **wanted)
     constraints.check_room(most)
-    offered = _library(system)
+    offered = line_terms(system)
     libraries = {
         channel: [term for term in constraints.kept if term.channel == channel]
         + constraints.applied(channel, [Term(channel, *item) for item in offered.items()])
@@ -138,7 +140,7 @@ class _Equation:
         evidence = min(target.shape[1] / 2, MOST_EVIDENCE)
         prices = np.array([term.price for term in library]) + math.log(max(evidence, 50))
         rest = (max(tolerance, RESOLUTION) * size) ** 2 * evidence / 12
-        self.problem = Subsets.plain(design[0], target[0], prices, evidence, rest)
+        self.problem = Subsets(design[0], target[0], prices, evidence, rest)
         self.problem.search([range(kept)], most - kept, 100)
         self.ranked, scores = self.problem.ranked(), self.problem.scores
         self.best = self.ranked[0]
@@ -196,22 +198,6 @@ class _Equation:
             }
             for place, value, width in zip(sorted(self.best), values.tolist(), widths.tolist())
         ]
-
-
-def _library(system: System) -> Prices:
-    """Reaction terms, and each slope up to the fourth, alone and times one or two channels."""
-    slopes = {quoted(name): order for name, (_, order) in slope_names(system).items()}
-    terms = polynomials(system.names, 3) | priced(map(quoted, system.input_names), 0)
-    terms |= priced((f"sin({quoted(name)})" for name in system.names), 6)
-    for order in ORDERS:
-        same = [name for name in slopes if slopes[name] == order]
-        terms |= priced(same, max(order - 2, 0))
-        for degree in (1, 2):
-            factors = monomials(system.names, degree)
-            rarity = 2 * (degree + order - 2) + 1
-            terms |= priced((f"{a}*{b}" for a in factors for b in same), rarity)
-    pairs = combinations_with_replacement([name for name in slopes if slopes[name] == 1], 2)
-    return terms | priced((f"{a}**2" if a == b else f"{a}*{b}" for a, b in pairs), 3)
 
 
 def _runs(data: Trajectories) -> list[Run]:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from physzoo.discovery.candidates import EVERY, Candidate, Term, with_numbers
+from physzoo.discovery.candidates import EVERY, Candidate, with_numbers
 from physzoo.discovery.likelihood import Fit, Likelihood, advanced
 from physzoo.discovery.plausibility import are_one
 from physzoo.discovery.screen import Screen
 from physzoo.discovery.search import Search
 from physzoo.discovery.whitening import Breakdown
+from physzoo.sparse.terms import Term
 
 DIGITS = 4
 SAME_FIT = 6.0  # a rise in deviance that the data do not rule out: 95% with two degrees of freedom

@@ -9,26 +9,19 @@ factor, so the first joint's v²/2 has the constant 1.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations
 
 import numpy as np
-from scipy.ndimage import convolve1d
 
-from physzoo.discovery.candidates import (
-    EVERY,
-    Candidate,
-    Explicit,
-    Points,
-    Term,
-    placeholder,
-    times,
-)
+from physzoo.discovery.candidates import EVERY, Candidate, Explicit, placeholder
 from physzoo.discovery.library import Library
 from physzoo.discovery.likelihood import Fit, Likelihood
 from physzoo.discovery.whitening import Breakdown, regress
 from physzoo.models.known import as_text, parsed
+from physzoo.sparse.library import energy_terms, priced
 from physzoo.sparse.subsets import Subsets
-from physzoo.sparse.terms import Prices, priced
+from physzoo.sparse.terms import Points, Term, times
+from physzoo.sparse.weak_form import WeakForm, bump_length
 from physzoo.system.channels import Angle, Velocity
 from physzoo.system.equations import quoted
 from physzoo.system.system import System
@@ -131,33 +124,11 @@ class SparseLagrangian(Explicit):
 
 
 def mechanical_terms(form: SparseLagrangian, library: Library) -> list[Term]:
-    """The masses and the potential of rigid links are trigonometric polynomials of the angles."""
+    """Return the terms on offer for L, for R and for each joint's forces."""
     system, speeds = form.system, form.speeds
-    names = [system.names[i] for i in form.q]
-    angles = [quoted(name) for name in names if name in library.angles]
-    straight = [quoted(name) for name in names if name not in library.angles]
-
-    def waves(angles: Sequence[str]) -> Prices:
-        phases = [
-            *angles,
-            *(f"{a} {sign} {b}" for a, b in combinations(angles, 2) for sign in "-+"),
-        ]
-        phases += [" + ".join(angles)] * (len(angles) > 2)
-        prices = priced((f"cos({p})" for p in phases), 0) | priced((f"sin({p})" for p in phases), 2)
-        return prices | priced((f"sin({a})**2" for a in angles), 3)
-
-    energy = waves(angles) | priced(straight + [f"{s}**2" for s in straight], 2)
-    energy |= priced((quoted(name) + power for name in library.bare for power in ("", "**2")), 5)
-    energy |= priced((f"{s}*{f}({a})" for s in straight for a in angles for f in ("sin", "cos")), 4)
-    for i, j in combinations_with_replacement(range(len(names)), 2):
-        own = quoted(names[i]) if i == j else None  # no inertia depends on its own coordinate
-        factors = waves([a for a in angles if a != own])
-        factors |= priced((s + power for s in straight if s != own for power in ("", "**2")), 4)
-        pair = f"{speeds[i]}**2" if i == j else f"{speeds[i]}*{speeds[j]}"
-        energy |= {f"{pair}*{factor}": price + 1 for factor, price in factors.items()}
-        energy |= {} if i == j else {pair: 1.0}
+    energy = energy_terms(system, library.bare)
     terms = [Term(ENERGY, text, price) for text, price in energy.items()]
-    for a, b in combinations([speeds[i] for i, n in enumerate(names) if n in library.angles], 2):
+    for a, b in combinations([v for q, v in zip(form.q, speeds) if q in system.indices(Angle)], 2):
         terms += [
             Term(DISSIPATION, f"({a} - {b})**2/2", 2),
             Term(DISSIPATION, f"abs({a} - {b})", 5),
@@ -177,13 +148,14 @@ def first_fits(
     """Starts for the search, from the balance of forces along a smoothed path in weak form."""
     form, track = likelihood.form, likelihood.track
     assert isinstance(form, SparseLagrangian)
-    before, after = near.path[track.left], near.path[track.left + 1]
-    points = Points(form.system, (before + after) / 2, track.u)
-    fixed = len(form.v)
+    dt, u = np.full(len(near.path), np.inf), np.zeros((len(near.path), track.u.shape[1]))
+    dt[track.left], u[track.left] = track.dt, track.u
+    change = np.roll(near.path, -1, 0) - near.path
+    points, fixed = Points(form.system, near.path + change / 2, u), len(form.v)
     terms = [form.anchor, *form.inertias, *terms]
-    pushes = form.pushes(terms, points, (after - before)[:, form.v].T / track.dt)
-    bump = np.hanning(int(np.clip(1 / max(phase, 1e-9), 5, len(track.dt) // 8 + 5)))
-    pushes = convolve1d(pushes * near.path[:, form.v].std(0)[:, None], bump, 2, mode="constant")
+    pushes = form.pushes(terms, points, change[:, form.v].T / dt)
+    pushes = WeakForm(dt, bump_length(dt, phase)).mean(pushes.T).T
+    pushes *= near.path[:, form.v].std(0)[:, None]
     # The first joint's mean inertia is held at 1, so that no term can cancel the anchor.
     means = np.array(
         [np.mean(points(_parts(form.system, t.channel, t.base)[0].get((0, 0), "0"))) for t in terms]
@@ -193,7 +165,7 @@ def first_fits(
     both = np.column_stack([target, design[:, fixed:]])
     both -= design[:, 1:fixed] @ regress(design[:, 1:fixed], both)
     prices = np.array([term.price + 4 for term in terms[fixed:]])
-    problem = Subsets.plain(both[:, 1:], both[:, 0], prices, 100, 0)
+    problem = Subsets(both[:, 1:], both[:, 0], prices, 100, 0)
     problem.search([[]], min(6 * fixed, most - fixed + 1), 100)
 
     fits: list[Fit] = []

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from physzoo.discovery.candidates import Explicit, Points
+from physzoo.discovery.candidates import Explicit
 from physzoo.discovery.likelihood import Fit
 from physzoo.discovery.track import Track
+from physzoo.sparse.terms import Points
 from physzoo.system.channels import Angle, Scalar
 
 # Terms far smaller than their derivative are rarely real, and far larger ones only cancel.

@@ -3,14 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import combinations
 
 import numpy as np
 
-from physzoo.discovery.candidates import EVERY, Candidate, Term
+from physzoo.discovery.candidates import EVERY, Candidate
 from physzoo.discovery.likelihood import Fit, Likelihood
 from physzoo.discovery.whitening import Breakdown, Defects, regress
 from physzoo.sparse.subsets import Subsets
+from physzoo.sparse.terms import Term
 
 ROWS = 450  # neighbouring rows are summed down to about this many; the terms are smooth
 CHUNK = 256  # columns
@@ -94,15 +94,7 @@ class Screen:
         present = frozenset(i for i, term in enumerate(terms) if term in self.own.terms)
         if self.is_exact:
             problem.budget = problem.prices[list(present)].sum() + SLACK
-        problem.search([[]], most, width)
-        for dropped in (1, 2):
-            starts = [present, *problem.ranked()[:3]]
-            smaller = {
-                frozenset(c) for s in starts for c in combinations(s, max(len(s) - dropped, 0))
-            }
-            problem.search(
-                [list(s) for s in sorted(smaller | {present}, key=sorted)], dropped + 1, width
-            )
+        problem.best(most, width, present)
 
         sizes: Counter[int] = Counter()
         found: dict[frozenset, tuple[float, Candidate]] = {}
@@ -219,7 +211,7 @@ class Screen:
         places: dict[tuple, int] = {}
         kinds = np.array([places.setdefault(term.key, len(places)) for term in terms], int)
         return Subsets(
-            design, self.target, groups, kinds, np.array(prices), self.evidence, self.rest
+            design, self.target, np.array(prices), self.evidence, self.rest, groups, kinds
         ), terms
 
     def _summed(self, white: np.ndarray) -> np.ndarray:

@@ -7,11 +7,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from physzoo.discovery.candidates import EVERY, Candidate, Explicit, Term
+from physzoo.discovery.candidates import EVERY, Candidate, Explicit
 from physzoo.discovery.likelihood import Fit, Likelihood
 from physzoo.discovery.plausibility import oddity
 from physzoo.discovery.screen import Screen
 from physzoo.discovery.whitening import Breakdown
+from physzoo.sparse.terms import Term
 
 ROUNDS = 5
 TRIALS = 6  # proposals fitted in full after each screen

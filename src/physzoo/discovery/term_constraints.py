@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from physzoo.discovery.candidates import Points, Term
 from physzoo.errors import PhyszooError
 from physzoo.models.known import as_text, parsed, saved_form
+from physzoo.sparse.terms import Points, Term
 from physzoo.system.equations import FUNCTIONS, words
 from physzoo.system.system import System
 
@@ -90,7 +90,7 @@ class TermConstraints:
     def _sought(self, name: str) -> int:
         if self.system.index(name) not in self.channels:
             raise PhyszooError(
-                f"The derivative of {name!r} is its declared velocity; it has no terms."
+                f"The derivative of {name!r} follows from its declared velocity; it has no terms."
             )
         return self.system.index(name)
 

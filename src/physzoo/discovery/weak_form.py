@@ -14,8 +14,9 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.signal import oaconvolve, savgol_filter
 
 from physzoo.data.trajectories import Run
-from physzoo.discovery.candidates import Points
-from physzoo.discovery.field_model import line_of, slope_names
+from physzoo.discovery.field_model import line_of
+from physzoo.sparse.library import slope_names
+from physzoo.sparse.terms import Points
 from physzoo.system.channels import Scalar
 from physzoo.system.equations import words
 from physzoo.system.system import System

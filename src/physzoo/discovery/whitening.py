@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from physzoo.discovery.candidates import NUDGE, Candidate, Explicit, Points, Shape, Term
+from physzoo.discovery.candidates import Candidate, Explicit
 from physzoo.discovery.track import Track
 from physzoo.numerics.banded import BandedCholesky
+from physzoo.sparse.terms import NUDGE, Points, Shape, Term
 
 STIFFEST = 5.0  # a channel's own rate times a step; the rule means nothing beyond it
 

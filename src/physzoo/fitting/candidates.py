@@ -30,7 +30,7 @@ FIELDS: Entries = (("fno", {}), ("gnn", {}))
 WITH_PHYSICS = {"known": "ude", "mjcf": "diffsim"}
 BASELINE, PERSISTENCE = "linear", "persistence"
 MOST_MONOMIAL_CHANNELS = 2  # a polynomial in more has too many terms
-REGRESSIONS, MOST_REFINED = ("sindy",), 300  # polished by simulation, up to so many parameters
+REGRESSIONS = ("sindy",)  # polished by simulation
 LAGS = 8
 
 
@@ -55,8 +55,7 @@ class Contender:
 
     def build(self, system: System) -> Dynamics:
         model = build(self.family, system, **{**self.settings, **self.given})
-        size = sum(parameter.numel() for parameter in model.parameters())
-        if self.family in REGRESSIONS and not self.is_asked_for and size <= MOST_REFINED:
+        if self.family in REGRESSIONS and not self.is_asked_for:
             model.facts["refined"] = True
         return model
 

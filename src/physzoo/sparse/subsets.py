@@ -3,7 +3,7 @@
 A term is a group of columns: its own, then one for each constant inside it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -15,20 +15,24 @@ CHILDREN = 8  # of one subset, so that the beam does not fill with near copies
 class Subsets:
     """Scores are  evidence · log(squared residual + rest) + prices.
 
-    `groups` (terms, 3) holds columns of `design`, and -1 for none. Terms of the same `kind` differ
-    only in their inner constants. No subset may cost more than `budget`.
+    `groups` (terms, 3) holds columns of `design`, and -1 for none; without it, each column is a
+    term. Terms of the same `kind` differ only in their inner constants. No subset may cost more
+    than `budget`.
     """
 
     def __init__(
         self,
         design: np.ndarray,
         target: np.ndarray,
-        groups: np.ndarray,
-        kinds: np.ndarray,
         prices: np.ndarray,
         evidence: float,
         rest: float,
+        groups: np.ndarray | None = None,
+        kinds: np.ndarray | None = None,
     ) -> None:
+        if groups is None or kinds is None:
+            kinds = np.arange(len(prices))
+            groups = np.column_stack([kinds, np.full((len(kinds), 2), -1)])
         lengths = np.linalg.norm(design, axis=0)
         self.design = np.vstack([(design / np.where(lengths > 0, lengths, 1)).T, 0 * target])
         self.target, self.kinds, self.prices, self.budget = target, kinds, prices, np.inf
@@ -40,19 +44,16 @@ class Subsets:
         self.pairs = [self.groups[self.nonlinear][:, pair].T for pair in combinations(range(3), 2)]
         self.cross = np.array([np.einsum("ij,ij->i", *self.design[pair]) for pair in self.pairs])
 
-    @classmethod
-    def plain(
-        cls,
-        design: np.ndarray,
-        target: np.ndarray,
-        prices: np.ndarray,
-        evidence: float,
-        rest: float,
-    ) -> "Subsets":
-        """Each column is a term."""
-        places = np.arange(len(prices))
-        groups = np.stack([places, *np.full((2, len(places)), -1)], 1)
-        return cls(design, target, groups, places, prices, evidence, rest)
+    def best(self, most: int, width: int, present: Collection[int] = ()) -> frozenset[int]:
+        """Grow subsets from nothing, then replace one or two terms of the best and of `present`."""
+        self.search([[]], most, width)
+        for dropped in (1, 2):
+            starts = [frozenset(present), *self.ranked()[:3]]
+            smaller = {
+                frozenset(c) for s in starts for c in combinations(s, max(len(s) - dropped, 0))
+            }
+            self.search(sorted(map(sorted, smaller | {starts[0]})), dropped + 1, width)
+        return next(subset for subset in self.ranked() if len(subset) <= most)
 
     def search(self, starts: Sequence[Sequence[int]], levels: int, width: int) -> None:
         """Score `starts`, and the best ways to add up to `levels` terms to them."""
@@ -111,9 +112,7 @@ class _Beam:
 
     def __init__(self, problem: Subsets, count: int) -> None:
         self.problem, design, target = problem, problem.design, problem.target
-        self.basis = np.zeros(
-            (count, 0, len(design))
-        )  # orthonormal directions, against each column
+        self.basis = np.zeros((count, 0, len(design)))  # orthonormal, against each column
         self.overlap = np.tile(design @ target, (count, 1))
         self.length = np.tile(np.einsum("ij,ij->i", design, design), (count, 1))
         self.cross = np.tile(problem.cross, (count, 1, 1))

@@ -1,82 +1,84 @@
-"""The terms that sparse equations are made of, as equation text.
+"""A term of a sparse equation, as equation text with a prior cost.
 
-Each has a price, -2 log of its prior probability: a term from a large or unusual class needs more
+The cost is -2 log of the term's prior probability: a term from a large or unusual class needs more
 evidence than one from a small, common class.
 """
 
 import math
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from itertools import combinations, combinations_with_replacement
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from physzoo.system.channels import Angle, Velocity
-from physzoo.system.equations import quoted
+import numpy as np
+
+from physzoo.system.equations import Expression, substituted
 from physzoo.system.system import System
 
-Prices = dict[str, float]  # a term's text -> its price
+INNER = ("§0", "§1")  # the names of a shape's constants
+NUDGE = 1e-6  # for finite differences
 
-LARGEST_CLASS = 250  # terms; a class that would be larger is left out
 
+class Shape(NamedTuple):
+    """A nonlinear factor, such as exp(k x), with the constants inside it.
 
-def standard_terms(system: System, degree: int = 3, bare: Collection[str] = ()) -> Prices:
-    """Polynomials, sines of the angles and of their sums and differences, and friction.
-
-    An angle enters only through sines and cosines, unless it is named in `bare`.
+    A constant moves in steps of its `reach`; where that is zero, it moves by factors.
     """
-    angles = [system.names[i] for i in system.indices(Angle)]
-    plain = [name for name in system.names if name not in angles]
-    speeds = [quoted(system.names[i]) for i in system.indices(Velocity)]
-    terms = polynomials([*plain, *system.input_names], degree)
-    terms |= priced(map(quoted, bare), 3)
-    terms |= priced((f"{v}*abs({v})" for v in speeds), 2)
-    terms |= priced((f"sign({v})" for v in speeds), 2)
-    if degree >= 2:
-        terms |= trigonometric(angles, [*plain, *system.input_names], degree - 1)
-    else:
-        terms |= priced((f"{f}({quoted(q)})" for q in angles for f in ("sin", "cos")), 0)
-    return terms
+
+    text: str = "1"
+    inner: tuple[float, ...] = ()
+    reach: tuple[float, ...] = ()
+    price: float = 0.0
+    kind: str = ""  # the same for one function of different quantities
+
+    def moved(self, steps: Iterable[float]) -> "Shape":
+        inner = (
+            value + reach * step if reach else value * math.exp(step)
+            for value, reach, step in zip(self.inner, self.reach, steps)
+        )
+        return self._replace(inner=tuple(map(float, inner)))
+
+    def nudged(self, which: int) -> "Shape":
+        return self.moved(NUDGE * (place == which) for place in range(len(self.inner)))
 
 
-def polynomials(names: Sequence[str], degree: int) -> Prices:
-    terms = {"1": 1.0}
-    for order in range(1, degree + 1):
-        if order == 1 or math.comb(len(names) + order - 1, order) <= LARGEST_CLASS:
-            terms |= priced(monomials(names, order), 2 * (order - 1))
-    return terms
+class Term(NamedTuple):
+    """`base * shape`, in the equation of the state column `channel`."""
+
+    channel: int
+    base: str
+    price: float
+    shape: Shape = Shape()
+
+    @property
+    def key(self) -> tuple[int, str, str]:
+        """What stays the same when constants change."""
+        return self.channel, self.base, self.shape.text
+
+    def text(self, inner: Sequence[str]) -> str:
+        shape = substituted(self.shape.text, dict(zip(INNER, inner)))
+        return shape if self.base == "1" else times(self.base, shape)
 
 
-def monomials(names: Sequence[str], order: int) -> list[str]:
-    return [product(chosen) for chosen in combinations_with_replacement(names, order)]
+class Points:
+    """Values of equation text at states `x` (..., channels) under inputs `u` (..., inputs)."""
 
+    def __init__(self, system: System, x: np.ndarray, u: np.ndarray) -> None:
+        self.x, self.u = x, u
+        self.names = (*system.names, *system.input_names, *INNER)
+        columns = [x[..., i] for i in range(x.shape[-1])] + [u[..., i] for i in range(u.shape[-1])]
+        self.values: dict[str, Any] = dict(zip(self.names, columns))
+        self._known: dict[tuple[str, tuple[float, ...]], np.ndarray] = {}
 
-def product(names: Iterable[str]) -> str:
-    powers = (quoted(name) + f"**{count}" * (count > 1) for name, count in Counter(names).items())
-    return "*".join(powers) or "1"
+    def __call__(self, text: str, inner: tuple[float, ...] = ()) -> np.ndarray:
+        if (text, inner) not in self._known:
+            self.values.update(zip(INNER, inner))
+            self._known[text, inner] = _parsed(text, self.names).numpy(self.values)
+        return self._known[text, inner]
 
-
-def trigonometric(angles: Sequence[str], others: Sequence[str], degree: int) -> Prices:
-    """Sines and cosines, alone, in pairs, and times monomials of `others` up to `degree`."""
-    names = list(map(quoted, angles))
-    sines, cosines = [f"sin({q})" for q in names], [f"cos({q})" for q in names]
-    phases = [f"{a} {sign} {b}" for a, b in combinations(names, 2) for sign in "-+"]
-    mixed = [f"{f}({phase})" for phase in phases for f in ("sin", "cos")]
-    terms = priced(sines, 0) | priced(cosines, 1) | priced(mixed, 1)
-    pairs = [f"{a}*{b}" for a, b in combinations(sines + cosines, 2)]
-    terms |= priced(pairs + [f"{sine}**2" for sine in sines], 2)
-    for order in range(1, degree + 1):
-        for waves in (sines + cosines, mixed):
-            if len(waves) * math.comb(len(others) + order - 1, order) <= LARGEST_CLASS:
-                factors = monomials(others, order)
-                terms |= priced((f"{a}*{b}" for a in factors for b in waves), 2 + 2 * order)
-    return terms
-
-
-def priced(texts: Iterable[str], rarity: float) -> Prices:
-    """One class of terms, which share its probability."""
-    texts = list(texts)
-    if len(texts) > LARGEST_CLASS and rarity:
-        return {}
-    return dict.fromkeys(texts, rarity + 2 * math.log(max(len(texts), 1)))
+    def term(self, term: Term) -> np.ndarray:
+        if term.shape.text == "1":
+            return self(term.base)
+        return self(term.base) * self(term.shape.text, term.shape.inner)
 
 
 def written(terms: Iterable[tuple[float, str]]) -> str:
@@ -90,3 +92,12 @@ def written(terms: Iterable[tuple[float, str]]) -> str:
             part = term if float(number) == 1 else f"{number}*{term}"
         text += f" {'-' if value < 0 else '+'} {part}"
     return "0" if not text else text[3:] if text[1] == "+" else f"-{text[3:]}"
+
+
+def times(constant: str, text: str) -> str:
+    return constant + text[1:] if text == "1" or text.startswith("1/") else f"{constant}*{text}"
+
+
+@lru_cache(maxsize=20_000)
+def _parsed(text: str, names: tuple[str, ...]) -> Expression:
+    return Expression(text, names)

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from physzoo.system.channels import Velocity
 from physzoo.system.equations import quoted
@@ -34,8 +33,9 @@ class Kinematics:
 
     def __call__(self, x: Tensor, rates: Tensor) -> Tensor:
         """Return the whole derivative at `x` (..., size), given the `rates` (..., learned)."""
+        zero = torch.zeros_like(x[..., :1])  # torch's `pad` cannot be traced
         turning = [
-            product(x[..., start : start + 4], pad(x[..., spin : spin + 3] / 2, (1, 0)))
+            product(x[..., start : start + 4], torch.cat([zero, x[..., spin : spin + 3] / 2], -1))
             for start, spin in self.bodies
         ]
         return torch.cat([x[..., self.velocities], *turning, rates], -1)[..., self._order]

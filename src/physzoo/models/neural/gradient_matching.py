@@ -22,6 +22,7 @@ from physzoo.models.layers import Network
 from physzoo.numerics.least_squares import Evaluated, LeastSquares, LevenbergMarquardt
 from physzoo.numerics.matrices import assign, gram
 from physzoo.numerics.normal_equations import NormalEquations
+from physzoo.sparse.weak_form import WeakForm, steps_of
 
 PHASE = 0.6  # radians of the fastest typical motion under one bump
 POINTS = 6  # at most, in a window; a point is a step, or the mean of several
@@ -85,23 +86,18 @@ def averages(model: Dynamics, data: Trajectories, wanted: int, lateness: float) 
 
     filled = data.filled()
     x, u = (np.concatenate(part) for part in (filled.x, filled.u))
-    dt = np.concatenate([np.append(np.diff(t), np.inf) for t in data.t])
-    is_blank = np.concatenate([np.isnan(rows).all(1) for rows in data.x])
-    breaks = np.r_[0, np.cumsum((dt > 2.5 * step) | is_blank)]
-    starts = np.flatnonzero(breaks[length:] == breaks[:-length])[:: max(length // 2, 1)]
-    starts = starts[np.linspace(0, len(starts) - 1, min(wanted, len(starts))).astype(int)]
-
-    rows, bump = starts[:, None] + np.arange(length), np.hanning(length + 2)[1:-1]
-    change, weights = x[rows + 1] - x[rows], bump * dt[rows]
-    total = weights.sum(1, keepdims=True)
-    blocks = weights.reshape(len(rows), length // merged, merged)
+    dt, is_blank = steps_of(data.t), np.isnan(np.concatenate(data.x)).all(1)
+    dt[(dt > 2.5 * step) | is_blank] = np.inf
+    weak = WeakForm(dt, length, max(length // 2, 1), wanted)
+    rows, blocks = weak.steps, weak.shares.reshape(-1, length // merged, merged)
+    change = x[rows + 1] - x[rows]
 
     def mean(values: np.ndarray) -> np.ndarray:
         values = values.reshape(*blocks.shape, values.shape[-1])
         return np.einsum("wpm,wpmc->wpc", blocks, values) / blocks.sum(2, keepdims=True)
 
     points = mean(x[rows] + lateness * change), mean(u[rows]), mean(dt[rows, None])[..., 0]
-    return Averages(*points, blocks.sum(2) / total, bump @ change / total)
+    return Averages(*points, blocks.sum(2), weak.rate(x))
 
 
 class RateMatching(LeastSquares[Evaluated]):
