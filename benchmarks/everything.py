@@ -34,11 +34,12 @@ RELEASED = {
     "latent-hnn": "line-camera-latent-hnn",
     "diffsim": "dfki-double-pendulum-diffsim",
     "sindy": "pendulum-sindy",
+    "pde": "burgers-fno",
     "fno": "burgers-fno",
     "gnn": "spring-chain-gnn",
     "pinn": "pendulum-pinn",
 }
-FIELDS = {"fno": "waves()", "gnn": "chain()"}
+FIELDS = {"pde": "waves()", "fno": "waves()", "gnn": "chain()"}
 RIG = "../rotor.csv --run run --angle q --velocity w:q --input u"
 TRAINING = "--steps {steps} --out run"
 

@@ -16,7 +16,7 @@ from scipy.optimize import least_squares
 import physzoo as pz
 from physzoo.envs.field_tasks import BurgersControl, ChainControl
 
-TASKS = {"burgers": (BurgersControl, "fno"), "chain": (ChainControl, "gnn")}
+TASKS = {"burgers": (BurgersControl, "pde"), "chain": (ChainControl, "pde")}
 STARTS = range(500, 505)
 
 

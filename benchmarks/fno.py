@@ -1,4 +1,4 @@
-"""50-step rollouts of `fno` and of neuraloperator's FNO, at the data's resolution and at twice it.
+"""50-step rollouts of `pde`, `fno` and neuraloperator's FNO, at the data's resolution and twice it.
 
     python benchmarks/fno.py burgers --seconds 30
     python benchmarks/fno.py navier-stokes --seconds 60
@@ -20,8 +20,8 @@ from physzoo.data.simulated_fields import burgers, navier_stokes
 TASKS = {"burgers": (burgers, 32, 64), "navier-stokes": (navier_stokes, 16, 32)}  # runs, points
 
 
-def ours(data, seed, _, **options):
-    model = pz.fit("fno", data, seed=seed, **options)
+def ours(data, seed, _, family="fno", **options):
+    model = pz.fit(family, data, seed=seed, **options)
     return lambda run: model.predict(run.t, run.x[:1])
 
 
@@ -61,6 +61,7 @@ def peer(data, seed, seconds, increments=False):
 
 
 METHODS = {
+    "pde": lambda *given: ours(*given, "pde"),
     "fno": ours,
     "fno-network-alone": lambda *given: ours(*given, path=False, updates=options.updates),
     "neuraloperator": peer,

@@ -7,6 +7,7 @@ python benchmarks/gnn.py scaling
 
 import argparse
 import time
+from itertools import product
 
 import numpy as np
 import torch
@@ -33,20 +34,20 @@ def errors(predictor, seed):
 
 
 def heat(seed):
-    for meshes in (1, 4):
+    for family, meshes in product(options.families, (1, 4)):
         data, fit = training(seed, meshes), pz.fit
         start = time.process_time()
-        model = fit("gnn", data if meshes > 1 else data[0], seed=seed)
+        model = fit(family, data if meshes > 1 else data[0], seed=seed)
         seconds = time.process_time() - start
         found = errors(lambda g, m=model: lambda run: m.on(g).predict(run.t, run.x[:1]), seed)
-        print(f"gnn from {meshes} mesh(es), seed {seed}: {seconds:.0f} s, {found}", flush=True)
+        print(f"{family}, {meshes} mesh(es), seed {seed}: {seconds:.0f} s, {found}", flush=True)
 
 
 def peer(seed):
     """An encoder, three of torch-geometric's layers with edge geometry, and a decoder."""
     from torch_geometric.nn import GINEConv
 
-    from physzoo.models.fields.gnn_geometry import Layout
+    from physzoo.models.fields.graph_layout import Layout
 
     def perceptron(inputs, outputs=32):
         return nn.Sequential(nn.Linear(inputs, 32), nn.SiLU(), nn.Linear(32, outputs))
@@ -91,7 +92,7 @@ def peer(seed):
 
 def scaling(seed):
     """One step, with the network on. The mesh grows in area, and its edges keep their length."""
-    model = pz.fit("gnn", training(seed, 1)[0], network=True, updates=1, holdout=0)
+    model = pz.fit("gnn", training(seed, 1)[0], updates=1, holdout=0)
     for edges in (1_000, 10_000, 100_000):
         positions, triangles = irregular_mesh(edges // 3, seed, (edges / 600) ** 0.5)
         graph = graph_of_cells(positions, {"triangle": triangles})
@@ -121,6 +122,7 @@ def scaling(seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=["heat", "peer", "scaling"])
+    parser.add_argument("--families", nargs="+", default=["pde", "gnn"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[1])
     parser.add_argument("--seconds", type=float, default=20, help="for the peer")
     options = parser.parse_args()

@@ -21,7 +21,7 @@ LAYERS = [
     *("constraints", "filtering", "control", "envs", "rl", "hub", "exports", "reports"),
     *("__init__", "cli", "__main__"),
 ]
-CONCRETE = {"physzoo.models.fields.field"} | {
+CONCRETE = {"physzoo.models.fields.field", "physzoo.models.fields.step"} | {
     entry.split(":")[0] for entry in FAMILIES.values() if isinstance(entry, str)
 }
 

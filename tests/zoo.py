@@ -14,7 +14,8 @@ from physzoo.runtime import seeded
 
 DT = 0.02
 RING = pz.Graph([(i, (i + 1) % 8) for i in range(8)], np.arange(8.0)[:, None])
-DOMAINS = {"fno": pz.Grid((8,), (1.0,)), "gnn": RING}
+LINE = pz.Grid((8,), (1.0,))
+DOMAINS = {"pde": LINE, "fno": LINE, "gnn": RING}
 WRAPPERS = {
     "ensemble": lambda: pz.Ensemble([scrambled("lnn"), scrambled("node")]),
     "ensemble with hidden states": lambda: pz.Ensemble([scrambled("nss"), scrambled("mlp")]),

@@ -14,7 +14,7 @@ def test_the_tasks_are_gymnasium_environments(task):
 
 def test_the_loop_positions_the_tip_of_a_chain():
     env = ChainControl(2)
-    agent = pz.train(env, system=env.system, model="gnn", steps=200, updates=60, eval_episodes=0)
+    agent = pz.train(env, system=env.system, model="pde", steps=200, updates=60, eval_episodes=0)
 
     def cost(policy):
         observation, total = env.reset(seed=9)[0], 0.0

@@ -19,7 +19,7 @@ def on_a_ring(strengths, count=12):
 
 def fitted(runs):
     system = pz.System([pz.Scalar("T")], domain=pz.Graph(EDGES, PLACES))
-    return pz.fit("gnn", pz.Trajectories(system, [T] * len(runs), runs), network=False)
+    return pz.fit("pde", pz.Trajectories(system, [T] * len(runs), runs))
 
 
 @pytest.mark.parametrize("periodic", [True, False])

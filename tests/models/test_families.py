@@ -188,7 +188,7 @@ def test_another_precision_survives_a_reload(tmp_path):
 
 SCALARS = pz.System([pz.Scalar("a"), pz.Scalar("b")])
 FIELD = pz.System([pz.Scalar("heat")], domain=pz.Grid((200, 200), (1.0, 1.0)))
-UNSERVED = dict.fromkeys(("hnn", "lnn", "diffsim", "fno", "gnn"), SCALARS)
+UNSERVED = dict.fromkeys(("hnn", "lnn", "diffsim", "pde", "fno", "gnn"), SCALARS)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

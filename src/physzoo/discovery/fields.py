@@ -8,10 +8,10 @@ import numpy as np
 from physzoo.data.trajectories import Run, Trajectories
 from physzoo.discovery.candidates import Candidate, Explicit, with_numbers
 from physzoo.discovery.field_model import line_of
+from physzoo.discovery.field_rows import FieldRows, pointwise
 from physzoo.discovery.findings import IN_THE_RUNNING, SAME_FIT, SURE, UNEXPLAINED
 from physzoo.discovery.result import DIGITS, Discovery
 from physzoo.discovery.term_constraints import TermConstraints
-from physzoo.discovery.weak_form import WeakForm, pointwise
 from physzoo.discovery.whitening import regress
 from physzoo.errors import PhyszooError
 from physzoo.models.table import build
@@ -37,7 +37,7 @@ def discover_field(
 ) -> Discovery:
     """`wanted` holds the keyword arguments of `TermConstraints`."""
     system, runs = data.system, _runs(data)
-    weak, flat = WeakForm(system, runs), pointwise(system)
+    weak, flat = FieldRows(system, runs), pointwise(system)
     channels = [i for i in range(system.size) if i not in system.pairs(Velocity)[0]]
     constraints = TermConstraints(flat, channels, **wanted)
     constraints.check_room(most)

@@ -25,7 +25,7 @@ GENERAL: Entries = (
     ("nss", {"hidden": 3, "degree": 3, "width": 0, "readout": False}),
     ("nss", {}),
 )
-FIELDS: Entries = (("fno", {}), ("gnn", {}))
+FIELDS: Entries = (("pde", {}), ("fno", {"network": "auto"}), ("gnn", {"network": "auto"}))
 # These are tried when the option that they cannot do without is given.
 WITH_PHYSICS = {"known": "ude", "mjcf": "diffsim"}
 BASELINE, PERSISTENCE = "linear", "persistence"

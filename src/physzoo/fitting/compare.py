@@ -72,8 +72,8 @@ class _Trial(NamedTuple):
 
     def model(self, data: Trajectories, place: torch.device) -> Dynamics:
         model = self.entry.build(data.system).to(place)
-        model.load_state_dict({name: torch.tensor(v) for name, v in self.weights.items()})
         model.facts.update(self.facts)
+        model.load_state_dict({name: torch.tensor(v) for name, v in self.weights.items()})
         return model
 
 
@@ -112,7 +112,7 @@ def ranked(
         raise PhyszooError(f"The data must be Trajectories, not {type(data).__name__}.")
     place, rows = usable_device(device), list[dict[str, Any]]()
     data, notes = checked(data)
-    entries = _buildable(candidates(data, families, options, lead), data, rows, exhaustive)
+    entries = buildable(candidates(data, families, options, lead), data, rows, exhaustive)
     sources = {led: data.led() if led else data for led in {entry.lead for entry in entries}}
     splits = {led: held_out(runs, holdout) for led, runs in sources.items()}
 
@@ -157,7 +157,7 @@ def ranked(
             if best is None or merit(trial) < margin * merit(best):
                 best = trial
             if not exhaustive:
-                if _leaves_nothing(best.scores, margin):
+                if _leaves_nothing(best.scores, margin) or best.facts.get("complete"):
                     break
                 score = trial.facts.get("schedule", {}).get("score", np.inf)
                 ceiling[0] = min(ceiling[0], HOPELESS * score * _handicap(entry, lead))
@@ -235,7 +235,7 @@ def _shortfalls(kept: _Trial, baseline: _Trial, closest: _Trial) -> Iterator[Not
         )
 
 
-def _buildable(
+def buildable(
     entries: list[Contender], data: Trajectories, rows: list[dict[str, Any]], exhaustive: bool
 ) -> list[Contender]:
     """A family that cannot serve the system is passed over; if it was asked for, with a row."""

@@ -96,11 +96,11 @@ def parts(model: Dynamics) -> Iterator[Dynamics]:
 
 
 def network_free_terms(model: Dynamics) -> dict[str, list[str]] | None:
-    """The terms by channel, if the model's family offers a network and its fit kept none."""
-    fields: list[Any] = [part for part in parts(model) if "network" in part.options]
-    if not fields or any("step" not in p.facts or p.network is not None for p in fields):
+    """Return the terms by channel, if no part of a field's model holds a network."""
+    answers = [part.network_free_terms() for part in parts(model) if not _inner(part)]
+    found = [terms for terms in answers if terms is not None]
+    if len(found) < len(answers):
         return None
-    found = [part.terms() for part in fields]
     return {name: list(dict.fromkeys(t for each in found for t in each[name])) for name in found[0]}
 
 

@@ -59,6 +59,10 @@ class Dynamics(Process):
         """The constants that the user asked for, each a function of one trainable weight."""
         return {}
 
+    def network_free_terms(self) -> dict[str, list[str]] | None:
+        """The fitted terms of each channel, for a field that is modelled without a network."""
+        return None
+
     def adapt(self, data: Trajectories) -> None:
         """Take scales and step sizes from the data, before the first fit."""
         self.scales.measure(data)

@@ -39,7 +39,7 @@ class Network(nn.Module):
 def refuse_domain(system: System, family: str) -> None:
     if system.domain is not None:
         raise PhyszooError(
-            f"{family} models a few channels, not a field. Use fno on a grid or gnn on a graph."
+            f"{family} models a few channels, not a field. Use pde, fno (grids) or gnn (graphs)."
         )
 
 

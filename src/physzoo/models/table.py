@@ -22,6 +22,7 @@ FAMILIES: dict[str, "str | type[Dynamics]"] = {
     "latent-hnn": "physzoo.models.latent.latent_hnn:LatentHamiltonian",
     "diffsim": "physzoo.models.rigid.diffsim:RigidBodies",
     "sindy": "physzoo.models.linear.sindy:Sindy",
+    "pde": "physzoo.models.fields.pde:SparsePDE",
     "fno": "physzoo.models.fields.fno:FourierOperator",
     "gnn": "physzoo.models.fields.gnn:GraphNetwork",
     "pinn": "physzoo.models.neural.pinn:FlowMap",

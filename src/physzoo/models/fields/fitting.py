@@ -1,21 +1,21 @@
-"""Fits the three parts of a `FieldModel` in turn."""
+"""Fits the three parts of a `FieldStep` in turn."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from physzoo.data.trajectories import Trajectories
-from physzoo.models.fields.field import FieldModel
+from physzoo.models.fields.graph_space import GraphSpace
 from physzoo.models.fields.imputation import has_dead_sites, imputed
 from physzoo.models.fields.path import PathFit
 from physzoo.models.fields.regression import Steps
+from physzoo.models.fields.step import FieldStep
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.windows_loss import WindowLoss
-from physzoo.numerics.adam import descend
+from physzoo.numerics.adam import Plan, descend
 
 NEGLIGIBLE = 15  # times the error at which a path counts as exact; no correction is tried below it
 JUDGED_HORIZON = 16  # steps
@@ -25,31 +25,28 @@ WORTH_KEEPING = 0.8  # of the held-out squared error
 
 
 def fit_field(
-    models: Sequence[FieldModel], data: Sequence[Trajectories], fitting: FitOptions
+    models: Sequence[FieldStep], data: Sequence[Trajectories], fitting: FitOptions
 ) -> None:
     """The models share their weights; each lies on the domain of its data."""
     first, network = models[0], models[0].network
-    if network is None and first.options["path"] and any(map(has_dead_sites, data)):
-        for model, runs in zip(models, data):
-            model.weights = first.weights
-            model.hold(_still(model, runs))
-            model.lay_out()
-        data, fitting = imputed(models, data, fitting)
-    if fitting.final and network is not None:  # the network has learned what this very path leaves
-        return _train(WindowLoss(models, data, fitting), models, fitting)
     has_patterns = len(first.responses) > 0
-    for model, runs in zip(models, data):
-        model.weights, model.network = first.weights, None
-        model.probes = model.responses = model.probes[:0]
-        model.hold(_still(model, runs))
-        model.lay_out()
+    if not (fitting.final and network is not None):
+        for model, runs in zip(models, data):
+            model.weights, model.network = first.weights, None
+            model.probes = model.responses = model.probes[:0]
+            model.free = (~model.space.held(_still(model, runs))).to(model.free)
+            model.lay_out()
+    if network is None and first.has_terms and any(map(has_dead_sites, data)):
+        data, fitting = imputed(models, data, fitting)
     problem = WindowLoss(models, data, fitting)
+    if fitting.final and network is not None:  # it has learned what these very terms leave
+        return _train(problem, models, fitting, is_brief=False)
     with torch.no_grad():
         path = PathFit(models, problem, fitting)
         if not (fitting.final and has_patterns):
             path.run()
         is_negligible = path.shortfall() < NEGLIGIBLE * path.exact
-        if not is_negligible and len(models) == 1 and first.options["path"]:
+        if not is_negligible and len(models) == 1 and first.has_terms:
             _fit_patterns(first, problem, path.windows)
             if not fitting.final and first.weights[path.steps[0].degrees > 1].any():
                 _try_linear(first, problem, path)
@@ -57,13 +54,13 @@ def fit_field(
         if not is_negligible and all(part.is_noise() for part in path.steps):
             growth = _judged(problem, path.windows) / problem.held_out(1, path.windows // 2)
             is_negligible = bool(growth < NOISE_GROWTH)
-    wanted = first.options["network"]
-    if wanted is True or (wanted == "auto" and not is_negligible and not fitting.final):
+    first.facts["complete"] = is_negligible  # nothing is left that a network could learn
+    if first.wanted is True or (first.wanted and not is_negligible and not fitting.final):
         _fit_network(models, problem, fitting, network, path)
     first.facts["one_step_error"] = path.shortfall()
 
 
-def _still(model: FieldModel, data: Trajectories) -> Tensor:
+def _still(model: FieldStep, data: Trajectories) -> Tensor:
     """Where nothing but noise moves the field, (*sites, channels)."""
     runs = [model.scaled(model.tensor(x)) for x in data.filled().x]
     wander = torch.stack([z.var(0) for z in runs]).mean(0)
@@ -73,7 +70,7 @@ def _still(model: FieldModel, data: Trajectories) -> Tensor:
     return ((wander < 1e-20) | (is_noise & (data.rows > 20 * len(data)))) & is_measured.to(is_noise)
 
 
-def _fit_patterns(model: FieldModel, problem: WindowLoss, windows: int) -> None:
+def _fit_patterns(model: FieldStep, problem: WindowLoss, windows: int) -> None:
     """Ridge regression of what the path misses on the field's principal patterns and the inputs.
 
     It must predict runs that it was not fitted to: one run alone is fitted to any accuracy.
@@ -112,7 +109,7 @@ def _fit_patterns(model: FieldModel, problem: WindowLoss, windows: int) -> None:
             model.probes = model.responses = model.probes[:0]
 
 
-def _try_linear(model: FieldModel, problem: WindowLoss, path: PathFit) -> None:
+def _try_linear(model: FieldStep, problem: WindowLoss, path: PathFit) -> None:
     """The patterns can make a linear system exact, unless the path has stray nonlinear terms."""
     before, facts = _judged(problem, path.windows), dict(model.facts)
     kept = {name: value.clone() for name, value in model.state_dict().items()}
@@ -129,7 +126,7 @@ def _judged(problem: WindowLoss, windows: int) -> float:
 
 
 def _fit_network(
-    models: Sequence[FieldModel],
+    models: Sequence[FieldStep],
     problem: WindowLoss,
     fitting: FitOptions,
     network: torch.nn.Module | None,
@@ -145,19 +142,26 @@ def _fit_network(
         first.add_network()
     for model in models:
         model.network, model.gain = network or first.network, first.gain
-    _train(problem, models, fitting)
+    _train(problem, models, fitting, fitting.quick or first.facts["complete"])
     with torch.no_grad():
         helps = _judged(problem, path.windows) < WORTH_KEEPING * without
-    if first.options["network"] == "auto" and not helps:
+    if first.wanted == "auto" and not helps:
         for model in models:
             model.network = None
 
 
-def _train(problem: WindowLoss, models: Sequence[FieldModel], fitting: FitOptions) -> None:
-    """The network alone."""
-    first, plan = models[0], models[0].plan()
-    if fitting.quick:
-        plan = replace(plan, stages=((1, 1.0, plan.stages[0][2]),), updates=plan.updates // 10)
+def _train(
+    problem: WindowLoss, models: Sequence[FieldStep], fitting: FitOptions, is_brief: bool
+) -> None:
+    """Train the network alone, on batches of about equal cost."""
+    first, space = models[0], models[0].space
+    if isinstance(space, GraphSpace):
+        size = int(np.clip(2048 // max(space.layout.count, 1), 2, 128))
+    else:
+        size = int(np.clip(4096 // math.prod(first.system.sites), 4, 32))
+    few = max(2, size // 2)
+    stages = ((1, 1.0, size),) if is_brief else ((1, 0.85, size), (4, 0.12, few), (12, 0.03, few))
+    plan = Plan(stages, updates=150 if is_brief else 1500, rate=8e-3)
     fixed = [first.weights, *(model.loads for model in models)]
     for parameter in fixed:
         parameter.requires_grad_(False)

@@ -1,13 +1,10 @@
 """Learned message passing, on torch-geometric. Importing that takes seconds, so do it late."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
-if TYPE_CHECKING:
-    from physzoo.models.fields.gnn_space import Messages
+from physzoo.models.fields.graph_space import GraphSpace
 
 
 class Exchange(MessagePassing):
@@ -58,7 +55,7 @@ class MessageNetwork(nn.Module):
             nn.init.zeros_(parameter)
         self.register_buffer("kept", torch.tensor(conserved), persistent=False)
 
-    def forward(self, field: Tensor, space: "Messages") -> Tensor:
+    def forward(self, field: Tensor, space: GraphSpace) -> Tensor:
         edges, degree = (
             torch.stack([space.senders, space.receivers]),
             space.degree[..., None].float(),

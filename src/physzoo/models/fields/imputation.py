@@ -1,4 +1,4 @@
-"""Finds the values at sites that were never measured, together with the path of a `FieldModel`.
+"""Finds the values at sites that were never measured, together with the path of a `FieldStep`.
 
 The two are fitted in turn. A guess at such a site that is merely smooth would be fitted as if it
 were physics, and spoil the terms everywhere.
@@ -13,8 +13,8 @@ from torch import Tensor
 
 from physzoo.data.trajectories import Trajectories
 from physzoo.data.windows import Windows
-from physzoo.models.fields.field import FieldModel
 from physzoo.models.fields.path import PathFit
+from physzoo.models.fields.step import FieldStep
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.windows_loss import WindowLoss
 
@@ -28,7 +28,7 @@ def has_dead_sites(data: Trajectories) -> bool:
 
 
 def imputed(
-    models: Sequence[FieldModel], data: Sequence[Trajectories], fitting: FitOptions
+    models: Sequence[FieldStep], data: Sequence[Trajectories], fitting: FitOptions
 ) -> tuple[list[Trajectories], FitOptions]:
     """Return the runs, and the effort with its held-out ones, with values at the dead sites."""
     held = [fitting.held_out] if fitting.held_out else []
@@ -61,7 +61,7 @@ def _merged(data: Trajectories, guess: Trajectories) -> list[np.ndarray]:
 
 
 def _stepped(
-    model: FieldModel, data: Trajectories, guess: Trajectories
+    model: FieldStep, data: Trajectories, guess: Trajectories
 ) -> tuple[Trajectories, float]:
     """Return the runs whose dead sites make single steps agree best, and the mean squared error."""
     from scipy.optimize import minimize

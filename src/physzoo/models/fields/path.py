@@ -1,4 +1,4 @@
-"""Fits the path of a `FieldModel`."""
+"""Fits the path of a `FieldStep`."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from physzoo.models.fields.field import FieldModel
 from physzoo.models.fields.regression import MAX_TERMS, Regression, Smoothing, Steps
+from physzoo.models.fields.step import FieldStep
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.windows_loss import WindowLoss, evenly, full_starts
 
@@ -35,7 +35,7 @@ class PathFit:
     """Regressions choose the terms; quasi-Newton steps on simulated windows then refine them."""
 
     def __init__(
-        self, models: Sequence[FieldModel], problem: WindowLoss, fitting: FitOptions
+        self, models: Sequence[FieldStep], problem: WindowLoss, fitting: FitOptions
     ) -> None:
         self.models, self.problem, self.fitting = models, problem, fitting
         share = (0.3 if fitting.quick else 1) / len(models)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from physzoo.data.windows import Windows
 from physzoo.dynamics.state import State, per_sample
-from physzoo.models.fields.field import FieldModel
+from physzoo.models.fields.step import FieldStep
 from physzoo.models.windows_loss import evenly
 
 ENTRIES = 2_500_000  # of the table of terms, over all domains
@@ -34,11 +34,11 @@ class Smoothing(NamedTuple):
 class Steps:
     """Single steps of one model's runs, in short stretches that are spread evenly over them."""
 
-    def __init__(self, model: FieldModel, windows: Windows, share: float) -> None:
+    def __init__(self, model: FieldStep, windows: Windows, share: float) -> None:
         self.model, step = model, model.facts["step"]
         starts = windows.starts()
         starts = starts[windows.dt[starts] <= 2 * max(step, windows.dt[starts].min())]
-        count = share * ENTRIES / (model.free[..., 0].numel() * max(len(model.space.names), 40))
+        count = share * ENTRIES / (model.free[..., 0].numel() * max(len(model.space.terms), 40))
         count = min(max(int(count), 32 + 16 * len(model.system.inputs)), 2000)
         if count < len(starts):
             firsts = evenly(np.arange(len(starts) - STRETCH + 1), count // STRETCH)

@@ -14,7 +14,7 @@ from scipy.sparse import coo_matrix, diags
 from scipy.sparse.linalg import splu
 from torch import Tensor, nn
 
-from physzoo.models.fields.gnn_geometry import Layout
+from physzoo.models.fields.graph_layout import Layout
 from physzoo.system.domains import Graph
 
 STIFFNESS = 15.0  # about the lowest eigenvalue of the Laplacian on a held shape of unit size

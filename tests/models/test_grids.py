@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -30,7 +31,7 @@ def drifting(runs, seed, noise=0.0):
 
 @pytest.fixture(scope="module")
 def model():
-    return pz.fit("fno", drifting(6, 0))
+    return pz.fit("pde", drifting(6, 0))
 
 
 def test_a_linear_field_is_found_and_needs_no_network(model):
@@ -38,20 +39,28 @@ def test_a_linear_field_is_found_and_needs_no_network(model):
     assert set(model.terms()["u"]) - {"1"} == {"u_x", "laplacian(u)"} and model.network is None
 
 
-def test_noise_is_not_learned():
-    noisy = pz.fit("fno", drifting(6, 0, noise=0.03))
-    assert error(noisy, drifting(2, 1)) < 0.02 and noisy.network is None
+def test_auto_keeps_the_terms_alone_where_they_leave_only_noise():
+    noisy = pz.fit("auto", drifting(6, 0, noise=0.03))
+    assert error(noisy, drifting(2, 1)) < 0.02 and noisy.family == "pde"
+    assert "fno" not in str(noisy.facts["ranking"])
+
+
+def test_fno_holds_and_uses_a_network_by_default():
+    fitted, (t, x, _) = pz.fit("fno", drifting(6, 0), width=8, depth=1), drifting(1, 1)[0]
+    predicted, fitted.network = fitted.predict(t, x[:1]), None
+    assert np.abs(predicted - x).max() < 0.01
+    assert not np.array_equal(copy.deepcopy(fitted).predict(t, x[:1]), predicted)
 
 
 def test_burgers_runs_at_a_resolution_it_never_saw():
     settings = {"rows": 16, "viscosity": 0.03}
-    fitted = pz.fit("fno", burgers(5, points=32, **settings))
+    fitted = pz.fit("pde", burgers(5, points=32, **settings))
     assert max(error(fitted, burgers(2, points=n, seed=1, **settings)) for n in (32, 64)) < 5e-3
 
 
 def test_vorticity_in_two_dimensions():
     settings = {"rows": 9, "points": 24, "viscosity": 4e-3}
-    fitted = pz.fit("fno", navier_stokes(5, **settings), network=False)
+    fitted = pz.fit("pde", navier_stokes(5, **settings))
     assert error(fitted, navier_stokes(1, seed=1, **settings)) < 0.01
 
 
@@ -76,7 +85,7 @@ def test_a_heated_rod_keeps_its_ends_and_follows_its_input():
         x.append(runge_kutta(rate, x[-1], 0.05, 4))
     system = pz.System([pz.Scalar("T")], [pz.Input("power")], pz.Grid((17,), (1.0,), False))
     runs = pz.Trajectories(system, [0.05 * np.arange(21)] * 6, np.stack(x, 1), u.swapaxes(0, 1))
-    fitted, (t, truth, power) = pz.fit("fno", runs.from_runs(system, list(runs)[:5])), runs[5]
+    fitted, (t, truth, power) = pz.fit("pde", runs.from_runs(system, list(runs)[:5])), runs[5]
     predicted = fitted.predict(t, truth[:1], power)
     assert np.abs(predicted - truth).max() < 0.01
     assert (predicted[:, [0, -1]] == truth[0, [0, -1]]).all()
@@ -131,4 +140,4 @@ def test_the_network_means_the_same_on_odd_and_even_grids(periodic):
 def test_penalties_are_refused_where_no_network_would_heed_them():
     data = burgers(runs=2, rows=8, points=16, viscosity=0.05)
     with pytest.raises(pz.PhyszooError, match="network=True"):
-        pz.fit("fno", data, penalties=[pz.InvariantPenalty("u")])
+        pz.fit("pde", data, penalties=[pz.InvariantPenalty("u")])

@@ -31,7 +31,7 @@ def pointwise(system: System) -> System:
     return System([*system.state, *map(Scalar, slope_names(system))], system.inputs)
 
 
-class WeakForm:
+class FieldRows:
     """`runs` have no gaps. Their noise and their scales set the size of the bumps."""
 
     def __init__(self, system: System, runs: Sequence[Run]) -> None:

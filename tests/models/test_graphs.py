@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import physzoo as pz
 from physzoo.data.meshes import graph_of_cells
 from physzoo.data.simulated_graphs import heat_mesh, irregular_mesh, runge_kutta, spring_chain
-from physzoo.models.fields.gnn_geometry import Layout
+from physzoo.models.fields.graph_layout import Layout
 from physzoo.models.table import build
 from physzoo.runtime import seeded
 
@@ -44,7 +44,7 @@ def stepped(model, x):
 
 
 def test_a_chain_carries_over_to_a_longer_one():
-    model = pz.fit("gnn", spring_chain(4, runs=5, rows=41))
+    model = pz.fit("pde", spring_chain(4, runs=5, rows=41))
     assert error(model, spring_chain(9, runs=1, rows=41, seed=1)) < 0.02
 
 
@@ -73,7 +73,7 @@ def test_masses_at_their_true_places_in_a_plane_reload_exactly(tmp_path):
     ]
     t, (*runs, test) = 0.04 * np.arange(31), np.stack(x, 1)
     data = pz.Trajectories(pz.System(channels, domain=graph), [t] * 5, runs)
-    model = pz.fit("gnn", data, conserve=["vx", "vy"], network=False)
+    model = pz.fit("pde", data, conserve=["vx", "vy"])
     predicted = model.predict(t, test[:1])
     assert np.abs(predicted - test).max() < 0.01 and np.ptp(predicted[..., 2].sum(1)) < 1e-10
     model.save(tmp_path)
@@ -83,9 +83,8 @@ def test_masses_at_their_true_places_in_a_plane_reload_exactly(tmp_path):
 def test_heat_from_two_meshes_carries_over_to_a_finer_one():
     meshes = [heat_mesh(120, 2, 13, seed=seed) for seed in (0, 1)]
     with pytest.raises(pz.PhyszooError, match="lead takes one"):
-        pz.fit("gnn", meshes, lead=True)
-    model = pz.fit("auto", meshes, network=False)
-    assert model.family == "gnn"
+        pz.fit("pde", meshes, lead=True)
+    model = pz.fit("pde", meshes)
     assert error(model, heat_mesh(480, 1, 13, seed=2)) < 0.04
 
 
@@ -100,7 +99,7 @@ def test_any_linear_coupling_is_learned_on_its_own_graph():
         list(powers @ random.normal(size=(13, 1, count, 1))),
         pz.System([pz.Scalar("T")], domain=graph),
     )
-    model = pz.fit("gnn", pz.Trajectories(system, [np.arange(11.0)] * 12, x[:12]))
+    model = pz.fit("pde", pz.Trajectories(system, [np.arange(11.0)] * 12, x[:12]))
     assert np.abs(model.predict(np.arange(11.0), x[12][:1]) - x[12]).max() < 0.01
 
 
@@ -134,3 +133,14 @@ def test_the_weights_of_a_mesh_have_no_flux_in_a_linear_field(seed):
     layout = Layout(mesh(seed))
     flux = layout.gather(layout.conductance * (layout.offsets @ [1.0, -2.0]))
     assert layout.is_mesh and np.abs(flux[layout.rim == 0]).max() < 1e-9
+
+
+def test_auto_on_several_graphs_adds_no_network_to_terms_that_are_complete():
+    chains = [spring_chain(masses, runs=4, rows=41) for masses in (3, 4)]
+    model = pz.fit("auto", chains)
+    assert model.family == "pde" and error(model, spring_chain(6, runs=1, rows=41, seed=1)) < 0.02
+
+
+def test_a_grid_has_no_messages_to_conserve_by():
+    with pytest.raises(pz.PhyszooError, match="Projected"):
+        build("pde", pz.System([pz.Scalar("a")], domain=pz.Grid(8, 1)), conserve="a")

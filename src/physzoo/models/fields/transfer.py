@@ -1,0 +1,140 @@
+"""Gives a model on another grid or graph the fields of a fitted one, and parts that suit it."""
+
+import math
+import warnings
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from physzoo.errors import FitWarning, PhyszooError
+from physzoo.models.fields.graph_space import GraphSpace
+from physzoo.models.fields.grid_space import GridSpace
+from physzoo.models.fields.step import FieldStep
+from physzoo.system.domains import Grid
+
+MAX_PARTS = 10_000
+
+
+def carry(model: FieldStep, other: FieldStep) -> None:
+    if isinstance(model.space, GridSpace) and isinstance(other.space, GridSpace):
+        _to_grid(model, other, model.space, other.space.grid)
+    elif isinstance(model.space, GraphSpace) and isinstance(other.space, GraphSpace):
+        _to_graph(model, other, model.space, other.space)
+
+
+def _to_grid(model: FieldStep, other: FieldStep, space: GridSpace, new: Grid) -> None:
+    old = space.grid
+    if (new.extent, new.periodic) != (old.extent, old.periodic):
+        raise PhyszooError(
+            f"This model learned a grid of extent {old.extent} with periodic={old.periodic}. "
+            "Only the number of points may change."
+        )
+    for name in ("loads", "probes", "responses"):
+        getattr(other, name).data = _resampled(getattr(model, name), old, new.shape)
+    other.free = model.free
+    for axis, (before, after) in enumerate(zip(old.shape, new.shape)):
+        index = torch.tensor([0, *[before // 2] * (after - 2), before - 1])
+        other.free = other.free.index_select(axis, index.to(other.free.device))
+    finer = max(1, *np.divide(new.shape, old.shape)) ** space.explicit_order(model.weights)
+    other.facts["parts"] = math.ceil(model.facts["parts"] * finer - 0.1)
+    other.lay_out()
+
+
+def _to_graph(model: FieldStep, other: FieldStep, old: GraphSpace, new: GraphSpace) -> None:
+    """Loads and held nodes go to the nodes that lie alike in the other graph's bounding box."""
+    if new.offsets.shape[1] != old.offsets.shape[1]:
+        raise PhyszooError(f"This model learned positions of {old.offsets.shape[1]} dimensions.")
+    weights = [term.outer for term, row in zip(old.terms, model.weights) if row.any()]
+    if old.layout.is_mesh != new.layout.is_mesh and "conductance" in " ".join(weights):
+        kinds = ["a graph that is no triangle mesh", "a triangle mesh"]
+        learned, given = kinds[:: -1 if old.layout.is_mesh else 1]
+        raise PhyszooError(f"This model learned {learned} and cannot run on {given}.")
+    if (nodes := old.graph.renumbering(new.graph)) is not None:
+        for name in ("probes", "responses", "loads", "free"):
+            getattr(other, name).data = getattr(model, name)[..., nodes, :].clone()
+    else:
+        if len(model.responses):
+            warnings.warn(
+                "Part of what this model learned belongs to its own graph, such as links of "
+                "unequal strength, and is left behind. Fit it on runs of the new graph.",
+                FitWarning,
+                stacklevel=4,
+            )
+        other.loads.copy_(_carried_loads(model.loads, old, new))
+        other.free = _carried_free(model.free, old, new)
+    other.lay_out()
+    mine, theirs = (each.space.stiffness(each.weights) for each in (model, other))
+    parts = max(theirs / 2, model.facts["parts"] * theirs / max(mine, 1e-12), 1)
+    if parts > MAX_PARTS:
+        raise PhyszooError(
+            f"This graph takes {parts:.0f} parts to a step, over the limit of {MAX_PARTS}: "
+            "it has edges far shorter than the model learned from. Check its unit of length."
+        )
+    other.facts["parts"] = math.ceil(parts - 1e-6) if mine else model.facts["parts"]
+
+
+def _carried_loads(loads: Tensor, old: GraphSpace, new: GraphSpace) -> Tensor:
+    """A load on one or two nodes of a linkage stays on as many. Any other is a field."""
+    here, there = _in_unit_box(old), _in_unit_box(new)
+    count = min(len(here), here.shape[1] + 1)
+    distances, nearest = KDTree(here).query(there, range(1, count + 1))
+    shares = loads.new_tensor((distances + 1e-9) ** -2.0)
+    spread = (loads[:, nearest] * (shares / shares.sum(1, keepdim=True))[..., None]).sum(2)
+    if old.layout.is_mesh:
+        return spread
+    energy = loads.square().sum(2)
+    is_point = energy.topk(min(2, len(here))).values.sum(1) > 0.9 * energy.sum(1)
+    moved = torch.zeros_like(spread).index_add_(1, _counterparts(old, new), loads)
+    return torch.where(is_point[:, None, None], moved, spread)
+
+
+def _carried_free(free: Tensor, old: GraphSpace, new: GraphSpace) -> Tensor:
+    """On a mesh, a held boundary becomes the other mesh's boundary."""
+    result = free.new_ones(new.layout.nodes, free.shape[1])
+    if not old.layout.is_mesh:
+        marks = torch.zeros_like(result).index_add_(0, _counterparts(old, new), 1 - free)
+        return result * (marks == 0) * free.any(0)
+    here, there = _in_unit_box(old), _in_unit_box(new)
+    for on_rim in (True, False):
+        mine, theirs = ((space.layout.rim > 0) == on_rim for space in (old, new))
+        if mine.any():
+            nearest = np.flatnonzero(mine)[KDTree(here[mine]).query(there[theirs])[1]]
+            result[torch.as_tensor(theirs)] = free[torch.as_tensor(nearest)]
+    return result
+
+
+def _counterparts(old: GraphSpace, new: GraphSpace) -> Tensor:
+    """For each node, the other graph's that is as many links from the box's nearer side."""
+    here, there = old.graph.positions, new.graph.positions
+    ratio = np.median(new.layout.lengths) / np.median(old.layout.lengths)
+    places = np.where(
+        _in_unit_box(old) <= 0.5,
+        there.min(0) + ratio * (here - here.min(0)),
+        there.max(0) + ratio * (here - here.max(0)),
+    )
+    return torch.as_tensor(KDTree(there).query(places)[1], device=old.free.device)
+
+
+def _in_unit_box(space: GraphSpace) -> np.ndarray:
+    positions = space.graph.positions
+    sides = np.ptp(positions, axis=0)
+    return (positions - positions.min(0)) / np.where(sides > 0, sides, 1)
+
+
+def _resampled(fields: Tensor, grid: Grid, shape: tuple[int, ...]) -> Tensor:
+    """`fields` (n, *sites, channels) at another resolution."""
+    from scipy.interpolate import make_interp_spline
+    from scipy.signal import resample
+
+    if not len(fields):
+        return fields.new_zeros(0, *shape, fields.shape[-1])
+    values = fields.detach().cpu().numpy()
+    for axis, (old, new) in enumerate(zip(grid.shape, shape), 1):
+        if grid.periodic:
+            values = resample(values, new, axis=axis)
+        else:
+            spline = make_interp_spline(np.linspace(0, 1, old), values, min(3, old - 1), axis=axis)
+            values = spline(np.linspace(0, 1, new))
+    return torch.from_numpy(np.ascontiguousarray(values)).to(fields)
