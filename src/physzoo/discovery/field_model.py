@@ -1,13 +1,11 @@
 """`FieldDiscovery`: a partial differential equation on a 1-D grid, as a model.
 
 Space is spectral. A channel's own linear terms, which make the equation stiff, are integrated
-exactly and the rest to fourth order: Cox and Matthews, "Exponential time differencing for stiff
-systems" (2002). A grid that is not periodic is mirrored at its ends.
+exactly and the rest to fourth order. A grid that is not periodic is mirrored at its ends.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -19,9 +17,16 @@ from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError
 from physzoo.models.flow import limit_step
 from physzoo.models.interface import Dynamics
-from physzoo.sparse.library import ORDERS, slope_names
+from physzoo.numerics.integrators import etdrk4
+from physzoo.numerics.jacobian import jacobian
+from physzoo.numerics.matrices import array
+from physzoo.sparse.fourier import FourierBasis
+from physzoo.sparse.library import DERIVATIVES, derivative_names
+from physzoo.sparse.terms import NUDGE
 from physzoo.system.domains import Grid
 from physzoo.system.system import System
+
+STABLE = 2.0  # the fastest rate times a step; fourth-order steps are stable up to 2.8
 
 
 def line_of(system: System) -> Grid:
@@ -47,32 +52,28 @@ class FieldDiscovery(Discovery):
         super().__init__(system, derivatives=derivatives, shown=shown, constants=constants)
         self.options = {name: self.options[name] for name in ("derivatives", "shown", "constants")}
         self.options["held"] = [bool(flag) for flag, _ in zip(held, system.names, strict=True)]
-        self.grid = line_of(system)
-        self.facts["stiffness"] = [[0.0] * len(ORDERS) for _ in system.names]
+        free = torch.ones(system.size, *line_of(system).shape)
+        free[:, [0, -1]] = 1.0 - free.new_tensor(self.options["held"])[:, None]
+        self.basis = FourierBasis(line_of(system), free, ("", *DERIVATIVES))
+        self.facts["stiffness"] = [[0.0] * len(DERIVATIVES) for _ in system.names]
+        used = {name for expression in self.expressions for name in expression.names}
+        self.read = {name: (column, "") for column, name in enumerate(system.names)}
+        self.read |= {name: at for name, at in derivative_names(system).items() if name in used}
 
     def advance(
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
     ) -> State:
-        line, h = self._line(state.x), dt[:, None, None]
-        symbol = (self._factors(line)[:, None] * line.new_tensor(self.facts["stiffness"])).sum(-1)
+        basis, x = self.basis, state.x
+        symbols = torch.view_as_complex(basis.symbols[1:])
+        linear = symbols.new_tensor(self.facts["stiffness"]) @ symbols
+        start, ramp = basis.split(x.mT)
+        read = self._reader(ramp, u)
 
-        def values(modes: Tensor) -> Tensor:
-            return line + self._values(modes, line)
+        def explicit(spectrum: Tensor) -> Tensor:
+            return basis.spectrum(self._rates(read(spectrum), x).mT) - linear * spectrum
 
-        def rest(modes: Tensor) -> Tensor:
-            return self._modes(self.derivative(values(modes), u)) - symbol * modes
-
-        start = self._modes(state.x - line)
-        decay, (half, *_) = (h * symbol / 2).exp(), _phis(h * symbol / 2)
-        first = rest(start)
-        early = decay * start + h / 2 * half * first
-        second = rest(early)
-        third = rest(decay * start + h / 2 * half * second)
-        fourth = rest(decay * early + h / 2 * half * (2 * third - first))
-        one, two, three = _phis(h * symbol)
-        change = (one - 3 * two + 4 * three) * first + (2 * two - 4 * three) * (second + third)
-        end = decay**2 * start + h * (change + (4 * three - two) * fourth)
-        return State(values(end), state.hidden)
+        end = basis.values(etdrk4(start, linear, explicit, dt[:, None, None], 1))
+        return State((end if ramp is None else end + ramp).mT, state.hidden)
 
     def adapt(self, data: Trajectories) -> None:
         """Split the linearised equation into the part that is integrated exactly and the rest,
@@ -82,75 +83,47 @@ class FieldDiscovery(Discovery):
         rows = np.linspace(0, data.rows - 1, 40).astype(int)
         x, u = (self.tensor(np.concatenate(part)[rows]) for part in (data.filled().x, data.u))
         values, size = self._quantities(x, u), self.system.size
-        places = {name: (i, 0) for i, name in enumerate(self.system.names)} | slope_names(
-            self.system
-        )
-        stiffness, rest = np.zeros((size, len(ORDERS))), np.zeros((size, size))
-        finest, rates = float(self._factors(x).abs()[:, 1].max().sqrt()), self._rates(values, x)
-        for name in places.keys() & values.keys():
-            (column, order), nudge = places[name], 1e-6 * (float(values[name].abs().max()) or 1)
-            moved = self._rates(values | {name: values[name] + nudge}, x)
-            slopes = ((moved - rates) / nudge).flatten(0, 1).numpy(force=True)
-            if order and (self.grid.periodic or order % 2 == 0):
-                stiffness[column, order - 1] = slopes[:, column].mean()
-                slopes[:, column] -= stiffness[column, order - 1]
-            rest[:, column] += np.abs(slopes).max(0) * finest**order
+        stiffness, rest = np.zeros((size, len(DERIVATIVES))), np.zeros((size, size))
+        finest = math.pi / self.basis.spacing[0]
+
+        def rates(points: Tensor) -> Tensor:
+            inputs = {name: value[..., None] for name, value in values.items()}
+            return self._rates(inputs | dict(zip(self.read, points.unbind(-1))), points)
+
+        points = torch.stack([values[name] for name in self.read], -1)
+        _, slopes = jacobian(rates, points, NUDGE * points.abs().amax((0, 1)).clamp(min=1e-100))
+        for (column, along), by in zip(
+            self.read.values(), array(slopes).T.reshape(len(self.read), size, -1)
+        ):
+            if along and (self.basis.grid.periodic or self.basis.is_even(along)):
+                stiffness[column, len(along) - 1] = by[column].mean()
+                by[column] -= by[column].mean()
+            rest[:, column] += np.abs(by).max(1) * finest ** len(along)
         fastest, step = np.abs(np.linalg.eigvals(rest)).max(), self.facts["step"]
-        longest = np.clip(1 / max(fastest, 1e-300), step / 1000, self.facts["longest_step"])
+        longest = np.clip(STABLE / max(fastest, 1e-300), step / 1000, self.facts["longest_step"])
         self.facts |= {"stiffness": stiffness.tolist(), "longest_step": float(longest)}
 
     def _quantities(self, x: Tensor, u: Tensor) -> dict[str, Tensor]:
-        line = self._line(x)
-        modes, factors = self._modes(x - line), self._factors(x)
-        used = {name for expression in self.expressions for name in expression.names}
-        values = super()._quantities(x, u[:, None])
-        for name, (column, order) in slope_names(self.system).items():
-            if name in used:
-                values[name] = self._values(modes[..., column] * factors[:, order - 1], x)
-                if order == 1:
-                    values[name] += (line[:, -1:] - line[:, :1])[..., column] / self.grid.extent[0]
-        return values
+        spectrum, ramp = self.basis.split(x.mT)
+        return self._reader(ramp, u)(spectrum)
+
+    def _reader(self, ramp: Tensor | None, u: Tensor) -> Callable[[Tensor], dict[str, Tensor]]:
+        """Return the map from a spectrum to all that the equations read, in one transform."""
+        basis, places = self.basis, self.read.values()
+        columns = torch.tensor([column for column, _ in places], device=u.device)
+        multipliers = torch.stack([basis.multiplier(along) for _, along in places])
+        inputs = dict(zip(self.system.input_names, u.T[..., None]))
+        if ramp is not None:
+            ramp = torch.stack([basis.of_ramp(d, ramp[:, column]) for column, d in places], 1)
+
+        def read(spectrum: Tensor) -> dict[str, Tensor]:
+            values = basis.values(spectrum.index_select(1, columns) * multipliers)
+            return inputs | dict(
+                zip(self.read, (values if ramp is None else values + ramp).unbind(1))
+            )
+
+        return read
 
     @property
     def _names(self) -> tuple[str, ...]:
-        return (*super()._names, *slope_names(self.system))
-
-    def _factors(self, x: Tensor) -> Tensor:
-        """What each derivative does to each mode, (modes, orders)."""
-        sites, spacing = x.shape[1], self.grid.extent[0] / (x.shape[1] - (not self.grid.periodic))
-        sites = sites if self.grid.periodic else 2 * sites - 2
-        numbers = 2j * math.pi * torch.fft.rfftfreq(sites, spacing, dtype=x.dtype, device=x.device)
-        factors = numbers[:, None].expand(-1, len(ORDERS)).cumprod(1)
-        if sites % 2 == 0:
-            factors[-1, ::2] = 0  # the shortest wave has no slope at the sites
-        return factors
-
-    def _line(self, x: Tensor) -> Tensor:
-        """Straight between held ends, and zero for other channels."""
-        along = torch.linspace(0, 1, x.shape[1]).to(x)[:, None]
-        return x[:, :1].lerp(x[:, -1:], along) * x.new_tensor(self.options["held"])
-
-    def _modes(self, x: Tensor) -> Tensor:
-        if not self.grid.periodic:
-            held = x.new_tensor(self.options["held"])
-            inside, ends = x[:, 1:-1], x[:, [0, -1]] * (1 - held)
-            x = torch.cat([ends[:, :1], inside, ends[:, 1:], inside.flip(1) * (1 - 2 * held)], 1)
-        return torch.fft.rfft(x, dim=1)
-
-    def _values(self, modes: Tensor, like: Tensor) -> Tensor:
-        sites = like.shape[1]
-        return torch.fft.irfft(modes, sites if self.grid.periodic else 2 * sites - 2, 1)[:, :sites]
-
-
-def _phis(z: Tensor) -> list[Any]:
-    """(exp z - 1)/z and the next two of its kind; by their series where that would cancel."""
-    is_small = z.abs() < 0.1
-    safe, phis = torch.where(is_small, 1, z), [z.exp()]
-    for order in (1, 2, 3):
-        series = torch.zeros_like(z)
-        for power in range(7, -1, -1):
-            series = series * z + 1 / math.factorial(power + order)
-        phis.append(
-            torch.where(is_small, series, (phis[-1] - 1 / math.factorial(order - 1)) / safe)
-        )
-    return phis[1:]
+        return (*super()._names, *derivative_names(self.system))

@@ -1,22 +1,19 @@
-"""A field on a 1-D grid as regression rows: every term averaged under bumps in space and time.
-
-The averages take out the noise that derivatives amplify, and leave an equation's constants as they
-are. Messenger and Bortz, "Weak SINDy for partial differential equations" (2021).
-"""
+"""A field on a 1-D grid as regression rows: every term averaged under bumps in space and time."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import fft
+import torch
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import gaussian_filter1d
-from scipy.signal import oaconvolve, savgol_filter
 
 from physzoo.data.trajectories import Run
 from physzoo.discovery.field_model import line_of
-from physzoo.sparse.library import slope_names
+from physzoo.sparse.fourier import FourierBasis
+from physzoo.sparse.library import DERIVATIVES, derivative_names
 from physzoo.sparse.terms import Points
+from physzoo.sparse.weak_form import WeakForm, bump_length, steps_of
 from physzoo.system.channels import Scalar
 from physzoo.system.equations import words
 from physzoo.system.system import System
@@ -28,7 +25,7 @@ NARROWEST = 1.2  # sites: a narrower Gaussian is not smooth on the grid
 
 def pointwise(system: System) -> System:
     """What an equation may read at one site: the channels, their slopes and the inputs."""
-    return System([*system.state, *map(Scalar, slope_names(system))], system.inputs)
+    return System([*system.state, *map(Scalar, derivative_names(system))], system.inputs)
 
 
 class FieldRows:
@@ -36,15 +33,14 @@ class FieldRows:
 
     def __init__(self, system: System, runs: Sequence[Run]) -> None:
         self.system, self.grid, self.flat = system, line_of(system), pointwise(system)
-        sites = self.grid.shape[0]
-        self.spacing = self.grid.extent[0] / (sites - (not self.grid.periodic))
-        x = np.concatenate([run.x for run in runs])
+        (sites,), x = self.grid.shape, np.concatenate([run.x for run in runs])
+        self.basis = FourierBasis(self.grid, torch.ones(1, sites), ("", *DERIVATIVES))
         self.noise = np.minimum(*(_noise(x, axis) for axis in (0, 1)))
-        power = np.mean(np.abs(self._modes(x)) ** 2, 0)
+        power = self._spectrum(x).abs().square().mean(0).T.numpy() / self.basis.padded[0]
         above = power > 2 * self.noise**2
         self.band = np.flip(np.cumsum(np.flip(above, 0), 0), 0) > 0
         power = ((power - self.noise**2).clip(min=0) * above)[1:] + 1e-300
-        numbers = np.arange(1, len(power) + 1) * (1 + self.grid.periodic) * math.pi / sites
+        numbers = math.pi * self.basis.shares[0, 1:].abs().numpy()
         typical = math.sqrt((numbers**2 @ power / power.sum(0)).max())
         # Products hold waves that were taken out as noise, so the bumps must not pass those.
         cut = numbers[max(self.band.sum(0).max() - 2, 0)]
@@ -56,44 +52,35 @@ class FieldRows:
         moves = np.concatenate([np.diff(part, axis=0) for part in smooth])
         spread = np.concatenate(smooth).std((0, 1)) + 1e-300
         phase = (np.sqrt(np.mean(moves**2, (0, 1))) / spread).max()
-        self.steps = int(np.clip(TIME_PHASE / max(phase, 1e-9), 4, 60))
+        dt = steps_of(run.t for run in runs)
+        self.length = bump_length(dt, phase / TIME_PHASE)
 
     def rows(self, runs: Sequence[Run], texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Each channel's derivative (rows, channels) and each term (rows, terms), in time order."""
-        blocks, inputs = [], set(self.system.input_names)
+        rates, columns, inputs = [], [], set(self.system.input_names)
+        held = [bool(words(text) & inputs) for text in texts]
         for t, x, u in runs:
-            x, t = self._denoised(x), t - t[0]
-            points = Points(self.flat, np.dstack([x, *self._slopes(x)]), u[:, None])
+            # Products would turn the wavelengths that hold only noise into a bias.
+            spectrum = self._spectrum(x) * torch.tensor(self.band.T)
+            x, *others = (
+                self.basis.values(spectrum * self.basis.multiplier(d)).mT.numpy()
+                for d in ("", *DERIVATIVES)
+            )
+            derivatives = np.stack(others, -1).reshape(*x.shape[:2], -1)
+            points = Points(self.flat, np.dstack([x, derivatives]), u[:, None])
             terms = [self._blurred(points(text) + 0 * x[..., 0]) for text in texts]
-            values = np.nan_to_num(np.stack(terms, -1), nan=0, posinf=0, neginf=0)
-            areas = np.diff(CubicSpline(t, values).antiderivative()(t), axis=0)
-            held = [bool(words(text) & inputs) for text in texts]
-            areas[..., held] = values[:-1, :, held] * np.diff(t)[:, None, None]
-            steps = np.dstack([np.diff(self._blurred(x), axis=0), areas])
-            bump = np.hanning(min(self.steps, len(steps) // 3 + 1) + 2)[1:-1]
-            sums = oaconvolve(steps, bump[:, None, None], "valid", 0)
-            sums /= np.convolve(np.diff(t), bump, "valid")[:, None, None]
-            blocks.append(sums[:: len(bump) // 2 + 1].reshape(-1, steps.shape[2]))
-        block = np.concatenate(blocks)
-        return block[:, : self.system.size], block[:, self.system.size :]
+            values, dt = (
+                np.nan_to_num(np.stack(terms, -1), nan=0, posinf=0, neginf=0),
+                steps_of([t]),
+            )
+            areas = CubicSpline(t - t[0], values).antiderivative()(t - t[0])
+            weak = WeakForm(dt, min(self.length, len(t) - 1), self.length // 2 + 1)
+            rates += list(weak.rate(self._blurred(x)))
+            columns += list(np.where(held, weak.mean(values), weak.rate(areas)))
+        return np.concatenate(rates), np.concatenate(columns)
 
-    def _modes(self, x: np.ndarray) -> np.ndarray:
-        return (fft.rfft if self.grid.periodic else fft.dct)(x, axis=1, norm="ortho")
-
-    def _denoised(self, x: np.ndarray) -> np.ndarray:
-        """Without the wavelengths that hold only noise, which products would turn into a bias."""
-        inverse = fft.irfft if self.grid.periodic else fft.idct
-        return inverse(self._modes(x) * self.band, n=x.shape[1], axis=1, norm="ortho")
-
-    def _slopes(self, x: np.ndarray) -> list[np.ndarray]:
-        sites = x.shape[1]
-        numbers = 2j * math.pi * fft.rfftfreq(sites, self.spacing)
-        return [
-            fft.irfft(fft.rfft(x[..., column]) * numbers**order, sites)
-            if self.grid.periodic
-            else savgol_filter(x[..., column], 9, 8, order, self.spacing, mode="nearest")
-            for column, order in slope_names(self.system).values()
-        ]
+    def _spectrum(self, x: np.ndarray) -> torch.Tensor:
+        return self.basis.spectrum(torch.tensor(x).mT)
 
     def _blurred(self, values: np.ndarray) -> np.ndarray:
         mode = "wrap" if self.grid.periodic else "nearest"

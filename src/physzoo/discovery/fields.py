@@ -16,8 +16,8 @@ from physzoo.discovery.whitening import regress
 from physzoo.errors import PhyszooError
 from physzoo.models.table import build
 from physzoo.sparse.library import (
+    derivative_names,
     line_terms,
-    slope_names,
 )
 from physzoo.sparse.subsets import Subsets
 from physzoo.sparse.terms import Term
@@ -209,7 +209,7 @@ def _runs(data: Trajectories) -> list[Run]:
             f"On a grid, discover needs {FEWEST_SITES} or more points and at most {MOST_CHANNELS} "
             "channels, none of them an angle."
         )
-    for name in set(names) & set(slope_names(system)):
+    for name in set(names) & set(derivative_names(system)):
         raise PhyszooError(f"{name!r} names a derivative along the grid. Rename that channel.")
     if any(np.isnan(x[..., data.measured]).all(0).mean() > MOST_DEAD for x in data.x):
         raise PhyszooError(

@@ -12,7 +12,7 @@ from physzoo.system.system import System
 Prices = dict[str, float]  # a term's text -> its price
 
 LARGEST_CLASS = 250  # terms; a class that would be larger is left out
-ORDERS = (1, 2, 3, 4)  # of the derivatives along a line
+DERIVATIVES = ("x", "xx", "xxx", "xxxx")  # along a line
 ROTATION = (  # the rows of a rotation matrix, over the columns of its quaternion
     *("(1 - 2*({y}**2 + {z}**2))", "(2*({x}*{y} - {w}*{z}))", "(2*({x}*{z} + {w}*{y}))"),
     *("(2*({x}*{y} + {w}*{z}))", "(1 - 2*({x}**2 + {z}**2))", "(2*({y}*{z} - {w}*{x}))"),
@@ -80,27 +80,21 @@ def energy_terms(system: System, bare: Collection[str]) -> Prices:
 
 def line_terms(system: System) -> Prices:
     """Return reaction terms, and each derivative along a line, alone and times channels."""
-    slopes = {quoted(name): order for name, (_, order) in slope_names(system).items()}
     terms = polynomials(system.names, 3) | priced(map(quoted, system.input_names), 0)
     terms |= priced((f"sin({quoted(name)})" for name in system.names), 6)
-    for order in ORDERS:
-        same = [name for name in slopes if slopes[name] == order]
+    for order, along in enumerate(DERIVATIVES, 1):
+        same = [quoted(f"{name}_{along}") for name in system.names]
         terms |= priced(same, max(order - 2, 0))
         for degree in (1, 2):
             factors = monomials(system.names, degree)
             rarity = 2 * (degree + order - 2) + 1
             terms |= priced((f"{a}*{b}" for a in factors for b in same), rarity)
-    pairs = combinations_with_replacement([name for name in slopes if slopes[name] == 1], 2)
-    return terms | priced((f"{a}**2" if a == b else f"{a}*{b}" for a, b in pairs), 3)
+    return terms | priced(monomials([f"{name}_x" for name in system.names], 2), 3)
 
 
-def slope_names(system: System) -> dict[str, tuple[int, int]]:
-    """u_x, u_xx and so on, each with its state column and its order."""
-    return {
-        f"{name}_{'x' * order}": (column, order)
-        for column, name in enumerate(system.names)
-        for order in ORDERS
-    }
+def derivative_names(system: System) -> dict[str, tuple[int, str]]:
+    """Return u_x, u_xx and so on, each with its state column and its derivative."""
+    return {f"{name}_{d}": (c, d) for c, name in enumerate(system.names) for d in DERIVATIVES}
 
 
 def polynomials(names: Sequence[str], degree: int) -> Prices:
