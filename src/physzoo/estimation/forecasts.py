@@ -37,6 +37,9 @@ class Forecasts:
             return pad_sequence(list(map(model.tensor, arrays)), True, fill)
 
         past += model.lag * (past > 1)
+        if model.system.domain is not None:  # no field is smoothed, so a whole row may say it all
+            last = model.tensor(np.stack([data.x[run][row] for run, row in origins]))
+            past = past if last.isnan().any() or model.initial(last).hidden.numel() else 1
         before = [data[run].rows(max(row + 1 - past, 0), row + 1) for run, row in origins]
         lengths = np.broadcast_to(steps, len(origins))
         after = [data[run].rows(row, row + n + 1) for (run, row), n in zip(origins, lengths)]

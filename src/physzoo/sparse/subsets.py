@@ -46,6 +46,8 @@ class Subsets:
 
     def best(self, most: int, width: int, present: Collection[int] = ()) -> frozenset[int]:
         """Grow subsets from nothing, then replace one or two terms of the best and of `present`."""
+        if not len(self.prices):
+            return frozenset()
         self.search([[]], most, width)
         for dropped in (1, 2):
             starts = [frozenset(present), *self.ranked()[:3]]

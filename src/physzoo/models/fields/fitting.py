@@ -10,14 +10,16 @@ from torch import Tensor
 from physzoo.data.trajectories import Trajectories
 from physzoo.models.fields.graph_space import GraphSpace
 from physzoo.models.fields.imputation import has_dead_sites, imputed
-from physzoo.models.fields.path import PathFit
 from physzoo.models.fields.regression import Steps
 from physzoo.models.fields.step import FieldStep
+from physzoo.models.fields.term_fit import TermFit
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.windows_loss import WindowLoss
 from physzoo.numerics.adam import Plan, descend
 
-NEGLIGIBLE = 15  # times the error at which a path counts as exact; no correction is tried below it
+NEGLIGIBLE = (
+    15  # times the error at which the terms count as exact; no correction is tried below it
+)
 JUDGED_HORIZON = 16  # steps
 NOISE_GROWTH = 1.25  # of the squared error from one step to many; noise alone does not grow
 MAX_PATTERNS = 128
@@ -42,22 +44,22 @@ def fit_field(
     if fitting.final and network is not None:  # it has learned what these very terms leave
         return _train(problem, models, fitting, is_brief=False)
     with torch.no_grad():
-        path = PathFit(models, problem, fitting)
+        terms = TermFit(models, problem, fitting)
         if not (fitting.final and has_patterns):
-            path.run()
-        is_negligible = path.shortfall() < NEGLIGIBLE * path.exact
+            terms.run()
+        is_negligible = terms.shortfall() < NEGLIGIBLE * terms.exact
         if not is_negligible and len(models) == 1 and first.has_terms:
-            _fit_patterns(first, problem, path.windows)
-            if not fitting.final and first.weights[path.steps[0].degrees > 1].any():
-                _try_linear(first, problem, path)
-            is_negligible = path.shortfall() < NEGLIGIBLE * path.exact
-        if not is_negligible and all(part.is_noise() for part in path.steps):
-            growth = _judged(problem, path.windows) / problem.held_out(1, path.windows // 2)
+            _fit_patterns(first, problem, terms.windows)
+            if not fitting.final and first.weights[~terms.steps[0].is_linear()].any():
+                _try_linear(first, problem, terms)
+            is_negligible = terms.shortfall() < NEGLIGIBLE * terms.exact
+        if not is_negligible and all(part.is_noise() for part in terms.steps):
+            growth = _judged(problem, terms.windows) / problem.held_out(1, terms.windows // 2)
             is_negligible = bool(growth < NOISE_GROWTH)
     first.facts["complete"] = is_negligible  # nothing is left that a network could learn
     if first.wanted is True or (first.wanted and not is_negligible and not fitting.final):
-        _fit_network(models, problem, fitting, network, path)
-    first.facts["one_step_error"] = path.shortfall()
+        _fit_network(models, problem, fitting, network, terms)
+    first.facts["one_step_error"] = terms.shortfall()
 
 
 def _still(model: FieldStep, data: Trajectories) -> Tensor:
@@ -71,12 +73,12 @@ def _still(model: FieldStep, data: Trajectories) -> Tensor:
 
 
 def _fit_patterns(model: FieldStep, problem: WindowLoss, windows: int) -> None:
-    """Ridge regression of what the path misses on the field's principal patterns and the inputs.
+    """Ridge regression of what the terms miss on the field's principal patterns and the inputs.
 
     It must predict runs that it was not fitted to: one run alone is fitted to any accuracy.
     """
     part = Steps(model, problem.seen[0], share=3)
-    states, missed = part.before.flatten(1), part.unexplained().flatten(1)
+    states, residuals = part.before.flatten(1), part.unexplained().flatten(1)
     _, values, patterns = torch.linalg.svd(states, full_matrices=False)
     count = min(MAX_PATTERNS, len(states) // 3, int((values > 1e-6 * values[0]).sum()))
     probes = patterns[:count] * states.shape[1] ** 0.5
@@ -85,21 +87,23 @@ def _fit_patterns(model: FieldStep, problem: WindowLoss, windows: int) -> None:
     def solve(rows: Tensor, ridge: float) -> Tensor:
         gram = amounts[rows].T @ amounts[rows]
         gram.diagonal().add_(ridge * len(amounts))
-        return torch.linalg.solve(gram, amounts[rows].T @ missed[rows])
+        return torch.linalg.solve(gram, amounts[rows].T @ residuals[rows])
 
     order = torch.arange(len(states), device=states.device)
     folds = part.run % 4 if part.run.any() else 4 * order // len(order)
     errors = {
         ridge: sum(
             float(
-                (amounts[folds == k] @ solve(folds != k, ridge) - missed[folds == k]).square().sum()
+                (amounts[folds == k] @ solve(folds != k, ridge) - residuals[folds == k])
+                .square()
+                .sum()
             )
             for k in range(4)
         )
         for ridge in (1e-2, 1e-3, 1e-4, 1e-6, 1e-9)
     }
     ridge, shape = min(errors, key=errors.__getitem__), model.free.shape
-    if errors[ridge] < WORTH_KEEPING * missed.square().sum():
+    if errors[ridge] < WORTH_KEEPING * residuals.square().sum():
         without = _judged(problem, windows)
         model.probes, model.responses = (
             probes.view(count, *shape),
@@ -109,14 +113,14 @@ def _fit_patterns(model: FieldStep, problem: WindowLoss, windows: int) -> None:
             model.probes = model.responses = model.probes[:0]
 
 
-def _try_linear(model: FieldStep, problem: WindowLoss, path: PathFit) -> None:
-    """The patterns can make a linear system exact, unless the path has stray nonlinear terms."""
-    before, facts = _judged(problem, path.windows), dict(model.facts)
+def _try_linear(model: FieldStep, problem: WindowLoss, terms: TermFit) -> None:
+    """The patterns can make a linear system exact, unless there are stray nonlinear terms."""
+    before, facts = _judged(problem, terms.windows), dict(model.facts)
     kept = {name: value.clone() for name, value in model.state_dict().items()}
     model.probes = model.responses = model.probes[:0]
-    path.keep_linear()
-    _fit_patterns(model, problem, path.windows)
-    if not _judged(problem, path.windows) < 0.3 * before:
+    terms.keep_linear()
+    _fit_patterns(model, problem, terms.windows)
+    if not _judged(problem, terms.windows) < 0.3 * before:
         model.facts.update(facts)
         model.load_state_dict(kept)
 
@@ -130,21 +134,21 @@ def _fit_network(
     problem: WindowLoss,
     fitting: FitOptions,
     network: torch.nn.Module | None,
-    path: PathFit,
+    terms: TermFit,
 ) -> None:
     first = models[0]
     with torch.no_grad():
-        without = _judged(problem, path.windows)
+        without = _judged(problem, terms.windows)
         if network is None:
-            missed = torch.cat([part.unexplained().flatten(0, -2) for part in path.steps])
-            first.gain.copy_(missed.square().mean(0).sqrt())
+            residuals = torch.cat([part.unexplained().flatten(0, -2) for part in terms.steps])
+            first.gain.copy_(residuals.square().mean(0).sqrt())
     if network is None:
         first.add_network()
     for model in models:
         model.network, model.gain = network or first.network, first.gain
     _train(problem, models, fitting, fitting.quick or first.facts["complete"])
     with torch.no_grad():
-        helps = _judged(problem, path.windows) < WORTH_KEEPING * without
+        helps = _judged(problem, terms.windows) < WORTH_KEEPING * without
     if first.wanted == "auto" and not helps:
         for model in models:
             model.network = None

@@ -1,4 +1,4 @@
-"""Finds the values at sites that were never measured, together with the path of a `FieldStep`.
+"""Finds the values at sites that were never measured, together with the terms of a `FieldStep`.
 
 The two are fitted in turn. A guess at such a site that is merely smooth would be fitted as if it
 were physics, and spoil the terms everywhere.
@@ -13,8 +13,8 @@ from torch import Tensor
 
 from physzoo.data.trajectories import Trajectories
 from physzoo.data.windows import Windows
-from physzoo.models.fields.path import PathFit
 from physzoo.models.fields.step import FieldStep
+from physzoo.models.fields.term_fit import TermFit
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.windows_loss import WindowLoss
 
@@ -38,7 +38,7 @@ def imputed(
     for index in range(ROUNDS):
         if index or not fitting.warm:
             with torch.no_grad():
-                PathFit(models, WindowLoss(models, filled[: len(data)], brief), brief).run()
+                TermFit(models, WindowLoss(models, filled[: len(data)], brief), brief).run()
         found = [_stepped(*pair, guess) for pair, guess in zip(pairs, filled)]
         if not (error := sum(error for _, error in found)) < PROGRESS * lowest:
             break
@@ -76,14 +76,14 @@ def _stepped(
 
     @torch.enable_grad()
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        moves, total, slope = model.tensor(point).requires_grad_(), 0.0, np.zeros_like(point)
+        moves, total, gradient = model.tensor(point).requires_grad_(), 0.0, np.zeros_like(point)
         for rows in steps.split(max(VALUES // start[0].numel(), 1)):
             x = placed(moves)
             after = model.step(model.initial(x[rows]), u[rows], dt[rows]).x
             loss = model.scales.error(after, x[rows + 1]).square().sum()
             total += loss.item()
-            slope += torch.autograd.grad(loss, moves)[0].cpu().numpy()
-        return total, slope
+            gradient += torch.autograd.grad(loss, moves)[0].cpu().numpy()
+        return total, gradient
 
     zero, options = np.zeros(int(dead.sum())), {"maxiter": ITERATIONS, "ftol": 0, "gtol": 0}
     if not len(zero):

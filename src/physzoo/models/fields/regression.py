@@ -1,13 +1,12 @@
-"""Sparse regression of a field's rate of change on the terms of a path.
+"""Sparse regression of a field's rate of change on the terms of a sparse PDE.
 
 The terms are averaged over the two ends of each step. That is only second-order accurate, so the
-target is the present path's own value plus what its integrator misses: repeated, this converges to
+target is the present terms' own value plus what its integrator misses: repeated, this converges to
 the weights that are exact for whole steps. The loads are eliminated site by site.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,16 +16,21 @@ from physzoo.data.windows import Windows
 from physzoo.dynamics.state import State, per_sample
 from physzoo.models.fields.step import FieldStep
 from physzoo.models.windows_loss import evenly
+from physzoo.numerics.matrices import array
+from physzoo.sparse.subsets import Subsets
+from physzoo.sparse.weak_form import WeakForm
 
 ENTRIES = 2_500_000  # of the table of terms, over all domains
 WORTH_A_LOAD = 0.05  # the share of the squared error that a source at every site must explain
 MAX_TERMS = 24  # for one channel
 STRETCH = 8  # steps that are taken in succession, so that they can be averaged
+DEPENDENT = 1e-10  # what is left of a unit column that the loads or the other terms make up
+EVIDENCE, BEAM = 100, 4  # the scale of the scores of subsets, and how many the search carries along
 
 
 class Smoothing(NamedTuple):
     level: int  # of smoothing over the sites
-    span: float  # of smoothing over time, in steps
+    length: int  # steps under the weak form's bump
     worth: float  # the share of the squared error that a term must explain
     most: int = MAX_TERMS
 
@@ -60,8 +64,8 @@ class Steps:
         force = torch.tensordot(self.drive[chosen], model.loads, 1)
         return model.space.integrate(z, model.weights, force, self.h[chosen], parts)
 
-    def missed(self) -> Tensor:
-        """The rate of change that the path does not account for."""
+    def residuals(self) -> Tensor:
+        """The rate of change that the terms do not account for."""
         return self.rate(self.advanced(self.before, self.model.facts["parts"]))
 
     def unexplained(self) -> Tensor:
@@ -74,12 +78,12 @@ class Steps:
             states.append(model.scaled(model.step(state, u, dt).x))
         return self.rate(torch.cat(states)).nan_to_num(0, 0, 0)
 
-    def averaging(self, span: float) -> Tensor:
-        """A sparse matrix that averages each step with those around it in its run."""
-        rows = torch.as_tensor(self.rows).to(self.h)
-        gaps = (rows[:, None] - rows) / max(span, 1e-3)
-        shares = (-gaps.square() / 2).exp() * (gaps.abs() <= 2.5) * (self.run[:, None] == self.run)
-        return (shares / shares.sum(1).max()).to_sparse()
+    def averaging(self, length: int) -> Any:
+        """Return the sparse matrix of the weak form over these steps."""
+        dt = np.full(self.rows[-1] + 1, np.inf)
+        dt[self.rows] = array(self.h)
+        longest = np.bincount(self.rows - np.arange(len(self.rows))).max()
+        return WeakForm(dt, min(length, longest)).matrix[:, self.rows]
 
     def is_noise(self) -> bool:
         """Whether what the model misses in one step tends to be undone in the next."""
@@ -88,13 +92,11 @@ class Steps:
             (rest[1:] * rest[:-1])[follows].sum() < -0.25 * rest[1:][follows].square().sum()
         )
 
-    @cached_property
-    def degrees(self) -> Tensor:
-        """For each term: 0 if it does not depend on the state, 1 if it is linear, or else 2."""
+    def is_linear(self) -> Tensor:
+        """Return which terms are constant or linear in the state."""
         z = self.before[:1]
         low, middle, high = self.model.space.columns(torch.cat([0 * z, z, 2 * z])).flatten(1, -2)
-        slope, bend = (high - low).norm(dim=0), (low - 2 * middle + high).norm(dim=0)
-        return (slope > 1e-9 * high.norm(dim=0)).long() + (bend > 1e-9 * high.norm(dim=0))
+        return (low - 2 * middle + high).norm(dim=0) <= 1e-9 * high.norm(dim=0)
 
     def columns(self) -> Tensor:
         return (self.model.space.columns(self.before) + self.model.space.columns(self.after)) / 2
@@ -108,7 +110,7 @@ class Regression:
     ) -> None:
         self.steps, self.columns, self.search, self.allowed = steps, columns, search, allowed
         self.model = steps[0].model
-        self.averages = {part: part.averaging(search.span) for part in steps if search.span}
+        self.averages = {part: part.averaging(search.length) for part in steps}
         self.smoothed = [self._smoothed(part, table) for part, table in zip(steps, columns)]
         self.rows = sum(table[..., 0].numel() for table in self.smoothed)
         whole = sum(table.flatten(0, 1).T @ table.flatten(0, 1) for table in self.smoothed)
@@ -133,16 +135,14 @@ class Regression:
         ]
         self.loaded = [0] * self.model.system.size
 
-    def propose(self, missed: Sequence[Tensor]) -> None:
+    def propose(self, residuals: Sequence[Tensor]) -> None:
         """Set the weights and loads that would explain `missed` too."""
         model, targets = self.model, []
-        for part, table, rest in zip(self.steps, self.columns, missed):
+        for part, table, rest in zip(self.steps, self.columns, residuals):
             force = torch.tensordot(part.drive, part.model.loads, 1)
             targets.append((table @ model.weights + force + rest) * part.model.free)
         smoothed = [self._smoothed(part, target) for part, target in zip(self.steps, targets)]
-        chance = (
-            3 * (1 + self.search.span) * len(self.steps) / sum(len(part.h) for part in self.steps)
-        )
+        chance = 3 * self.search.length * len(self.steps) / sum(len(part.h) for part in self.steps)
         for channel, allowed in enumerate(self.allowed.T):
             wanted = [target[..., channel] for target in smoothed]
             fits = [self._solve(wanted, allowed, loaded) for loaded in range(1 + int(allowed[0]))]
@@ -182,9 +182,10 @@ class Regression:
         return self._averaged(part, field).flatten(1, -2)
 
     def _averaged(self, part: Steps, values: Tensor) -> Tensor:
-        if not self.averages:
+        if self.search.length == 1:
             return values
-        return (self.averages[part] @ values.flatten(1)).view(values.shape)
+        averages = self.averages[part] @ array(values.flatten(1))
+        return self.model.tensor(averages).view(len(averages), *values.shape[1:])
 
     def _solve(self, wanted: list[Tensor], allowed: Tensor, loaded: int) -> tuple[Tensor, float]:
         right, total, whole = torch.zeros_like(self.sizes), 0.0, 0.0
@@ -195,55 +196,20 @@ class Regression:
             right += table.flatten(0, 1).T @ target.flatten() - shadow.T @ explained
             whole += float(target.square().sum())
             total -= float(explained.square().sum())
-        degrees = self.steps[0].degrees.cpu().numpy()
-        weights, error = select(
-            self.grams[loaded].cpu().numpy(),
-            (right / self.sizes).cpu().numpy(),
-            max(whole + total, 0.0),
-            allowed.cpu().numpy(),
-            floor=3e-6 * whole,
-            # The state is centred, so a linear term needs a constant beside it, however small.
-            worth=max(self.search.worth, 20 / self.rows) * np.where(degrees > 0, 1, 0.05),
-            limit=self.search.most,
-        )
-        return self.model.tensor(weights) / self.sizes, error
-
-
-def select(
-    gram: np.ndarray,
-    right: np.ndarray,
-    total: float,
-    allowed: np.ndarray,
-    floor: float,
-    worth: np.ndarray,
-    limit: int,
-) -> tuple[np.ndarray, float]:
-    """Stepwise least squares on columns of length at most one: the weights and the squared error.
-
-    Terms enter cheaply, because some help only together, and stay if they explain the share `worth`
-    of the error. Of two that explain the same, the earlier is taken.
-    """
-    chosen: list[int] = []
-    preference = allowed * (1 - 1e-7 * np.arange(len(right)))
-    for share, most in ((worth / 20, limit), (worth, 0)):
-        for _ in range(4 * MAX_TERMS):
-            root = np.linalg.inv(np.linalg.cholesky(gram[np.ix_(chosen, chosen)]))
-            inverse = root.T @ root
-            fitted, across = inverse @ right[chosen], gram[:, chosen]
-            error = max(total - fitted @ right[chosen], 0.0) + floor
-            weights = np.zeros_like(right)
-            weights[chosen] = fitted
-            losses = fitted**2 / inverse.diagonal() / share[chosen]
-            if chosen and losses.min() < 0.9 * error:
-                del chosen[int(losses.argmin())]
-                continue
-            novelty = gram.diagonal() - np.square(across @ root.T).sum(1)
-            gains = (right - across @ fitted) ** 2 / np.where(novelty > 1e-8, novelty, np.inf)
-            best = int((gains * preference).argmax())
-            if len(chosen) >= most or not gains[best] * preference[best] > share[best] * error:
-                break
-            chosen.append(best)
-    return weights, error
+        gram, weights = array(self.grams[loaded]), torch.zeros_like(right)
+        offered = np.flatnonzero(allowed.cpu().numpy() & (gram.diagonal() > DEPENDENT))
+        # A square root of the normal equations stands in for the table of all sites.
+        root = np.linalg.cholesky(gram[offered][:, offered] + DEPENDENT * np.eye(len(offered)))
+        aim = np.linalg.solve(root, array(right / self.sizes)[offered])
+        rest = max(whole + total - aim @ aim, 0) + 3e-6 * whole
+        # The state is centred, so a linear term needs a constant beside it, however small.
+        worth = max(self.search.worth, 20 / self.rows) * np.where(offered, 1, 0.05)
+        # Of two terms that explain the same, the simpler comes first.
+        prices = EVIDENCE * worth * (1 + 1e-4 * offered)
+        chosen = list(Subsets(root.T, aim, prices, EVIDENCE, rest).best(self.search.most, BEAM))
+        values = np.linalg.lstsq(root.T[:, chosen], aim)[0]
+        weights[offered[chosen]] = self.model.tensor(values)
+        return weights / self.sizes, rest + np.sum((aim - root.T[:, chosen] @ values) ** 2)
 
 
 def _inverse(drive: Tensor, loaded: int) -> tuple[Tensor, Tensor]:

@@ -1,37 +1,46 @@
-"""Fits the path of a `FieldStep`."""
+"""Fits the terms of a `FieldStep`."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from physzoo.models.fields.regression import MAX_TERMS, Regression, Smoothing, Steps
+from physzoo.models.fields.regression import Regression, Smoothing, Steps
 from physzoo.models.fields.step import FieldStep
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.windows_loss import WindowLoss, evenly, full_starts
 
 EXACT, QUICK_EXACT = 2e-4, 5e-3  # errors this small beside the field's own change end the fit
-VALUES = 48_000  # in a batch of the windows that refine the path
-PRICE_OF_A_TERM = 5e-3  # of the squared error
-MAX_PARTS = 256
+VALUES = 48_000  # in a batch of the windows that refine the terms
+TERM_COST = 5e-3  # of the squared error
 NOISY_HORIZON = 20  # steps
+REPEATS = 12
+MAX_PARTS = 256
 MARGIN = 1.5  # times the data's amplitude, up to which the integrator must be stable
-# In the order tried. A term that only trims a misfit belongs to one mesh; under noise, a true one
+# In the order tried. A term that only trims an error belongs to one mesh; under noise, a true one
 # explains little; and over long steps, the first guess must be too simple to go unstable.
 SEARCHES = (
-    Smoothing(0, 0, 0.1),
-    Smoothing(1, 0, 0.03),
-    Smoothing(0, 2, 0.03),
-    Smoothing(2, 1.5, 0.01),
-    Smoothing(2, 0, 0.1, most=2),
-    Smoothing(2, 0, 0.1, most=3),
+    Smoothing(0, 1, 0.1),
+    Smoothing(1, 1, 0.03),
+    Smoothing(0, 6, 0.03),
+    Smoothing(2, 5, 0.01),
+    Smoothing(2, 1, 0.1, most=2),
+    Smoothing(2, 1, 0.1, most=3),
 )
 
 
-class PathFit:
+@dataclass
+class Snapshot:
+    score: float
+    values: list[Tensor]  # the weights, then each model's loads
+    facts: list[dict[str, Any]]
+
+
+class TermFit:
     """Regressions choose the terms; quasi-Newton steps on simulated windows then refine them."""
 
     def __init__(
@@ -49,51 +58,39 @@ class PathFit:
         self.parts = (
             models[0].facts["parts"] if fitting.warm and (fitting.quick or fitting.final) else 1
         )
-        self.best = self._snapshot(self._score())
+        self.best = replace(self._snapshot(), score=self._score())  # a change must pay for itself
 
     def run(self) -> None:
         if self.pace == 0 or self._is_exact():
             return
         if self.fitting.final:
-            columns = [part.columns() for part in self.steps]
-            self._refine(Regression(self.steps, columns, SEARCHES[0], self.allowed), 6)
-            self._consider()
-            return self._restore(self.best)
+            return self._refine(self._regression(self.allowed), 6)
         start, found = self.best, []
         for variant in self.models[0].space.variants:
-            self._restore(start)
-            for model in self.models:
-                model.facts.update(variant)
-                model.lay_out()
+            self._restore(replace(start, facts=[facts | variant for facts in start.facts]))
             found.append(self._regress())
-            is_linear = not found[-1][0]["values"][0][self.steps[0].degrees > 1].any()
-            if self._is_exact() or (is_linear and found[-1][0]["score"] < 0.01 * start["score"]):
+            if self._is_exact():
                 break
-        snapshot, regression = min(found, key=lambda pair: pair[0]["score"])
+        snapshot, regression = min(found, key=lambda pair: pair[0].score)
         self._restore(snapshot)
         for attempt in range(1 if self.fitting.quick else 3):
             if self._is_exact():
                 break
-            before = self.best["score"]
+            before = self.best.score
             if attempt:
                 self._propose(regression)
             self._calibrate()
             self._refine(regression, 10 if self.fitting.quick else 40)
-            self._consider()
-            self._restore(self.best)
-            if attempt and self.best["score"] > 0.7 * before:
+            if attempt and self.best.score > 0.7 * before:
                 break
         self._restore(self.best)
         self._calibrate()
 
     def keep_linear(self) -> None:
-        """Forget the present path, and take one regression on the linear terms alone."""
+        """Forget the present terms, and take one regression on the linear terms alone."""
         for parameter in self._parameters():
             parameter.zero_()
-        self.parts = 1
-        self._stabilise()
-        columns, linear = [part.columns() for part in self.steps], self.steps[0].degrees < 2
-        self._propose(Regression(self.steps, columns, SEARCHES[0], self.allowed & linear[:, None]))
+        self._propose(self._regression(self.allowed & self.steps[0].is_linear()[:, None]))
         self._calibrate()
 
     @torch.no_grad()
@@ -102,62 +99,55 @@ class PathFit:
         errors = [part.unexplained().square().mean() for part in self.steps]
         return float(torch.stack(errors).mean().sqrt()) / max(self.pace, 1e-300)
 
-    def _regress(self) -> tuple[dict[str, Any], Regression]:
+    def _regress(self) -> tuple[Snapshot, Regression]:
         """Choose how much to smooth, then repeat the regression while it gains."""
-        columns, start = [part.columns() for part in self.steps], self._snapshot(self._score())
-        tried: list[tuple[dict[str, Any], Regression]] = []
-        missed, is_noisy = self._missed(), False
+        start, is_noisy, tried = self._snapshot(), False, list[tuple[Snapshot, Regression]]()
+        columns, residuals = [part.columns() for part in self.steps], self._residuals()
         for search in SEARCHES:
-            if search.most < MAX_TERMS and tried[-1][0]["score"] < 0.01 * start["score"]:
+            if tried and (self._is_exact() or (search.most < 4 and is_noisy)):
                 break
             self._restore(start)
-            regression = Regression(self.steps, columns, search, self.allowed)
-            self._propose(regression, missed)
-            if is_noisy and self._score() < start["score"]:  # trials then differ by little
-                self._propose(regression)
-            if not self._score() < start["score"]:
+            self._propose(
+                regression := Regression(self.steps, columns, search, self.allowed), residuals
+            )
+            if not self._score() < start.score:
                 self._calibrate()
             trial = self._consider()
             if not is_noisy and (is_noisy := self.steps[0].is_noise()) and not self.fitting.quick:
                 self._lengthen(start, *(snapshot for snapshot, _ in tried), trial, self.best)
-            if self._is_exact():
-                return trial, regression
-            if (
-                not tried
-                or trial["score"] < (0.99 if is_noisy else 0.9) * tried[-1][0]["score"]
-                or math.isinf(tried[-1][0]["score"])
-            ):
+            before = tried[-1][0].score if tried else math.inf
+            if trial.score <= (0.99 if is_noisy else 0.9) * before:
                 tried.append((trial, regression))
-            elif tried[-1][0]["score"] < 0.01 * start["score"] and not is_noisy:
+            elif before < 0.01 * start.score and not is_noisy:
                 break
         snapshot, regression = tried[-1]
         self._restore(snapshot)
-        for attempt in range(12):
-            if self._is_exact():
-                break
+        for attempt in range(REPEATS):
             if attempt % 3 == 0:
                 self._calibrate()
             self._propose(regression)
-            trial, before = self._consider(), snapshot["score"]
-            snapshot = trial if trial["score"] < before else snapshot
-            if trial["score"] > 0.8 * before:
+            trial, before = self._consider(), snapshot.score
+            snapshot = trial if trial.score < before else snapshot
+            if trial.score > 0.8 * before:
                 break
         return snapshot, regression
 
-    def _lengthen(self, *snapshots: dict[str, Any]) -> None:
+    def _lengthen(self, *snapshots: Snapshot) -> None:
         """Under noise, weak terms show only over longer windows. Scores are taken again."""
-        if self.horizon < NOISY_HORIZON:
-            self.windows = max(8, self.windows * self.horizon // NOISY_HORIZON)
-            self.horizon = NOISY_HORIZON
-            for snapshot in snapshots:
-                self._restore(snapshot)
-                snapshot["score"] = self._priced()
+        self.windows = max(8, self.windows * self.horizon // NOISY_HORIZON)
+        self.horizon = NOISY_HORIZON
+        for snapshot in snapshots:
+            self._restore(snapshot)
+            snapshot.score = self._snapshot().score
 
-    def _missed(self) -> list[Tensor]:
-        return [part.missed().nan_to_num(0, 0, 0).clamp(-1e3, 1e3) for part in self.steps]
+    def _regression(self, allowed: Tensor) -> Regression:
+        return Regression(self.steps, [part.columns() for part in self.steps], SEARCHES[0], allowed)
 
-    def _propose(self, regression: Regression, missed: list[Tensor] | None = None) -> None:
-        regression.propose(missed or self._missed())
+    def _residuals(self) -> list[Tensor]:
+        return [part.residuals().nan_to_num(0, 0, 0).clamp(-1e3, 1e3) for part in self.steps]
+
+    def _propose(self, regression: Regression, residuals: list[Tensor] | None = None) -> None:
+        regression.propose(residuals or self._residuals())
         self._stabilise()
 
     def _stabilise(self) -> None:
@@ -236,9 +226,9 @@ class PathFit:
             values, loss = place(vector), self._loss()
             if not loss < 1e4 * start:
                 return 10 + point @ point, 2 * point
-            slopes = torch.autograd.grad(loss.log(), self._parameters(), materialize_grads=True)
-            slope = torch.autograd.grad(values, vector, slopes)[0].nan_to_num(0, 0, 0)
-            return math.log(loss.item() / start), slope.cpu().numpy()
+            gradients = torch.autograd.grad(loss.log(), self._parameters(), materialize_grads=True)
+            gradient = torch.autograd.grad(values, vector, gradients)[0].nan_to_num(0, 0, 0)
+            return math.log(loss.item() / start), gradient.cpu().numpy()
 
         history: list[float] = []
 
@@ -255,6 +245,8 @@ class PathFit:
         )
         place(self.models[0].tensor(found.x))
         self._stabilise()
+        self._consider()
+        self._restore(self.best)
 
     def _parameters(self) -> list[Tensor]:
         return [self.models[0].weights, *(model.loads for model in self.models)]
@@ -276,25 +268,23 @@ class PathFit:
         return (self.exact * self.pace * self.horizon / 2) ** 2
 
     def _is_exact(self) -> bool:
-        return self.best["score"] < self._exact_score()
+        return self.best.score < self._exact_score()
 
-    def _priced(self) -> float:
-        return self._score() * (1 + PRICE_OF_A_TERM * int(self.models[0].weights.count_nonzero()))
-
-    def _consider(self) -> dict[str, Any]:
-        snapshot = self._snapshot(self._priced())
-        self.best = snapshot if snapshot["score"] < self.best["score"] else self.best
+    def _consider(self) -> Snapshot:
+        snapshot = self._snapshot()
+        self.best = snapshot if snapshot.score < self.best.score else self.best
         return snapshot
 
-    def _snapshot(self, score: float) -> dict[str, Any]:
+    def _snapshot(self) -> Snapshot:
+        cost = 1 + TERM_COST * int(self.models[0].weights.count_nonzero())
         values = [parameter.clone() for parameter in self._parameters()]
-        return {"score": score, "values": values, "facts": [dict(m.facts) for m in self.models]}
+        return Snapshot(cost * self._score(), values, [dict(m.facts) for m in self.models])
 
-    def _restore(self, snapshot: dict[str, Any]) -> None:
-        for parameter, value in zip(self._parameters(), snapshot["values"]):
+    def _restore(self, snapshot: Snapshot) -> None:
+        for parameter, value in zip(self._parameters(), snapshot.values):
             parameter.copy_(value)
-        for model, facts in zip(self.models, snapshot["facts"]):
-            changed = any(facts[key] != model.facts[key] for key in model.space.variants[0])
+        for model, facts in zip(self.models, snapshot.facts):
+            is_other = any(facts[key] != model.facts[key] for key in model.space.variants[0])
             model.facts.update(facts)
-            if changed:
+            if is_other:
                 model.lay_out()
