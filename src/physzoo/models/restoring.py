@@ -21,7 +21,7 @@ WRAPPERS = {
     "projected": "physzoo.constraints.projected:Projected",
 }
 # Options that a config may lack, with the value under which it was saved.
-IMPLIED = {"projected": {"coupled": False, "revision": 1}}
+IMPLIED = {"projected": {"coupled": False, "revision": 1}, "lnn": {"structure": "basis"}}
 MAX_CHANNELS = 4096
 MAX_STATE = 2**22  # numbers in one state
 _FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.full}
