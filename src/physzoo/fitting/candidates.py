@@ -30,6 +30,7 @@ FIELDS: Entries = (("fno", {}), ("gnn", {}))
 WITH_PHYSICS = {"known": "ude", "mjcf": "diffsim"}
 BASELINE, PERSISTENCE = "linear", "persistence"
 MOST_MONOMIAL_CHANNELS = 2  # a polynomial in more has too many terms
+MOST_PHNN_JOINTS = 4  # its weights grow with the fourth power of the joints
 REGRESSIONS, MOST_REFINED = ("sindy",), 300  # polished by simulation, up to so many parameters
 LAGS = 8
 
@@ -83,6 +84,12 @@ def candidates(
     accepted = set()
     for family, settings in [*((family, {}) for family in asked), *usual]:
         if "degree" in settings and system.size > MOST_MONOMIAL_CHANNELS:
+            continue
+        if (
+            family == "phnn"
+            and family not in asked
+            and len(system.pairs(Velocity, Momentum)[0]) > MOST_PHNN_JOINTS
+        ):
             continue
         names = option_names(family_class(family), system)
         accepted.update(names)

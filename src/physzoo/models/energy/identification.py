@@ -30,7 +30,7 @@ from physzoo.system.channels import Velocity
 Balance = Callable[[Tensor, Tensor, bool], tuple[Tensor, Tensor]]
 
 STRETCH = 64  # steps whose Jacobian fits in the processor's cache
-GEOMETRY_STEPS, STEPS = 1024, 4096  # that each stage looks at, which bounds the time
+GEOMETRY_RATES, RATES = 7000, 24_000  # steps times joints in each stage, which bounds the time
 PHASE = 3.0  # radians of the fastest typical motion under half a bump; at 1.5, noise errs double
 FOUND = 3e-3  # of a typical force: about what the midpoint rule misses, so no start can do better
 LIGHT = 1e-2  # the links' mass or the constant one, in a start that leans on the other
@@ -42,10 +42,13 @@ def fit_chain(
 ) -> None:
     """Fit the `model` that holds `chain`, and whose equation of motion is `balance`."""
     if not fitting.warm:
-        _find_geometry(model, chain, balance, _Steps(model, data, GEOMETRY_STEPS))
-    problem = _StepError(model, chain, _Steps(model, data, STEPS))
-    for _ in range(1 if fitting.warm else 2):  # the first shows how the errors are correlated
-        problem.solve(20)
+        _find_geometry(
+            model, chain, balance, _Steps(model, data, GEOMETRY_RATES // len(chain.hinges))
+        )
+    problem = _StepError(model, chain, _Steps(model, data, RATES // len(chain.hinges)))
+    # A first round shows how the errors are correlated.
+    for iterations in (12,) if fitting.warm else (15, 20):
+        problem.solve(iterations)
     model.facts["error"] = problem.misses().square().mean(0).sqrt().tolist()
     model.facts["refined"] = bool(fitting.penalties)  # only the shooting learner heeds them
 
@@ -88,7 +91,7 @@ class _Steps:
 def _find_geometry(model: Flow, chain: Chain, balance: Balance, steps: _Steps) -> None:
     relaxed, exact = (_EquationError(model, balance, steps, each) for each in (True, False))
     chain.springs.rest.copy_(model.scales.center[model.system.pairs(Velocity)[0]] * chain.hinges)
-    first, fits, joints = _weights(model), [], torch.arange(len(chain.hinges))
+    first, least, joints = _weights(model), np.inf, torch.arange(len(chain.hinges))
     unit = torch.eye(3)
     planar = unit[chain.hinges.cpu().long()]
     # The axes, whether angles are absolute, and the links' mass: a constant matrix, a planar chain
@@ -96,16 +99,17 @@ def _find_geometry(model: Flow, chain: Chain, balance: Balance, steps: _Steps) -
     starts = [(planar, 0, LIGHT**2), (planar, 0, 1), (planar, 1, 1)]
     starts += [(unit[axes], 0, 1) for axes in (1 + joints % 2, 2 - joints % 2, joints % 2)]
     starts += [(0.3 * torch.randn(len(joints), 3), 0, 1) for _ in range(2)]
+    best = first
     for axes, absolute, mass in starts:
         assign(trainable(model), first)
         chain.links.hang(axes, mass)
         chain.absolute.fill_(absolute)
         chain.log_diagonal.fill_(np.log(LIGHT) / 2 if mass == 1 else 0)
-        relaxed.solve(40)
-        fits.append((exact.solve(6), _weights(model)))
-        if fits[-1][0] < FOUND:
-            break
-    assign(trainable(model), min(fits, key=lambda fit: fit[0])[1])
+        if least > FOUND and relaxed.solve(15) < 1.2 * least:
+            relaxed.solve(25)
+            if (error := exact.solve(6)) < least:
+                least, best = error, _weights(model)
+    assign(trainable(model), best)
 
 
 class _EquationError:
@@ -143,7 +147,7 @@ class _EquationError:
     def _jacobian(self, weights: Tensor) -> Tensor:
         errors, slopes = self._errors(), self.steps.jacobian(self.kernel, self.rows)
         slopes = slopes[:, :-1] / self.size - errors[..., None] * slopes[:, -1].mean(0) / self.share
-        return (slopes * weights[..., None]).flatten(0, 1)
+        return (slopes * weights[..., None]).flatten(0, 1).float()
 
 
 class _StepError:
