@@ -62,7 +62,7 @@ def test_an_unknown_structure_is_refused():
 
 
 def test_auto_leaves_out_phnn_on_many_joints():
-    data = pz.Trajectories(system(5), np.arange(9.0), np.ones((9, 10)), np.ones((9, 5)))
+    data = pz.Trajectories(system(5), [np.arange(9.0)], [np.ones((9, 10))], [np.ones((9, 5))])
     assert {entry.family for entry in candidates(data, None, {}, False)} & {"lnn", "phnn"} == {
         "lnn"
     }

@@ -8,36 +8,12 @@ from plants import QUICK, REWARD, Sled, score, train
 
 import physzoo as pz
 from physzoo.envs.plant import Plant
-from physzoo.rl.collocation import LIMIT, DirectCollocation
 from physzoo.rl.episodes import evaluate
 
 
 @cache
 def sledder():
     return train(base="lqr", route=20, updates=0, reward=REWARD)
-
-
-def test_collocation_turns_a_jump_into_the_fastest_motion_that_the_limits_allow():
-    course = sledder().navigator.course
-    guess = np.tile(course.goal, (20, 1))
-    guess[0, 0] = 2 / float(course.spread[0])
-    [route] = DirectCollocation(course, [guess]).solve(np.geomspace(1, 1e6, 14))
-    assert abs(course.difference(route[1:], course.step(route[:-1]))).max() < 1e-4
-    assert (route[0, :2] == guess[0, :2]).all() and (route[-1] == course.goal).all()
-    assert route[:5, 2] == pytest.approx(-LIMIT) and route[:, 2].max() == pytest.approx(LIMIT)
-
-
-def test_routes_that_are_solved_together_do_not_affect_each_other():
-    course, weights = sledder().navigator.course, np.geomspace(1, 1e6, 10)
-    guesses = [np.linspace([start, 0, 0], course.goal, n) for start, n in ((1, 15), (-2, 22))]
-    for guess, route in zip(guesses, DirectCollocation(course, guesses).solve(weights)):
-        [alone] = DirectCollocation(course, [guess]).solve(weights)
-        assert course.cost(route).sum() == pytest.approx(course.cost(alone).sum(), rel=1e-3)
-
-
-def test_a_route_that_misses_the_goal_is_of_no_worth():
-    course = sledder().navigator.course
-    assert course.drive(np.tile(course.goal, (3, 1)), np.array([1e3, 0])).regret == np.inf
 
 
 def test_starts_that_differ_are_not_remembered_and_a_changed_plant_is_still_steered_home():
@@ -66,8 +42,8 @@ def test_a_route_needs_a_regulator():
         train(route=20)
 
 
-def test_the_shortest_routes_survive_many_rehearsals():
-    navigator = train(base="lqr", route=4, updates=0, reward=REWARD, steps=40).navigator
+def test_the_shortest_routes_survive_many_refinements():
+    tracker = train(base="lqr", route=4, updates=0, reward=REWARD, steps=40).tracker
     for seed in range(4):
-        navigator.rehearse(np.array([[0.01, 0.0]]), seed)
-    assert 2 <= navigator.brain.route_lengths[0] <= 4
+        tracker.refine(np.array([[0.01, 0.0]]), 3, seed)
+    assert 2 <= len(tracker.known[0]) <= 4

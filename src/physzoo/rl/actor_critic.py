@@ -26,7 +26,7 @@ class ActorCritic(nn.Module):
     """A value is a discounted mean reward. Features are those of `senses`."""
 
     parts: Tensor  # the substeps that imagination cuts a decision into
-    routes: Tensor  # (ROUTES, decisions, channels + inputs): a `Navigator`'s, the best first
+    routes: Tensor  # (ROUTES, decisions, channels + inputs): the tracker's, the best first
     route_lengths: Tensor
 
     def __init__(self, senses: FeatureEncoder, settings: Settings) -> None:

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from physzoo.control.compensator import Compensator
+from physzoo.control.mppi import MPPI
 from physzoo.control.safety import SafetyFilter
+from physzoo.control.tracker import TrajectoryTracker
 from physzoo.data.arrays import by_label, labelled
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import fingerprint
@@ -20,15 +22,13 @@ from physzoo.errors import PhyszooError
 from physzoo.io import storage
 from physzoo.models.interface import Dynamics
 from physzoo.models.restoring import Allowance, restore
+from physzoo.numerics.matrices import array
 from physzoo.rl.actor_critic import ActorCritic
 from physzoo.rl.features import FeatureEncoder
 from physzoo.rl.imagination import Imagination, most_parts
-from physzoo.rl.search import MPPI
+from physzoo.rl.planning import sampling_planner, trajectory_tracker
 from physzoo.rl.settings import Settings
 from physzoo.runtime import seeded, usable_device
-
-if TYPE_CHECKING:
-    from physzoo.rl.navigator import Navigator
 
 
 class Agent:
@@ -64,8 +64,8 @@ class Agent:
                 correction.reset()
         if "_search" in vars(self):
             self._search.reset()
-        if "navigator" in vars(self):
-            self.navigator.reset()
+        if "tracker" in vars(self):
+            self.tracker.reset()
 
     @torch.no_grad()
     def act(self, observation: ArrayLike, noise: ArrayLike = 0.0) -> np.ndarray:
@@ -101,7 +101,7 @@ class Agent:
     def imagination(self) -> Imagination:
         """The model as it is now, compiled. From here on, a planning agent searches with it."""
         vars(self).pop("_search", None)
-        vars(self).pop("navigator", None)
+        vars(self).pop("tracker", None)
         return self._dream()
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -121,14 +121,12 @@ class Agent:
 
     @cached_property
     def _search(self) -> MPPI:
-        return MPPI(self.brain, self._dream(), guided=bool(self.history))
+        return sampling_planner(self.brain, self._dream(), guided=bool(self.history))
 
     @cached_property
-    def navigator(self) -> "Navigator":
-        from physzoo.rl.navigator import Navigator
-
+    def tracker(self) -> TrajectoryTracker:
         parts = most_parts(self.senses, self.dt, self.action_repeat)
-        return Navigator(self.brain, self._dream(), parts)
+        return trajectory_tracker(self.brain, self._dream(), parts)
 
     def _dream(self) -> Imagination:
         parts = int(self.brain.parts) or most_parts(self.senses, self.dt, self.action_repeat)
@@ -137,10 +135,15 @@ class Agent:
     def _decide(self, state: State, noise: ArrayLike) -> Tensor:
         """A route is followed without noise."""
         has_route = self.settings.route and self.senses.goal.found
-        if has_route and (action := self.navigator(state.x[0].numpy(force=True))) is not None:
+        if (
+            has_route
+            and (action := self.tracker(array(state.x[0] / self.model.scales.spread))) is not None
+        ):
             return self.senses.command(self.model.tensor(action[None]))
         features = self.senses(state).float()
-        residual = self._search(state) if self.settings.plan else self.brain.residual(features)
+        residual = self.brain.residual(features)
+        if self.settings.plan:  # a planner with no training has no policy to begin from
+            residual = self._search(state.flat().float()) + residual * bool(self.history)
         return self._command(features, residual + torch.as_tensor(noise).to(residual))
 
     def _command(self, features: Tensor, residual: Tensor) -> Tensor:

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from physzoo.control.equilibrium import Equilibrium
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError, unknown
 from physzoo.models.interface import Dynamics
 from physzoo.rl.formulas import Formula, Given
-from physzoo.rl.goal import Goal
 from physzoo.rl.settings import Settings
 from physzoo.rl.worlds import World
 from physzoo.system.channels import Angle
@@ -31,7 +31,7 @@ class FeatureEncoder(nn.Module):
 
     def __init__(self, model: Dynamics, bounds: np.ndarray, settings: Settings) -> None:
         super().__init__()
-        system, self.settings, self.goal = model.system, settings, Goal(model)
+        system, self.settings, self.goal = model.system, settings, Equilibrium(model)
         self.__dict__["world"] = World(model, settings)
         low, high = model.tensor(bounds)
         self.middle, self.reach = (low + high) / 2, (high - low) / 2

@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 
 from physzoo.dynamics.state import State
-from physzoo.dynamics.stepper import stepper_for
 from physzoo.errors import PhyszooError
+from physzoo.numerics.matrices import array
 from physzoo.rl.agent import Agent
 from physzoo.rl.experience import Experience
 from physzoo.rl.imagination import Imagination, enough_parts
 from physzoo.rl.learner import ActorCriticLearner
+from physzoo.rl.planning import locate_goal, remembered
 from physzoo.rl.starts import Starts
 
 SPARSE = 20  # reward is sparse until this many steps have earned half the most
 SCOUTING = 0.25  # the share of a run in which routes, which never stray, try out unseen rests
 UPDATES, SLOW_UPDATES = 100, 40  # in a round; the second for a model that runs in torch
 TRIALS, TRIAL_DECISIONS = 8, 150  # of the last round's actors
-SETTLING = 50  # decisions in which a regulator must bring a state nearer
 
 
 def fit_heads(agent: Agent, experience: Experience, progress: float) -> Starts:
@@ -37,7 +37,9 @@ def fit_heads(agent: Agent, experience: Experience, progress: float) -> Starts:
         enough_parts(agent.senses, agent.dt, agent.action_repeat, _better(agent, visited))
     )
     has_curriculum = agent.settings.curriculum and not world.memory and world.system.domain is None
-    goals = _locate_goal(agent, x, rewards) if has_curriculum or agent.senses.needs_goal else x[:0]
+    goals = x[:0]
+    if has_curriculum or agent.senses.needs_goal:
+        goals = locate_goal(brain, agent.dt * agent.action_repeat, x, rewards)
     return Starts(world, visited, firsts, goals if has_curriculum else x[:0])
 
 
@@ -72,11 +74,17 @@ def train_policy(
         actor.load_state_dict(max(reversed(trials), key=lambda trial: trial[0])[1])
 
 
-def rehearse(agent: Agent, starts: Starts, seed: int) -> None:
-    """Improve the routes that the agent remembers, if it follows any."""
+def refine_trajectories(agent: Agent, starts: Starts, seed: int) -> None:
+    """Improve the trajectories that the agent remembers, if it follows any."""
+    brain = agent.brain
     if agent.settings.route and agent.senses.goal.found:
-        firsts = State.from_flat(starts.firsts, agent.model.system).x
-        agent.navigator.rehearse(firsts.double().numpy(force=True), seed)
+        firsts = State.from_flat(starts.firsts, agent.model.system).x / agent.model.scales.spread
+        agent.tracker.refine(array(firsts), len(brain.routes), seed)
+        brain.route_lengths.zero_()
+        for index, points in enumerate(agent.tracker.known):
+            brain.routes[index, : len(points)] = torch.from_numpy(points)
+            brain.route_lengths[index] = len(points)
+        agent.tracker.known = remembered(brain)  # rounded as they are saved
 
 
 def _curiosity(agent: Agent, rewards: Tensor, progress: float) -> float:
@@ -107,25 +115,3 @@ def _trial(agent: Agent, dream: Imagination, starts: Tensor) -> float:
     )
     returns = brain.returns(rollout, 1.0, 1 - 1 / TRIAL_DECISIONS)[0]
     return float(returns[0].mean().nan_to_num(-torch.inf))
-
-
-@torch.no_grad()
-def _locate_goal(agent: Agent, x: Tensor, rewards: Tensor) -> Tensor:
-    brain, senses, model = agent.brain, agent.senses, agent.model
-    stepper, length = stepper_for(model, 10**4), agent.dt * agent.action_repeat
-
-    def step(x: Tensor, action: Tensor) -> Tensor:
-        z = model.initial(x).flat()
-        return stepper.step(z, senses.command(action), length, int(brain.parts))[:, : x.shape[1]]
-
-    def bonus(x: Tensor) -> Tensor:
-        return brain.curiosity.weight * brain.curiosity(senses.of_x(x).float())
-
-    def reward(x: Tensor, action: Tensor) -> Tensor:
-        earned = brain.reward(x, senses.of_x(x).float(), action.float())
-        return (brain.borne_out(earned, x, action) / brain.outcomes.unit + bonus(x)).to(x)
-
-    goals = senses.goal.locate(step, reward, x, rewards / brain.outcomes.unit + bonus(x))
-    if senses.has_regulator and len(goals):
-        senses.goal.regulate(step, SETTLING)
-    return goals

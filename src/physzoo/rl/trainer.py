@@ -35,7 +35,7 @@ from physzoo.rl.episodes import (
 )
 from physzoo.rl.experience import Experience
 from physzoo.rl.learner import ActorCriticLearner
-from physzoo.rl.rounds import fit_heads, rehearse, train_policy
+from physzoo.rl.rounds import fit_heads, refine_trajectories, train_policy
 from physzoo.rl.run_folder import RunFolder
 from physzoo.rl.settings import Settings
 from physzoo.rl.symmetry import refuse_false_symmetries
@@ -160,7 +160,7 @@ class Trainer:
                 effort,
                 lambda done: bar.update(before + done * (min(progress, 1) - before) - bar.n),
             )
-            rehearse(self.agent, starts, seed)
+            refine_trajectories(self.agent, starts, seed)
             self._record(time.process_time() - started)
 
     def _is_lost(self, progress: float) -> bool:
