@@ -13,6 +13,7 @@ from torch import Tensor
 from physzoo.compile.functions import UserFunction
 from physzoo.dynamics.scales import Scales
 from physzoo.errors import PhyszooError
+from physzoo.numerics.jacobian import jacobian
 from physzoo.system.channels import Angle, Momentum, Position, Velocity
 from physzoo.system.equations import Expression
 from physzoo.system.system import System
@@ -112,12 +113,14 @@ class Pointwise(Constraint, ABC):
     def gradient(self, x: Tensor, space: Metric) -> Tensor:
         """The gradient of `value` by its columns, (batch, columns)."""
         columns = self.columns(space)
-        steps = NUDGE * space.spread[columns]
-        nudges = x.new_tensor(steps[:, None] * np.eye(x.shape[1])[columns])
-        points = (x[:, None] + torch.cat([nudges, -nudges])).flatten(0, 1)
-        before = x[:, None].expand(-1, 2 * len(columns), -1).flatten(0, 1)
-        ahead, behind = self.value(points, before, space).view(len(x), 2, -1).unbind(1)
-        return (ahead - behind) / x.new_tensor(2 * steps)
+
+        def values(shifts: Tensor) -> Tensor:
+            before = x[:, None].expand(-1, len(shifts), -1)
+            points = before + space.placed(shifts, columns)
+            return self.value(points.flatten(0, 1), before.flatten(0, 1), space).view(len(x), -1, 1)
+
+        none, steps = x.new_zeros(len(columns)), NUDGE * space.spread[columns]
+        return jacobian(values, none, steps, central=True)[1][:, 0]
 
     def partners(self, space: Metric) -> list[int]:
         """The velocities or momenta of its columns; none unless each column has one."""

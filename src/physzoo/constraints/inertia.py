@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from physzoo.models.interface import Dynamics
+from physzoo.numerics.jacobian import jacobian
 from physzoo.numerics.matrices import array
 from physzoo.system.channels import Velocity
 
@@ -79,14 +80,18 @@ def _unseen_changes(model: Dynamics, root: np.ndarray) -> tuple[np.ndarray, np.n
     Both are (count, joints, joints).
     """
     (q, v), spread = model.system.pairs(Velocity), array(model.scales.spread)
-    x, unit = _states(model), np.eye(len(spread))
+    x = _states(model)
     rest, back = x.copy(), x.copy()
     rest[:, v], back[:, v] = 0, -x[:, v]
     forth = _accelerations(model, x)
     even = (forth + _accelerations(model, back)) / 2 - _accelerations(model, rest)
-    nudges = NUDGE * spread * unit[q]
-    slopes = [_accelerations(model, rest + d) - _accelerations(model, rest - d) for d in nudges]
-    stiffness = np.stack(slopes, 2) / (2 * NUDGE * spread[q])
+
+    def shifted(shifts: np.ndarray) -> np.ndarray:
+        return np.stack(
+            [_accelerations(model, rest + d) for d in shifts @ np.eye(len(spread))[q]], 1
+        )
+
+    stiffness = jacobian(shifted, np.zeros(len(q)), NUDGE * spread[q], central=True)[1]
     forces = np.linalg.norm(root, axis=1) * _typical_acceleration(model, root)
     gradients = forces[:, None] / spread[q]
 

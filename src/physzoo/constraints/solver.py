@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 
 from physzoo.compile.kernel import Eager, compiled
-from physzoo.constraints.constraint import Metric, Pointwise
+from physzoo.constraints.constraint import Contact, Metric, Pointwise
 from physzoo.constraints.impacts import impact
+from physzoo.numerics.jacobian import jacobian
 from physzoo.numerics.quadratic import RIDGE, multipliers
 
 FLAT_ITERATIONS = 4  # a small move is found without the constraints' curvature
@@ -42,7 +43,7 @@ class Solver:
         rates = {i for joint in self.joints for i in joint.partners(space)}
         early = [rates.isdisjoint(c.columns(space)) for c in constraints]
         self.first = np.array(early + [False] * len(self.joints))
-        self.is_rough = any(getattr(joint, "friction", 0) for joint in self.joints)
+        self.is_rough = any(isinstance(c, Contact) and c.friction for c in self.joints)
         # Divided by `reach`, distance is Euclidean.
         self.reach = space.weights[self.columns] ** -0.5
 
@@ -125,12 +126,16 @@ class Solver:
     def _curvature(self, points: np.ndarray, forces: np.ndarray) -> np.ndarray:
         """The Hessian of the Lagrangian, (batch, columns, columns)."""
         size, steps = len(self.columns), NUDGE * self.space.spread[self.columns]
-        nudges = steps[:, None] * np.eye(points.shape[1])[self.columns]
-        around = (points[:, None] + np.vstack([nudges, -nudges])).reshape(-1, points.shape[1])
-        slopes = self._slopes(around)[..., self.columns]
-        slopes = slopes.reshape(len(points), 2 * size, len(self.equal), size)
-        pulls = np.einsum("br,bnrc->bnc", forces, np.nan_to_num(slopes))
-        bends = (pulls[:, :size] - pulls[:, size:]) * np.outer(self.reach / (2 * steps), self.reach)
+
+        def pulls(shifts: np.ndarray) -> np.ndarray:
+            around = points[:, None] + shifts @ np.eye(points.shape[1])[self.columns]
+            slopes = np.nan_to_num(self._slopes(around.reshape(-1, points.shape[1])))
+            slopes = slopes.reshape(*around.shape[:2], *slopes.shape[1:])[..., self.columns]
+            return np.einsum("br,bnrc->bnc", forces, slopes)
+
+        bends = jacobian(pulls, 0 * steps, steps, central=True)[1] * np.outer(
+            self.reach, self.reach
+        )
         return np.eye(size) - np.nan_to_num((bends + bends.mT) / 2, posinf=0, neginf=0)
 
     def _derivative(

@@ -9,6 +9,7 @@ Certificates" (2023).
 
 import itertools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from torch import Tensor, nn
 
 from physzoo.control.barriers import unstopped
 from physzoo.control.observer import input_range
+from physzoo.data.splitting import held_rows
 from physzoo.data.trajectories import checked_states
 from physzoo.dynamics.scales import Scales
 from physzoo.dynamics.stepper import Stepper
@@ -26,11 +28,12 @@ from physzoo.io import storage
 from physzoo.models.interface import Dynamics
 from physzoo.models.layers import Network
 from physzoo.models.restoring import Allowance
+from physzoo.numerics.adam import Objective, Plan, descend
 from physzoo.runtime import one_thread, seeded
 from physzoo.system.system import System
 
 MARGIN = 0.1  # how far from zero B is asked to be on the samples
-BATCH = 256
+BATCH, RATE = 256, 1e-2
 MOST_CORNERS = 32
 HELD_OUT = 0.2
 FEWEST = 10  # samples of each kind
@@ -88,10 +91,10 @@ class Certificate(nn.Module):
             between = pairs[0].lerp(pairs[1], torch.rand(pairs.shape[1], 1).double() ** 2)
             groups = [*map(torch.from_numpy, kinds), _with_successors(model, between, dt)]
             groups = [group[torch.randperm(len(group))] for group in groups]
-            cuts = [math.ceil(HELD_OUT * len(group)) for group in groups]
-            self._descend([group[cut:] for group, cut in zip(groups, cuts)], kept, updates)
+            problem = _Conditions(self, groups, kept, updates)
+            descend(problem, Plan(((1, 1.0, BATCH),), updates, RATE, patience=updates, seed=seed))
         self.requires_grad_(False)
-        inside, outside, here, gain = self._conditions([g[:c] for g, c in zip(groups, cuts)], kept)
+        inside, outside, here, gain = problem.values(problem.held)
         shares = {"safe": inside >= 0, "unsafe": outside < 0, "invariant": gain[here >= 0] >= 0}
         self.scores = {name: float(met.double().mean()) for name, met in shares.items()}
         if not all(share > 0.5 for share in self.scores.values()):
@@ -120,38 +123,48 @@ class Certificate(nn.Module):
             raise PhyszooError(f"{folder} does not hold a certificate: {error!r}") from error
         return self.requires_grad_(False)
 
-    def _descend(self, groups: list[Tensor], kept: float, updates: int) -> None:
-        optimizer = torch.optim.Adam(self.network.parameters(), 1e-2)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, updates)
-        for update in range(updates):
-            batch = [group[torch.randint(len(group), (BATCH,))] for group in groups]
-            inside, outside, here, gain = self._conditions(batch, kept)
-            wrong = (MARGIN - inside).relu().mean() + (MARGIN + outside).relu().mean()
-            # A state that cannot be kept inside may instead be put outside.
-            leaving = (MARGIN / 10 - gain).minimum(MARGIN + here).relu().mean()
-            optimizer.zero_grad()
-            # Asked from the start, the third condition would be met by an empty set.
-            (wrong + min(1, 3 * update / updates) * leaving).backward()
-            optimizer.step()
-            schedule.step()
 
-    def _conditions(self, groups: list[Tensor], kept: float) -> tuple[Tensor, ...]:
-        """B on the safe, the unsafe and the other points, and the best gain from the last."""
-        values = self(torch.cat([group.reshape(-1, self.system.size) for group in groups]))
+class _Conditions(Objective):
+    """`groups` holds the safe states, the unsafe ones, and others with their successors."""
+
+    def __init__(
+        self, barrier: Certificate, groups: list[Tensor], kept: float, updates: int
+    ) -> None:
+        super().__init__()
+        self.barrier, self.kept, self.updates, self.taken = barrier, kept, updates, 0
+        cuts = [-held_rows(np.array([len(group)]), HELD_OUT)[0] for group in groups]
+        self.fitted, self.held = zip(*((g[:cut], g[cut:]) for g, cut in zip(groups, cuts)))
+
+    def loss(self, steps: int, size: int, random: np.random.Generator) -> Tensor:
+        self.taken += 1
+        batch = [group[random.integers(len(group), size=size)] for group in self.fitted]
+        # Asked from the start, the third condition would be met by an empty set.
+        return self._shortfall(batch, min(1, 3 * self.taken / self.updates))
+
+    def held_out(self, steps: int, size: int) -> Tensor:
+        return self._shortfall(self.held, 1.0)
+
+    def values(self, groups: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Return B on the safe, the unsafe and the other points, and the last ones' best gain."""
+        values = self.barrier(torch.cat([group.flatten(0, -2) for group in groups]))
         inside, outside, rest = values.split([group[..., 0].numel() for group in groups])
         rest = rest.view(len(groups[2]), -1)
-        return inside, outside, rest[:, 0], rest[:, 1:].amax(1) - kept * rest[:, 0]
+        return inside, outside, rest[:, 0], rest[:, 1:].amax(1) - self.kept * rest[:, 0]
+
+    def _shortfall(self, groups: Sequence[Tensor], weight: float) -> Tensor:
+        inside, outside, here, gain = self.values(groups)
+        wrong = (MARGIN - inside).relu().mean() + (MARGIN + outside).relu().mean()
+        # A state that cannot be kept inside may instead be put outside.
+        return wrong + weight * (MARGIN / 10 - gain).minimum(MARGIN + here).relu().mean()
 
 
 @torch.no_grad()
 def _with_successors(model: Dynamics, x: Tensor, dt: float) -> Tensor:
     """Each state, then where the corners of the input range take it: (batch, 1 + corners, n)."""
-    ends = model.tensor(input_range(model)).T.tolist()
-    if 2 ** len(ends) <= MOST_CORNERS:
-        corners = list(itertools.product(*ends))
-    else:
-        picks = torch.randint(2, (MOST_CORNERS, len(ends))).tolist()
-        corners = [tuple(end[pick] for end, pick in zip(ends, row)) for row in picks]
+    ends = input_range(model).T
+    corners = np.array(list(itertools.islice(itertools.product(*ends), MOST_CORNERS + 1)))
+    if len(corners) > MOST_CORNERS:
+        corners = ends[np.arange(len(ends)), torch.randint(2, (MOST_CORNERS, len(ends))).numpy()]
     stepper, z = Stepper(model), model.initial(model.tensor(x)).flat()
     reached = [stepper.step(z, z.new_tensor(u).expand(len(z), -1), dt) for u in corners]
     states = torch.stack([x, *(z[:, : x.shape[1]].to(x) for z in reached)], 1)

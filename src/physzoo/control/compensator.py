@@ -25,6 +25,7 @@ from physzoo.errors import PhyszooError
 from physzoo.filtering.filtered import Filtered
 from physzoo.filtering.phyfilter import positive
 from physzoo.models.interface import Dynamics
+from physzoo.numerics.jacobian import jacobian
 from physzoo.numerics.matrices import array
 
 DELAY = 4  # calls: the default filter's mean delay. The loop bears as much unmodelled lag again.
@@ -93,17 +94,17 @@ class Compensator:
         observer, (batch, count) = self._observer, u.shape
         low, high, scale = map(u.new_tensor, (observer.low, observer.high, observer.input_scale))
         held = u.clamp(low, high)
-        nudges = torch.where(held + PROBE * scale > high, -PROBE, torch.full_like(u, PROBE))
-        probes = torch.cat([held[:, None], held[:, None] + (nudges * scale).diag_embed()], 1)
+        nudges = torch.where(held + PROBE * scale > high, -PROBE * scale, PROBE * scale)
         # The estimate is a rate that is added in each part of a step, so G is taken over one part.
         h = observer.dt / observer.parts
-        copies = State(
-            *(p[:, None].expand(-1, count + 1, *p.shape[1:]).flatten(0, 1) for p in state)
-        )
-        lengths = u.new_full((len(copies.x),), h)
-        after = Filtered.advance(self.model, copies, probes.flatten(0, 1), lengths)
-        reached = (after.x * self._weights).reshape(batch, count + 1, -1)
-        gains = (reached[:, 1:] - reached[:, :1]) / (h * nudges[..., None])
+
+        def rates(probes: Tensor) -> Tensor:
+            copies = (p[:, None].expand(-1, count + 1, *p.shape[1:]).flatten(0, 1) for p in state)
+            lengths = u.new_full((batch * (count + 1),), h)
+            after = Filtered.advance(self.model, State(*copies), probes.flatten(0, 1), lengths)
+            return (after.x * self._weights / h).reshape(batch, count + 1, -1)
+
+        gains = (jacobian(rates, held, nudges[:, None])[1] * scale).mT
         normal = gains @ gains.mT
         ridge = DAMPING * normal.amax((1, 2), keepdim=True) + 1e-12
         gain, load = torch.ones_like(u), self.model.correction(state)

@@ -70,10 +70,9 @@ class Observer:
     def clipped(self, u: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(u, self.low), self.high)
 
-    def probes(self, u: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-        """`u`, then `u` with each input nudged within its bounds; and the nudges, in scales."""
-        nudges = np.where(u + share * self.input_scale > self.high, -share, share)
-        return np.vstack([u, u + np.diag(nudges * self.input_scale)]), nudges
+    def nudges(self, u: np.ndarray, share: float) -> np.ndarray:
+        """Return a `share` of each input's scale, with the sign that keeps `u` within bounds."""
+        return np.where(u + share * self.input_scale > self.high, -share, share) * self.input_scale
 
     @torch.no_grad()
     def observe(self, x: np.ndarray) -> np.ndarray:

@@ -36,6 +36,7 @@ from physzoo.control.observer import PROBE, Observer, input_range
 from physzoo.control.sensors import Sensors
 from physzoo.errors import PhyszooError
 from physzoo.models.interface import Dynamics
+from physzoo.numerics.jacobian import jacobian
 from physzoo.numerics.matrices import array
 from physzoo.numerics.quadratic import shortest_step
 from physzoo.system.channels import Momentum, Velocity
@@ -168,12 +169,10 @@ class SafetyFilter:
         identity, worst = np.eye(len(wanted)), np.nan_to_num(slack / scale, nan=-np.inf).argmin()
         tried = []
         for _ in range(ITERATIONS):
-            probes, nudges = observer.probes(action, PROBE / 10)
-            rooms = slacks(probes)
-            if not np.isfinite(rooms).all():
+            slack, slopes = jacobian(slacks, action, observer.nudges(action, PROBE / 10))
+            if not np.isfinite(slopes).all():
                 break
-            slack, slopes = rooms[0], ((rooms[1:] - rooms[0]) / nudges[:, None]).T
-            offset = (wanted - action) / observer.input_scale
+            slopes, offset = slopes * observer.input_scale, (wanted - action) / observer.input_scale
             reach = np.concatenate([wanted - observer.low, observer.high - wanted])
             rows = np.vstack([slopes, identity, -identity])
             values = np.r_[slack + slopes @ offset, reach / np.tile(observer.input_scale, 2)]
@@ -197,16 +196,25 @@ class SafetyFilter:
 
     def _plan(self, z: np.ndarray, wanted: np.ndarray) -> tuple[Braking, np.ndarray]:
         """How to brake from `z`, and the state to which `wanted` leads."""
-        observer = self._observer
-        probes, nudges = observer.probes(wanted, PROBE)
-        paths = observer.ahead(z, probes, (1, 1))
-        x = observer.physical(paths[:, 1])
-        ways = _ways(self.values(x), nudges)
-        if x.ndim > 2:  # an input that does not reach the worst site brakes for the other sites
-            ways = np.where(ways == 0, _ways(self.values(x, np.mean), nudges), ways)
+        observer, count = self._observer, len(self._is_stop)
+        over_sites: list[Callable] = [np.min, np.mean]
+
+        def reached(actions: np.ndarray) -> np.ndarray:
+            after, later = observer.ahead(z, actions, (1, 1)).swapaxes(0, 1)
+            values = (
+                self.values(observer.physical(later), each)
+                for each in over_sites[: len(observer.shape)]
+            )
+            return np.hstack([after, later, *values])
+
+        here, slopes = jacobian(reached, wanted, observer.nudges(wanted, PROBE))
+        _, moves, effects = np.split(slopes * observer.input_scale, [len(z), 2 * len(z)])
+        # An input that does not reach a field's worst site brakes for the other sites.
+        ways = _ways(effects[:count])
+        ways = np.where(ways == 0, _ways(effects[-count:]), ways)
         signed = ways[self._braked] * np.where(self._is_reversed, -1, 1)[:, None]
-        pushes = np.tensordot(signed * PROBE / nudges, x[1:] - x[0], 1)
-        return Braking(ways, self._braking(signed, wanted, self.effort), pushes), paths[0, 0]
+        pushes = observer.physical(PROBE * signed @ moves.T)
+        return Braking(ways, self._braking(signed, wanted, self.effort), pushes), here[: len(z)]
 
     def _braking(self, ways: np.ndarray, wanted: np.ndarray, effort: float) -> np.ndarray:
         middle, half = (self._strongest + self._weakest) / 2, (self._strongest - self._weakest) / 2
@@ -278,10 +286,11 @@ class SafetyFilter:
 
     def _slopes(self, x: np.ndarray) -> np.ndarray:
         """The size of each barrier's slope by each channel, (channels, barriers), at one state."""
-        size = len(self._spread)
-        nudges = np.vstack([np.zeros(size), np.diag(1e-3 * self._spread)])
-        values = self.values(x + nudges.reshape(size + 1, *(1,) * (x.ndim - 1), size))
-        return np.abs(values[1:] - values[0]) / (1e-3 * self._spread[:, None])
+
+        def shifted(shifts: np.ndarray) -> np.ndarray:
+            return self.values(x + np.expand_dims(shifts, tuple(range(1, x.ndim))))
+
+        return np.abs(jacobian(shifted, 0 * self._spread, 1e-3 * self._spread)[1].T)
 
     def _measure_error(self, values: np.ndarray, surprise: np.ndarray) -> None:
         if (values[self._is_stop] <= 0).any():  # a stop's blow is no error of the model
@@ -333,7 +342,7 @@ def _further_fall(values: np.ndarray, times: np.ndarray) -> np.ndarray:
     return rate**2 / np.maximum(slowing, rate / (BEYOND * times[-1]) + 1e-300)
 
 
-def _ways(values: np.ndarray, nudges: np.ndarray) -> np.ndarray:
-    """`Braking.ways`, from b at the probes. An input with next to no effect is left alone."""
-    effects = np.nan_to_num((values[1:] - values[0]) / nudges[:, None]).T
+def _ways(effects: np.ndarray) -> np.ndarray:
+    """`Braking.ways`, from the Jacobian of b. An input with next to no effect is left alone."""
+    effects = np.nan_to_num(effects)
     return np.sign(effects) * (np.abs(effects) > 0.05 * np.abs(effects).max(1, keepdims=True))

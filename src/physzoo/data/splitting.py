@@ -8,6 +8,15 @@ from physzoo.errors import PhyszooError
 FEWEST_ROWS = 20  # that are worth holding out
 
 
+def held_rows(lengths: np.ndarray, share: float) -> np.ndarray:
+    """Return how many rows to hold out at the end of each run: all or none, if that comes near."""
+    if count := int(share * len(lengths) + 0.2):
+        chosen = ((np.arange(count) + 0.5) * len(lengths) / count).astype(int)
+        if share / 3 <= lengths[chosen].sum() / lengths.sum() <= 2 * share:
+            return lengths * np.isin(np.arange(len(lengths)), chosen)
+    return np.minimum(np.ceil(share * lengths).astype(int), lengths - 1)
+
+
 def held_out(
     data: Trajectories, share: float, fewest_rows: int = FEWEST_ROWS
 ) -> tuple[Trajectories, Trajectories | None]:
@@ -22,12 +31,10 @@ def held_out(
         labels = [data.labels[place] for place in places]
         return Trajectories.from_runs(data.system, [data[place] for place in places], labels)
 
-    lengths, count = np.array([len(t) for t in data.t]), int(share * len(data) + 0.2)
-    if count:
-        chosen = ((np.arange(count) + 0.5) * len(data) / count).astype(int)
-        if share / 3 <= lengths[chosen].sum() / data.rows <= 2 * share:
-            return part(np.setdiff1d(np.arange(len(data)), chosen)), part(chosen)
-    tails = np.ceil(share * lengths).astype(int)
+    lengths = np.array([len(t) for t in data.t])
+    tails = held_rows(lengths, share)
+    if (is_held := tails == lengths).any():
+        return part(np.flatnonzero(~is_held)), part(np.flatnonzero(is_held))
     ends = [
         i
         for i in np.flatnonzero(tails >= fewest_rows).tolist()

@@ -13,16 +13,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
 from physzoo.data.arrays import real_numbers
+from physzoo.data.splitting import held_rows
 from physzoo.errors import PhyszooError
 from physzoo.filtering.phyfilter import PhyFilter, held, positive, readout, update
+from physzoo.numerics.adam import Objective, Plan, descend
+from physzoo.numerics.matrices import array
 
 BLOCKS, BLOCK = 8, 32  # a mini-batch: stretches of rows, within which sensor noise largely cancels
 LONGEST_WINDOW = 1000  # steps; it also sets the lowest bandwidth
-ROUNDS, ROUND = 30, 10  # checks on the held-out data, and updates between two
-PATIENCE = 3
+UPDATES, RATE = 150, 0.1  # which can move a bandwidth past the next start
 STARTS = 7
 HELD_OUT = 0.3
 WARM_UP = 100  # steps that are not scored: the start from rest would ask for a faster filter
@@ -62,38 +64,16 @@ def tune(
     if np.size(start.bandwidth) not in (1, channels):
         raise PhyszooError(f"bandwidth needs 1 or {channels} values, one a channel.")
 
-    def errors(bandwidth: ArrayLike, part: Sequence[Series]) -> np.ndarray:
-        return error(replace(start, bandwidth=bandwidth), part)
-
     def best_of(candidates: list[np.ndarray], part: Sequence[Series]) -> np.ndarray:
-        chosen = np.argmin([errors(candidate, part) for candidate in candidates], 0)
+        chosen = np.argmin([error(replace(start, bandwidth=each), part) for each in candidates], 0)
         return np.array(candidates)[chosen, np.arange(channels)]
 
     # A filter that lags by over a quarter period gains by slowing down further: a false minimum.
     starts = np.clip(start.bandwidth, lowest, highest), *np.geomspace(lowest, highest, STARTS)
-    candidates = [best_of([np.broadcast_to(w, channels) for w in starts], train)]
-    least, without = errors(candidates[0], check), errors(lowest / 1e9, check)
-    windows, random = _Windows(train), np.random.default_rng(seed)
-    logarithm = torch.tensor(np.log(candidates[0]), requires_grad=True)
-    optimizer, stalled = torch.optim.Adam([logarithm], 0.1, betas=(0.7, 0.9)), 0
-    for _ in range(ROUNDS):
-        visited = []
-        for _ in range(ROUND):
-            length = math.ceil(_memory(start) / (logarithm.min().exp().item() * step)) + 1
-            optimizer.zero_grad()
-            windows.loss(start, logarithm.exp(), length, random).backward()
-            optimizer.step()
-            with torch.no_grad():
-                visited.append(logarithm.clamp_(math.log(lowest), math.log(highest)).numpy().copy())
-        candidates.append(np.minimum(np.exp(np.mean(visited[ROUND // 2 :], 0)), highest))
-        found = errors(candidates[-1], check)
-        # Progress is judged by what the filter explains: most of the error may be sensor noise.
-        gained = least - found > 1e-4 * np.abs(without - least)
-        stalled, least = 0 if gained.any() else stalled + 1, np.minimum(found, least)
-        if stalled == PATIENCE:
-            break
-        optimizer.param_groups[0]["lr"] *= 0.6 if stalled else 1.0
-    return replace(start, bandwidth=best_of(candidates, runs))
+    first = best_of([np.broadcast_to(each, channels) for each in starts], train)
+    problem = _Tuning(replace(start, bandwidth=first), train, check, (lowest, highest), step)
+    descend(problem, Plan(((1, 1.0, BLOCKS),), UPDATES, RATE, patience=2, seed=seed))
+    return replace(start, bandwidth=best_of([first, array(problem.bandwidth)], runs))
 
 
 def best_fade(
@@ -128,27 +108,45 @@ def error(filter: PhyFilter, runs: Sequence[Series]) -> np.ndarray:
     return np.sum([np.nansum(part.reshape(-1, part.shape[-1]), 0) for part in squares], 0)
 
 
-class _Windows:
-    """All runs and sites end to end, as (rows, channels)."""
+class _Tuning(Objective):
+    """It holds all the runs and sites to `train` on end to end, as (rows, channels)."""
 
-    def __init__(self, runs: Sequence[Series]) -> None:
+    def __init__(
+        self,
+        start: PhyFilter,
+        train: Sequence[Series],
+        check: Sequence[Series],
+        limits: tuple[float, float],
+        step: float,
+    ) -> None:
+        super().__init__()
+        self.start, self.check, self.limits, self.step = start, check, limits, step
+        self.logarithm = nn.Parameter(torch.from_numpy(np.log(start.bandwidth)))
         columns: list[list[np.ndarray]] = [[], [], [], []]
         values, lengths, targets, ages = columns
-        for run in runs:
+        for run in train:
             shape = (len(run.dt), -1, run.residuals.shape[-1])
             parts = (*held(run.residuals, run.dt), run.targets)
             for kept, part in zip((values, lengths, targets), parts):
                 kept.append(part.reshape(shape).swapaxes(0, 1).reshape(shape[1:]))
             ages.append(np.arange(len(values[-1])) % len(run.dt))
-        self.values, self.lengths, self.targets, self.ages = (
-            np.concatenate(parts) for parts in columns
-        )
+        self.values, self.lengths, self.targets, self.ages = map(np.concatenate, columns)
+        self.scale = np.maximum(np.abs(self.values).mean(0), 1e-100)
 
-    def loss(
-        self, filter: PhyFilter, bandwidth: Tensor, length: int, random: np.random.Generator
-    ) -> Tensor:
-        count = len(self.ages)
-        rows = (random.integers(count, size=(BLOCKS, 1)) + np.arange(BLOCK)).ravel() % count
+    @property
+    def bandwidth(self) -> Tensor:
+        return self.logarithm.exp().clamp(*self.limits)
+
+    def held_out(self, steps: int, size: int) -> Tensor:
+        errors = error(replace(self.start, bandwidth=array(self.bandwidth)), self.check)
+        # Progress is judged by what the filter explains: most of the error may be sensor noise.
+        unfiltered = error(replace(self.start, bandwidth=self.limits[0] / 1e9), self.check)
+        return torch.tensor(((errors - unfiltered) / self.scale**2).sum())
+
+    def loss(self, steps: int, size: int, random: np.random.Generator) -> Tensor:
+        count, filter, bandwidth = len(self.ages), self.start, self.bandwidth
+        length = math.ceil(_memory(filter) / (bandwidth.min().item() * self.step)) + 1
+        rows = (random.integers(count, size=(size, 1)) + np.arange(BLOCK)).ravel() % count
         back = np.arange(min(length, self.ages[rows].max() + 1))
         earlier = np.maximum(rows[:, None] - back, 0)
         inside = (back <= self.ages[rows, None])[..., None]
@@ -159,9 +157,8 @@ class _Windows:
         weights = response.diff(dim=1, prepend=torch.zeros_like(response[:, :1]))
         estimates = (weights * torch.from_numpy(self.values[earlier])).sum(1)
         targets = torch.from_numpy(self.targets[rows])
-        scale = np.maximum(np.abs(self.values).mean(0), 1e-300)
-        errors = (estimates - targets.nan_to_num()) * targets.isfinite() / torch.from_numpy(scale)
-        return errors.square().sum()
+        errors = (estimates - targets.nan_to_num()) * targets.isfinite()
+        return (errors / torch.from_numpy(self.scale)).square().sum()
 
 
 def _series(
@@ -183,13 +180,8 @@ def _series(
             raise PhyszooError(f"Run {index}: its labels must be shaped {values.shape}.")
         targets[: min(WARM_UP, len(values) // 4)] = np.nan
         runs.append(Series(values, np.broadcast_to(np.asarray(steps, float), len(values)), targets))
-    if (
-        sum(
-            np.isfinite(run.residuals + run.targets).reshape(len(run.dt), -1).any(1).sum()
-            for run in runs
-        )
-        < BLOCK
-    ):
+    known = (np.isfinite(run.residuals + run.targets).reshape(len(run.dt), -1) for run in runs)
+    if sum(rows.any(1).sum() for rows in known) < BLOCK:
         raise PhyszooError(
             f"Tuning needs at least {BLOCK} steps with the filtered channels measured."
         )
@@ -197,15 +189,12 @@ def _series(
 
 
 def _split(runs: list[Series]) -> tuple[list[Series], list[Series]]:
-    """Whole runs are held out if there are enough, and otherwise the end of each."""
-    if len(runs) >= 4:
-        return [run for i, run in enumerate(runs) if i % 3 != 1], runs[1::3]
-    train, check = [], []
-    for run in runs:
-        cut = math.ceil((1 - HELD_OUT) * len(run.dt))
-        train.append(Series(*(part[:cut] for part in run)))
-        check.append(run._replace(targets=run.targets.copy()))
-        check[-1].targets[:cut] = np.nan
+    """A held-out end keeps the rows before it, without their targets, to settle the filter."""
+    train, check, lengths = [], [], np.array([len(run.dt) for run in runs])
+    for run, cut in zip(runs, lengths - held_rows(lengths, HELD_OUT)):
+        train += [Series(*(part[:cut] for part in run))] * bool(cut)
+        targets = np.concatenate([np.nan * run.targets[:cut], run.targets[cut:]])
+        check += [run._replace(targets=targets)] * bool(cut < len(targets))
     return train, check
 
 

@@ -64,8 +64,9 @@ def train(
         env, system, settings = _as_saved(folder, env, system, prior, settings)
     chosen = _chosen(env, prior, settings)
     usable_device(device)
-    sources = [start and start.reader, chosen.model, logs]
-    systems = [system, *(getattr(source, "system", None) for source in sources)]
+    model = chosen.model if isinstance(chosen.model, Dynamics) else None
+    systems = [system, start.reader.system if start else None]
+    systems += [source.system for source in (model, logs) if source is not None]
     declared = _one_system([found for found in systems if found is not None])
     plant = None if env is None else _plant(env, declared, chosen, start)
     with ExitStack() as stack:
