@@ -16,13 +16,14 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.stepper import Stepper
 from physzoo.dynamics.threads import threads_for
 from physzoo.errors import PhyszooError
-from physzoo.fitting.candidates import BASELINE, PERSISTENCE, Contender, candidates, is_mechanical
+from physzoo.fitting.candidates import candidates
 from physzoo.fitting.diagnostics import Note, warned
 from physzoo.fitting.learning import checked, conclude, learn
 from physzoo.fitting.scores import free_runs
 from physzoo.fitting.second_order import EXACT
 from physzoo.fitting.tables import ranking_table
 from physzoo.fitting.validation import long_runs
+from physzoo.models.contenders import BASELINE, PERSISTENCE, Contender, is_mechanical
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
 from physzoo.parallel import side_by_side

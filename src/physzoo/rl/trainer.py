@@ -17,6 +17,7 @@ from physzoo.envs.plant import Plant
 from physzoo.errors import PhyszooError
 from physzoo.fitting.learning import learn
 from physzoo.io import storage
+from physzoo.models.contenders import FOR_AGENTS
 from physzoo.models.ensemble import Ensemble
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
@@ -35,7 +36,7 @@ from physzoo.rl.episodes import (
 )
 from physzoo.rl.experience import Experience
 from physzoo.rl.learner import ActorCriticLearner
-from physzoo.rl.rounds import fit_heads, rehearse, train_policy
+from physzoo.rl.rounds import fit_heads, refine_trajectories, train_policy
 from physzoo.rl.run_folder import RunFolder
 from physzoo.rl.settings import Settings
 from physzoo.rl.symmetry import refuse_false_symmetries
@@ -46,7 +47,6 @@ DECISION_SECONDS = 0.04
 HOLD = 3  # decisions for which a random action lasts, on average
 RANDOM_DECISIONS, RANDOM_EPISODES = 40, 8  # the longest random episode; the most that are played
 FIRST_DECISIONS = 32  # taken unguarded, when safety is asked for
-DEFAULT_FAMILIES = ("lnn", "node", "fno", "gnn")  # "auto" takes the first that serves the system
 # A quick fit can stop in a poor minimum, which refits never leave. So the first is repeated from
 # new weights until its error, in spreads, is small, or two fits agree on it.
 STARTS, ACCURATE, AGREEMENT = 4, 2e-4, 0.15
@@ -160,7 +160,7 @@ class Trainer:
                 effort,
                 lambda done: bar.update(before + done * (min(progress, 1) - before) - bar.n),
             )
-            rehearse(self.agent, starts, seed)
+            refine_trajectories(self.agent, starts, seed)
             self._record(time.process_time() - started)
 
     def _is_lost(self, progress: float) -> bool:
@@ -222,7 +222,7 @@ class Trainer:
             return copy.deepcopy(self.prior.agent.model)
         if isinstance(settings.model, Dynamics):
             return _limited(copy.deepcopy(settings.model))
-        for name in DEFAULT_FAMILIES if settings.model == "auto" else [settings.model]:
+        for name in FOR_AGENTS if settings.model == "auto" else [settings.model]:
             try:
                 members = [
                     build(name, system, **settings.options) for _ in range(settings.ensemble)
