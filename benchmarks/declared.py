@@ -94,8 +94,8 @@ def delay(random, steps=3.0):
     )
 
 
-def tumbling(random):
-    model, cost = timed("auto", runs(TUMBLING, tumbling_body, spin, random, 8, 250))
+def tumbling(random, noise=0.0):
+    model, cost = timed("auto", runs(TUMBLING, tumbling_body, spin, random, 8, 250, noise=noise))
     test = runs(TUMBLING, tumbling_body, spin, random, 5, 120)
     return f"{cost}, {errors(model, test).max():.2g} in 2 s"
 
@@ -147,6 +147,7 @@ CASES = {
     "delay": delay,
     "fraction": lambda random: delay(random, 2.4),
     "tumbling": tumbling,
+    "noisy-tumbling": lambda random: tumbling(random, 0.002),
     "drone": drone,
     "estimator": estimator,
 }

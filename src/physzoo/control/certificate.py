@@ -25,9 +25,9 @@ from physzoo.dynamics.scales import Scales
 from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
 from physzoo.io import storage
+from physzoo.io.rebuilding import rebuilding
 from physzoo.models.interface import Dynamics
 from physzoo.models.layers import Network
-from physzoo.models.restoring import Allowance
 from physzoo.numerics.adam import Objective, Plan, descend
 from physzoo.runtime import one_thread, seeded
 from physzoo.system.system import System
@@ -111,16 +111,11 @@ class Certificate(nn.Module):
     @classmethod
     def load(cls, folder: str | Path) -> "Certificate":
         config, tensors = storage.read(Path(folder))
-        try:
-            with seeded(0), Allowance(tensors):
-                self = cls(
-                    System.from_dict(config["certificate"]["system"]),
-                    config["certificate"]["width"],
-                )
+        with rebuilding(folder, "hold a certificate", tensors):
+            saved = config["certificate"]
+            self = cls(System.from_dict(saved["system"]), saved["width"])
             self.load_state_dict(tensors)
-            self.scores = config["certificate"]["scores"]
-        except (LookupError, TypeError, ValueError, RuntimeError) as error:
-            raise PhyszooError(f"{folder} does not hold a certificate: {error!r}") from error
+            self.scores = saved["scores"]
         return self.requires_grad_(False)
 
 

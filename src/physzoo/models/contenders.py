@@ -14,7 +14,11 @@ from physzoo.system.system import System
 
 BASELINE, PERSISTENCE = "linear", "persistence"
 WITH_PHYSICS = {"known": "ude", "mjcf": "diffsim"}  # tried when the option that they need is given
-FOR_AGENTS = ("lnn", "node", "pde")  # an agent takes the first that serves the system
+
+
+def agent_families(system: System) -> list[str]:
+    """An agent takes the first of these that serves the system."""
+    return ["node"] if system.bodies else ["lnn", "node", "pde"]
 
 
 def usual_contenders(system: System) -> list[tuple[str, dict[str, Any]]]:
@@ -22,9 +26,9 @@ def usual_contenders(system: System) -> list[tuple[str, dict[str, Any]]]:
     if system.domain:
         return [("pde", {}), ("fno", {"network": "auto"}), ("gnn", {"network": "auto"})]
     if is_mechanical(system):
-        # The weights of phnn grow with the fourth power of the joints.
-        small = ["phnn"] * (0 < len(system.pairs(Velocity, Momentum)[0]) <= 4 and not system.bodies)
-        return [(name, {}) for name in ("lnn", *small, "sindy", "node", "nss")]
+        # Energy models know no free body, and the weights of phnn grow with the joints⁴.
+        count = 0 if system.bodies else 1 + (len(system.pairs(Velocity, Momentum)[0]) <= 4)
+        return [(name, {}) for name in (*("lnn", "phnn")[:count], "sindy", "node", "nss")]
     # A polynomial in more than two channels has too many terms.
     cubic = [{"hidden": 3, "degree": 3, "width": 0, "readout": False}] * (system.size <= 2)
     latent = [("nss", options) for options in ({"hidden": 1, "readout": False}, *cubic, {})]

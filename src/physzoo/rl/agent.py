@@ -21,15 +21,16 @@ from physzoo.envs.observations import Reader, bounded
 from physzoo.errors import PhyszooError
 from physzoo.estimation.estimator import Estimator
 from physzoo.io import storage
+from physzoo.io.rebuilding import rebuilding
 from physzoo.models.interface import Dynamics
-from physzoo.models.restoring import Allowance, restore
+from physzoo.models.restoring import restore
 from physzoo.numerics.matrices import array
 from physzoo.rl.actor_critic import ActorCritic
 from physzoo.rl.features import FeatureEncoder
 from physzoo.rl.imagination import Imagination, most_parts
 from physzoo.rl.planning import sampling_planner, trajectory_tracker
 from physzoo.rl.settings import Settings
-from physzoo.runtime import seeded, usable_device
+from physzoo.runtime import usable_device
 
 
 class Agent:
@@ -180,7 +181,7 @@ def restore_agent(
     if "agent" not in config:
         raise PhyszooError(f"{source} holds a model and no agent. Open it with physzoo.load.")
     model = restore(config, tensors, source, functions).to(usable_device(device))
-    try:
+    with rebuilding(source, "describe an agent", tensors):
         saved = config["agent"]
         values = dict(saved["settings"])
         for name in [name for name, value in values.items() if value == storage.FUNCTION]:
@@ -188,21 +189,9 @@ def restore_agent(
                 raise PhyszooError(f"its {name} was a function. Pass {name}=... to load_agent.")
             values[name] = functions.get(name)
         reader = Reader(bounded(model.system, np.array(saved["bounds"])), saved["sources"])
-        with seeded(0), Allowance(tensors):
-            agent = Agent(model, reader, Settings.of(**values), saved["env"])
+        agent = Agent(model, reader, Settings.of(**values), saved["env"])
         agent.brain.load_state_dict(under("agent/brain/", tensors))
         agent.history = list(saved["history"])
-    except PhyszooError as error:
-        raise PhyszooError(f"{source}: {error}") from error
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        RuntimeError,
-        AssertionError,
-    ) as error:
-        raise PhyszooError(f"{source} does not describe an agent: {error!r:.300}") from error
     return agent
 
 

@@ -12,11 +12,10 @@ from torch import Tensor, nn
 from physzoo.data.arrays import real_numbers
 from physzoo.errors import PhyszooError
 from physzoo.io import storage
+from physzoo.io.rebuilding import rebuilding
 from physzoo.models.fields.fno_network import FourierNetwork
 from physzoo.models.layers import whole_number
-from physzoo.models.restoring import Allowance
 from physzoo.pde.operators.steady import Meshes, SteadyNetwork
-from physzoo.runtime import seeded
 from physzoo.system.domains import Graph, Grid
 
 Domains = Grid | Graph | Sequence[Graph]
@@ -96,13 +95,10 @@ class Operator(nn.Module):
 
 def load_operator(folder: str | Path) -> Operator:
     config, tensors = storage.read(folder)
-    try:
-        with seeded(0), Allowance(tensors):
-            operator = Operator(**config["operator"])
+    with rebuilding(folder, "hold a result of fit_operator", tensors):
+        operator = Operator(**config["operator"])
         operator.load_state_dict(tensors)
         operator.facts.update(config["facts"])
-    except (LookupError, TypeError, ValueError, RuntimeError) as error:
-        raise PhyszooError(f"{folder} does not hold a result of fit_operator: {error!r}") from error
     return operator.eval()
 
 

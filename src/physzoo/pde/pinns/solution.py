@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from physzoo.data.arrays import real_numbers
 from physzoo.errors import PhyszooError, unknown
 from physzoo.io import storage
+from physzoo.io.rebuilding import rebuilding
 from physzoo.pde.pinns.network import JetNetwork
 from physzoo.pde.pinns.problem import MAX_ORDER, TIME
 
@@ -61,13 +62,11 @@ class Solution:
 
 def load_solution(folder: str | Path) -> Solution:
     config, tensors = storage.read(folder)
-    try:
+    with rebuilding(folder, "hold a result of solve_pinn", tensors):
         slabs = zip(*(tensors[name] for name in TENSORS))
         networks = [JetNetwork(**dict(zip(TENSORS, slab)), **config["network"]) for slab in slabs]
         networks[0](networks[0].box)
         return Solution(networks=networks, **config["solution"])
-    except (LookupError, TypeError, ValueError, RuntimeError) as error:
-        raise PhyszooError(f"{folder} does not hold a result of solve_pinn: {error!r}") from error
 
 
 def checked_points(
