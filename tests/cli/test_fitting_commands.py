@@ -9,6 +9,8 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
+from declared_plants import JOINT, TIP, runs, swing, tip_alone
+from declared_plants import pendulum as damped
 from hypothesis import given
 from hypothesis import strategies as st
 from rigs import PENDULUM, pendulum, simulate
@@ -135,3 +137,18 @@ def test_a_browser_shows_the_report(rig, tmp_path):
         [*words, (rig / "model/report.html").as_uri()], capture_output=True, timeout=120
     )
     assert_whole(Page(shown.stdout.decode()))
+
+
+def test_outputs_and_a_delay_are_declared_by_flags(tmp_path):
+    system = pz.System(JOINT, [pz.Input("tau", delay=0.04)], outputs=TIP.outputs)
+    t, x, u = runs(system, damped, swing, np.random.default_rng(0), 1, 300, tip_alone)[0]
+    log, out = tmp_path / "tip.csv", tmp_path / "arm"
+    np.savetxt(log, np.c_[t, x[:, 2:], u], delimiter=",", header="t,across,up,tau", comments="")
+    flags = "--angle q --velocity w:q --input tau --delay tau=0.04 --output across,up --model ude"
+    flags += " --known w=-g*sin(q)-0.2*w+1.5*tau --known across=l*sin(q) --known up=-l*cos(q)"
+    flags += ' --set constants={"g":5,"l":1} --set learned=[] --quiet'
+    assert not main(["fit", str(log), *flags.split(), "--out", str(out)])
+    assert pz.load(out).constants == pytest.approx({"g": 9.81, "l": 0.7}, rel=1e-3)
+    assert not main(["predict", str(out), str(log), "--out", str(tmp_path / "ahead.csv")])
+    assert not main(["export", str(out), "--estimator", "--out", str(tmp_path / "c")])
+    assert "physzoo_estimate(" in (tmp_path / "c" / "model.h").read_text()
