@@ -83,12 +83,12 @@ class Observer:
 
     def commit(self, z: np.ndarray, u: np.ndarray) -> None:
         """Note that `u` is applied in the state `z`."""
-        self.expected, self._committed = self.ahead(z, u[None])[0, 0], (z, u)
+        self.expected, self.committed = self.ahead(z, u[None])[0, 0], (z, u)
 
     def replace_action(self, u: ArrayLike) -> None:
         if self.expected is None:
             raise PhyszooError("No action has been given yet in this episode.")
-        z, earlier = self._committed
+        z, earlier = self.committed
         action = self.checked(np.zeros(self.shape), u)[1]
         if (action != earlier).any():
             self.commit(z, action)

@@ -3,12 +3,11 @@
 import numpy as np
 
 from physzoo.control.observer import Observer
+from physzoo.estimation.estimator import Estimator
 from physzoo.numerics.matrices import array
 from physzoo.system.channels import Momentum, Velocity
 
-# In radians of the model's fastest typical motion: for how long its prediction stands in for a
-# measurement, and over how long a velocity is averaged from its coordinate.
-PATIENCE, SMOOTHING = 0.5, 0.1
+PATIENCE = 0.5  # radians of the fastest typical motion, for which a prediction stands in for a row
 FEWEST_MISSED = 3  # calls that may always be missed
 
 
@@ -20,13 +19,11 @@ class Sensors:
     """
 
     def __init__(self, observer: Observer, frequency: float, read: np.ndarray) -> None:
-        system, scales = observer.model.system, observer.model.scales
+        system = observer.model.system
         self._observer = observer
         self._q, self._v = system.pairs(Velocity, Momentum)
-        masses = array(scales.spread)[self._v] / array(scales.rate)[self._q].clip(1e-300)
-        self._masses = np.where(np.isin(self._v, system.indices(Velocity)), 1.0, masses)
+        self._estimator = Estimator(observer.model, observer.dt, exact=True)
         self._patience = max(FEWEST_MISSED, PATIENCE / (frequency * observer.dt))
-        self._smoothing = SMOOTHING / (frequency * observer.dt)
         lows = observer.model.facts.get("range", [[0] * system.size])[0][: system.size]
         was_logged = np.array([low is not None for low in lows])
         self._needed = np.broadcast_to(read | was_logged, observer.shape).copy()
@@ -34,7 +31,8 @@ class Sensors:
 
     def reset(self) -> None:
         self._observer.expected = None
-        self._ages, self._calls = np.full(self._observer.shape, np.inf), 0
+        self._ages = np.full(self._observer.shape, np.inf)
+        self._estimator.reset()
 
     @property
     def missed(self) -> np.ndarray:
@@ -50,19 +48,28 @@ class Sensors:
 
     def observe(self, measured: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The flat state; and how far it lies from the expected `x`, NaN where that is unknown."""
-        observer, q, v = self._observer, self._q, self._v
-        x, z = observer.physical(measured), observer.observe(measured)
-        is_measured, ages = ~np.isnan(x), self._ages + 1
+        observer, model, estimator = self._observer, self._observer.model, self._estimator
+        x, expected = observer.physical(measured), observer.expected
+        is_measured, is_filtered = ~np.isnan(x), estimator.filter and np.isnan(x).any()
+        if is_filtered:
+            before, u = (
+                observer.committed if expected is not None else (None, observer.low * np.nan)
+            )
+            if estimator.z is None and before is not None:
+                estimator.z = model.tensor(before[None])
+            z = array(estimator.update(model.tensor(x[None]), model.tensor(u[None])).flat())[0]
+        else:
+            z = observer.observe(measured)
+            estimator.reset()
         surprise = np.full(x.shape, np.nan)
-        if observer.expected is not None:
-            surprise = x - observer.physical(observer.expected)
-            turns = np.round(surprise / (2 * np.pi)) * array(observer.model.geometry.is_angle)
-            surprise -= 2 * np.pi * turns
-        if not (is_measured.all() or observer.model.memory):
-            span = np.maximum(ages[..., q], min(self._calls, self._smoothing)) * observer.dt
-            change = np.nan_to_num(self._masses * surprise[..., q] / span) * ~is_measured[..., v]
-            observer.physical(z)[..., v] += change
-            surprise[..., v] = np.where(change != 0, change, surprise[..., v])
+        if expected is not None:
+            is_corrected = ~is_measured & bool(is_filtered and is_measured.any())
+            surprise = np.where(is_corrected, observer.physical(z), x) - observer.physical(expected)
+            surprise -= (
+                2 * np.pi * np.round(surprise / (2 * np.pi)) * array(model.geometry.is_angle)
+            )
+        if is_filtered and is_measured[..., model.derived].any():  # outputs tell of the state
+            is_measured[..., : model.derived[0]] = True
+        self._ages = np.where(is_measured, 0, self._ages + 1)
         self._needed |= is_measured
-        self._ages, self._calls = np.where(is_measured, 0, ages), self._calls + 1
         return z, surprise
