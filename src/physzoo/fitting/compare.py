@@ -20,10 +20,11 @@ from physzoo.fitting.candidates import candidates
 from physzoo.fitting.diagnostics import Note, warned
 from physzoo.fitting.learning import checked, conclude, learn
 from physzoo.fitting.scores import free_runs
-from physzoo.fitting.second_order import EXACT
+from physzoo.fitting.second_order import EXACT, is_scarce
 from physzoo.fitting.tables import ranking_table
 from physzoo.fitting.validation import long_runs
 from physzoo.models.contenders import BASELINE, PERSISTENCE, Contender, is_mechanical
+from physzoo.models.ensemble import facts_within, restore_facts
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
 from physzoo.parallel import side_by_side
@@ -34,6 +35,7 @@ from physzoo.uncertainty.calibration import tune_estimation
 CLEARLY = 0.9  # a later candidate, which assumes less, must cut the error to this share
 FEW_ROWS, CLEARLY_ON_FEW = 500, 0.7  # held out
 HOPELESS = 2.5  # times an earlier candidate's score, which longer windows will not make up
+MEMBERS = 6
 DIVERGES = "diverges on these data"
 LEAD = (
     "Each step takes the input logged at its end, which predicts far better: the input is logged "
@@ -60,7 +62,7 @@ class _Trial(NamedTuple):
     row: dict[str, Any]
     scores: dict[str, Any]
     weights: dict[str, np.ndarray]
-    facts: dict[str, Any]
+    facts: list[dict[str, Any]]  # of the model, and of each inside it
     first_score: float = 0.0  # the learner's, after its first long windows
 
     @property
@@ -73,7 +75,7 @@ class _Trial(NamedTuple):
 
     def model(self, data: Trajectories, place: torch.device) -> Dynamics:
         model = self.entry.build(data.system).to(place)
-        model.facts.update(self.facts)
+        restore_facts(model, self.facts)
         model.load_state_dict({name: torch.tensor(v) for name, v in self.weights.items()})
         return model
 
@@ -148,7 +150,7 @@ def ranked(
             trial = _Trial(entry, *result)
             if trial.first_score > ceiling[0]:
                 note = f"dropped, at over {HOPELESS} times the error of another"
-                trial = _Trial(entry, trial.row | {"error": None, "note": note}, {}, {}, {})
+                trial = _Trial(entry, trial.row | {"error": None, "note": note}, {}, {}, [])
             tried.append(trial)
             bar.update()
             if entry.family == BASELINE or not trial.is_sound:
@@ -158,15 +160,24 @@ def ranked(
             if best is None or merit(trial) < margin * merit(best):
                 best = trial
             if not exhaustive:
-                if _leaves_nothing(best.scores, margin) or best.facts.get("complete"):
+                if _leaves_nothing(best.scores, margin) or best.facts[0].get("complete"):
                     break
-                score = trial.facts.get("schedule", {}).get("score", np.inf)
+                score = trial.facts[0].get("schedule", {}).get("score", np.inf)
                 ceiling[0] = min(ceiling[0], HOPELESS * score * _handicap(entry, lead))
     fits = [trial for trial in tried if trial.entry.family != BASELINE and trial.error < np.inf]
     if not fits:
         rows += [trial.row for trial in tried]
         reasons = " ".join(f"{row['model']}: {row['note']}" for row in rows if row["error"] is None)
         raise PhyszooError(f"No family could be fitted. {reasons}")
+    # On scarce data, fits with hidden state differ by their seeds, and their mean does better.
+    sound = [trial for trial in fits if trial.is_sound]
+    simplest = next((trial for trial in sound if "hidden" in trial.entry.settings), None)
+    if simplest and best and not _leaves_nothing(best.scores):
+        lowest, fitted = min(map(merit, sound)), splits[simplest.entry.lead][0]
+        is_near = CLEARLY_ON_FEW * merit(simplest) < lowest
+        if is_near and is_scarce(simplest.model(data, place), fitted):
+            tried.append(mean := attempt(replace(simplest.entry, members=MEMBERS)))
+            best = mean if mean.is_sound and merit(mean) < CLEARLY * lowest else best
     tried.append(attempt(Contender(PERSISTENCE, lead=lead)))
     baselines = [t for t in tried if t.entry.is_baseline and t.entry.lead == lead and t.is_sound]
     baseline = min(baselines, key=merit)
@@ -282,11 +293,11 @@ def _trial(
                 whole = long_runs(stepper, data)
         except (PhyszooError, _Hopeless) as error:
             row.update(note=str(error), seconds=time.process_time() - began)
-            return _Trial(entry, row, {}, {}, {}, first_score)
+            return _Trial(entry, row, {}, {}, [], first_score)
     note, scores = DIVERGES if whole.divergence else "", scores | {"whole": whole.error}
     row.update(error=scores["model"]["error"], note=note, seconds=time.process_time() - began)
     weights = {name: value.numpy(force=True) for name, value in model.state_dict().items()}
-    return _Trial(entry, row, scores, weights, dict(model.facts), first_score)
+    return _Trial(entry, row, scores, weights, facts_within(model), first_score)
 
 
 def _handicap(entry: Contender, lead: bool) -> float:

@@ -4,9 +4,10 @@ A family that cannot serve a system refuses to be built, and is passed over.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from physzoo.models.ensemble import Ensemble
 from physzoo.models.interface import Dynamics
 from physzoo.models.table import build
 from physzoo.system.channels import Momentum, Velocity
@@ -48,6 +49,7 @@ class Contender:
     given: Mapping[str, Any] = field(default_factory=dict)  # the user's
     is_asked_for: bool = False
     lead: bool = False
+    members: int = 1  # of an ensemble
 
     @property
     def is_baseline(self) -> bool:
@@ -58,9 +60,12 @@ class Contender:
         options = {**self.settings, **self.given}
         settings = ", ".join(f"{name}={options[name]}" for name in self.settings)
         name = f"{self.family}({settings})" if settings else self.family
+        name = f"mean of {self.members} {name}" if self.members > 1 else name
         return name + " with lead" * (self.lead and self.family != PERSISTENCE)
 
     def build(self, system: System) -> Dynamics:
+        if self.members > 1:
+            return Ensemble([replace(self, members=1).build(system) for _ in range(self.members)])
         model = build(self.family, system, **{**self.settings, **self.given})
         if self.family == "sindy" and not self.is_asked_for:  # polished by simulation
             model.facts["refined"] = True

@@ -189,7 +189,7 @@ class Ensemble(Dynamics):
             with seeded(seed):
                 learn(member, own, replace(fitting, seed=seed, progress=False))
             weights = {name: value.numpy(force=True) for name, value in member.state_dict().items()}
-            return weights, [dict(part.facts) for part in _models_in(member)]
+            return weights, facts_within(member)
 
         # A large field keeps all the cores busy by itself, and a GPU cannot be forked.
         may_fork = self.scales.center.is_cpu and fitting.devices == 1
@@ -199,9 +199,7 @@ class Ensemble(Dynamics):
         with closing(results), fitting.bar(count) as bar:
             for (weights, facts), member in zip(results, self.members):
                 member.load_state_dict({name: torch.tensor(v) for name, v in weights.items()})
-                for part, found in zip(_models_in(member), facts):
-                    part.facts.clear()  # in place: a wrapper shares them with its model
-                    part.facts.update(found)
+                restore_facts(member, facts)
                 bar.update()
         self._gather()
 
@@ -252,8 +250,17 @@ class Ensemble(Dynamics):
         return State(mean, torch.cat([weights, *hiddens, *offsets], 1))
 
 
-def _models_in(model: Dynamics) -> list[Dynamics]:
-    return [part for part in model.modules() if isinstance(part, Dynamics)]
+def facts_within(model: Dynamics) -> list[dict[str, Any]]:
+    """Return the facts of a model and of each inside it, to hand to another process."""
+    return [dict(part.facts) for part in model.modules() if isinstance(part, Dynamics)]
+
+
+def restore_facts(model: Dynamics, facts: list[dict[str, Any]]) -> None:
+    parts = [part for part in model.modules() if isinstance(part, Dynamics)]
+    for part, found in reversed(list(zip(parts, facts))):
+        part.facts.clear()  # in place: a wrapper shares them with its model
+        part.facts.update(found)
+        part.parts_replaced()
 
 
 def _resampled(data: Trajectories, seed: int) -> Trajectories:
