@@ -21,10 +21,14 @@ from reference_lagrangian import reference_derivative
 
 
 def plain_update(agent):
-    brain, model, settings = copy.deepcopy(agent.brain).double(), agent.model, agent.settings
-    senses, parts = brain.senses, int(brain.parts)
+    actor_critic, model, settings = (
+        copy.deepcopy(agent.actor_critic).double(),
+        agent.model,
+        agent.settings,
+    )
+    encoder, parts = actor_critic.encoder, int(actor_critic.parts)
     length = model.tensor(agent.dt * agent.action_repeat / parts)
-    networks = brain.actor, brain.critic
+    networks = actor_critic.actor, actor_critic.critic
     optimizers = [torch.optim.Adam(network.parameters(), 1e-4) for network in networks]
     model.requires_grad_(False)
 
@@ -32,19 +36,19 @@ def plain_update(agent):
         return reference_derivative(model, x, u)
 
     def update(x):
-        x, features, actions = x.double(), [senses.of_x(x.double())], []
+        x, features, actions = x.double(), [encoder.of_x(x.double())], []
         for _ in range(settings.horizon):
-            mean = brain.actor(features[-1])
+            mean = actor_critic.actor(features[-1])
             actions.append((mean + settings.noise * torch.randn_like(mean)).tanh())
             for _ in range(parts):
-                x = rk4(field, x, senses.command(actions[-1]), length)
-            features.append(senses.of_x(x))
+                x = rk4(field, x, encoder.command(actions[-1]), length)
+            features.append(encoder.of_x(x))
         features = torch.stack(features)
-        values = brain.value(features[1:])
-        rewards = brain.outcomes.reward(features[1:].flatten(0, 1), torch.cat(actions))
+        values = actor_critic.value(features[1:])
+        rewards = actor_critic.reward_model.reward(features[1:].flatten(0, 1), torch.cat(actions))
         arguments = torch.ones_like(values), settings.discount, settings.trace
         returns = lambda_returns(rewards.view_as(values), values, *arguments)
-        misses = brain.value(features[:-1].detach()) - returns.detach()
+        misses = actor_critic.value(features[:-1].detach()) - returns.detach()
         for loss, network, optimizer in zip(
             (-returns[0].mean(), misses.square().mean()), networks, optimizers
         ):
@@ -66,8 +70,8 @@ def milliseconds(update, count):
 def main():
     torch.set_num_threads(1)
     agent = pz.train("cartpole", steps=200, updates=0, eval_episodes=0, options={"friction": False})
-    behaviour, dream = ActorCriticLearner(agent.brain), agent.imagination()
-    ours = milliseconds(lambda x: behaviour.update(dream, x, 1e-4, 0.3), 60)
+    learner, dream = ActorCriticLearner(agent.actor_critic), agent.imagination()
+    ours = milliseconds(lambda x: learner.update(dream, x, 1e-4, 0.3), 60)
     plain = milliseconds(plain_update(agent), 4)
     print(f"physzoo {ours:.1f} ms, plain {plain:.1f} ms: {plain / ours:.1f} times faster")
 

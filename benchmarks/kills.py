@@ -74,7 +74,9 @@ def assert_resumes(folder, unbroken, *flags):
         reached = f"with the agent of {pz.load_agent(folder).history[-1]['steps']} steps"
     assert train(folder, *flags) == 0, folder
     agent = pz.load_agent(folder)
-    assert same(agent.model, unbroken.model) and same(agent.brain, unbroken.brain), folder
+    assert same(agent.model, unbroken.model) and same(agent.actor_critic, unbroken.actor_critic), (
+        folder
+    )
     return reached
 
 
@@ -96,7 +98,7 @@ def training(scratch, kills, chance):
     for room in rooms:
         folder = shutil.copytree(scratch / "unbroken", scratch / f"full-{room}")
         on_full_disk(lambda: train(folder, *more), room)  # noqa: B023
-        assert same(pz.load_agent(folder).brain, unbroken.brain)
+        assert same(pz.load_agent(folder).actor_critic, unbroken.actor_critic)
         assert_resumes(folder, longer, *more)
     print(f"{len(rooms)} full disks in train: the last agent loaded, and the run resumed")
 

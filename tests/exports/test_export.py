@@ -44,7 +44,7 @@ def agent(family="lnn", **settings):
             Settings(dt=zoo.DT, action_repeat=2, width=16, **settings),
         )
         with torch.no_grad():
-            for parameter in made.brain.parameters():
+            for parameter in made.actor_critic.parameters():
                 parameter += 0.2 * torch.randn_like(parameter)
     return made
 

@@ -107,7 +107,7 @@ def test_the_evidence_is_saved_and_is_dropped_once_there_is_an_environment(tmp_p
     agent.save(tmp_path)
     assert pz.load_agent(tmp_path).act([1.0, 0.0]) == agent.act([1.0, 0.0])
     online = pz.train(Sled(), start=agent, **QUICK | {"steps": 40, "updates": 0})
-    assert online.brain.evidence.points is None
+    assert online.actor_critic.evidence.points is None
 
 
 def test_safety_in_training_keeps_a_wrapped_models_constraint():

@@ -26,23 +26,23 @@ def test_the_lagrangian_equals_its_plain_autograd_form():
 
 def test_backpropagation_equals_autograd_through_the_model_and_the_policy():
     agent = trained()
-    brain, senses, start = (
-        copy.deepcopy(agent.brain).double(),
-        agent.senses,
+    actor_critic, encoder, start = (
+        copy.deepcopy(agent.actor_critic).double(),
+        agent.encoder,
         torch.randn(5, 2).double(),
     )
     shifts = torch.zeros(6, 5, 1).double().requires_grad_()
     state, worth = State(start, start[:, :0]), 0
     for shift in shifts:
-        action = brain.actor(senses(state)).tanh() + shift
-        state = agent.model.step(state, senses.command(action), agent.dt)
-        worth = worth + senses(state).sum() + 2 * state.x.sum() + 3 * action.sum()
+        action = actor_critic.actor(encoder(state)).tanh() + shift
+        state = agent.model.step(state, encoder.command(action), agent.dt)
+        worth = worth + encoder(state).sum() + 2 * state.x.sum() + 3 * action.sum()
     expected = torch.autograd.grad(worth, shifts)[0]
 
     dream = agent.imagination()
-    rollout = dream.rollout(start, lambda _, features: brain.actor(features).tanh(), 6)
+    rollout = dream.rollout(start, lambda _, features: actor_critic.actor(features).tanh(), 6)
     before = rollout.features[:-1].clone().requires_grad_()
-    gains = torch.autograd.grad(brain.actor(before).tanh().sum(), before)[0][:, :, None]
+    gains = torch.autograd.grad(actor_critic.actor(before).tanh().sum(), before)[0][:, :, None]
     direct = [torch.full_like(part, slope) for part, slope in zip(rollout, (2, 1, 3))]
     torch.testing.assert_close(dream.backpropagate(rollout, *direct, gains)[0], expected)
 
@@ -60,17 +60,17 @@ def test_a_diverging_sample_does_not_poison_the_policy(far):
     agent = copy.deepcopy(trained())
     derivative = agent.model.derivative
     agent.model.derivative = lambda x, u: derivative(x, u) * torch.where(x[:, :1] > 20, far, 1)
-    behaviour, dream, start = (
-        ActorCriticLearner(agent.brain),
+    learner, dream, start = (
+        ActorCriticLearner(agent.actor_critic),
         agent.imagination(),
         torch.randn(32, 2),
     )
     start[:3] = torch.tensor([19.5, 10])
-    before = agent.brain.actor.last.weight.clone()
-    alive = behaviour.update(dream, start, 1e-3, 0.3)[1]
+    before = agent.actor_critic.actor.last.weight.clone()
+    alive = learner.update(dream, start, 1e-3, 0.3)[1]
     assert alive.tolist() == [0] * 3 + [1] * 29
-    assert all(value.isfinite().all() for value in agent.brain.state_dict().values())
-    assert not agent.brain.actor.last.weight.equal(before)
+    assert all(value.isfinite().all() for value in agent.actor_critic.state_dict().values())
+    assert not agent.actor_critic.actor.last.weight.equal(before)
 
 
 def test_the_optimiser_beats_adam_on_a_small_regression():

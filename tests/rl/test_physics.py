@@ -33,7 +33,7 @@ def learned(folder, **settings):
 def imagined_speeds(agent):
     """Of many imagined runs, after one full push from rest."""
     torch.manual_seed(0)
-    world = agent.senses.world
+    world = agent.encoder.world
     z = world.drawn(world.initial(world.tensor([[0.0, 0.0]] * 200)).flat().float())
     return agent.imagination().rollout(z, lambda k, seen: torch.ones(200, 1), 1).z[1, :, 1]
 
@@ -41,16 +41,18 @@ def imagined_speeds(agent):
 def test_shaping_adds_its_potential_to_the_value(tmp_path):
     learned(tmp_path, shaping="-abs(s) / 4")
     agent = train(shaping="-abs(s) / 4", updates=0)
-    near, far = agent.brain.value(agent.senses.of_flat(torch.tensor([[0.0, 0], [2, 0]]))).tolist()
-    assert near - far == pytest.approx(0.5 * agent.brain.outcomes.unit, rel=1e-4)
+    near, far = agent.actor_critic.value(
+        agent.encoder.of_flat(torch.tensor([[0.0, 0], [2, 0]]))
+    ).tolist()
+    assert near - far == pytest.approx(0.5 * agent.actor_critic.reward_model.unit, rel=1e-4)
 
 
 def test_features_reach_the_actor(tmp_path):
     agent = learned(tmp_path, features=["energy", "s * v"])
-    seen = agent.senses.of_flat(torch.tensor([[0.5, -0.6]]))
+    seen = agent.encoder.of_flat(torch.tensor([[0.5, -0.6]]))
     assert seen[0, -1].item() == pytest.approx(-0.3)
     blind = torch.cat([seen[:, :-1], torch.zeros(1, 1)], 1)
-    assert agent.brain.residual(seen) != agent.brain.residual(blind)
+    assert agent.actor_critic.residual(seen) != agent.actor_critic.residual(blind)
 
 
 def test_a_primitive_follows_its_clock_and_holds_the_last_phase(tmp_path):
@@ -100,7 +102,7 @@ def test_a_base_controller_works_before_any_practice(base, tmp_path):
         with pytest.raises(pz.PhyszooError, match=r"Pass base=\.\.\."):
             pz.load_agent(tmp_path)
     else:
-        assert agent.senses.goal.state.abs().max() < 0.05
+        assert agent.encoder.goal.state.abs().max() < 0.05
 
 
 def test_a_mirror_teaches_the_model_the_side_that_it_never_saw():
@@ -179,9 +181,9 @@ def test_safety_keeps_training_within_the_limits():
 
 def test_disagreement_is_low_only_where_there_are_data():
     torch.manual_seed(0)
-    curiosity, seen = ExplorationBonus(3), 0.3 * torch.randn(2000, 3) + 1
-    curiosity.fit(seen)
-    assert curiosity(seen).mean() < 0.1 * curiosity(-seen).mean()
+    exploration, seen = ExplorationBonus(3), 0.3 * torch.randn(2000, 3) + 1
+    exploration.fit(seen)
+    assert exploration(seen).mean() < 0.1 * exploration(-seen).mean()
 
 
 def test_an_invariant_channel_is_never_seen_and_never_ends_an_episode(tmp_path):

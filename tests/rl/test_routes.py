@@ -18,7 +18,7 @@ def sledder():
 
 def test_starts_that_differ_are_not_remembered_and_a_changed_plant_is_still_steered_home():
     agent = sledder()
-    assert not agent.brain.route_lengths.any()
+    assert not agent.actor_critic.route_lengths.any()
     assert score(agent) > 34
     [episode] = evaluate(Plant(Sled(gain=0.7)), agent, 1)
     assert abs(episode.observations[-1]).max() < 0.05
@@ -29,10 +29,10 @@ def test_a_swing_up_needs_no_practice_and_is_saved_with_the_agent(tmp_path):
     agent = pz.train("pendulum", reward="(1 + cos(pole1)) / 2", **QUICK | settings)
     agent.save(tmp_path)
     loaded = pz.load_agent(tmp_path)
-    assert loaded.brain.route_lengths[0] > 10
+    assert loaded.actor_critic.route_lengths[0] > 10
     returns = [evaluate(Plant("pendulum"), each, 1)[0].rewards.sum() for each in (agent, loaded)]
     assert returns[0] == returns[1] > 750
-    assert loaded.brain.routes.equal(agent.brain.routes)
+    assert loaded.actor_critic.routes.equal(agent.actor_critic.routes)
     with pytest.raises(pz.PhyszooError, match="route"):
         pz.export(agent, tmp_path / "code", format="c")
 

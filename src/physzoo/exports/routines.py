@@ -112,7 +112,7 @@ class Routines:
     def control(self) -> dict[str, Routine]:
         agent, estimator, system = self.agent, self.estimator, self.model.system
         kalman = estimator and estimator.filter
-        remembers = agent is not None and (self.model.memory or agent.senses.is_latent)
+        remembers = agent is not None and (self.model.memory or agent.encoder.is_latent)
         followed = [self.model] if remembers and not kalman else []
         followed += [self.compensator.model] if self.compensator else []
         parts = [self.x.new_zeros(1, 1), *(model.initial(self.x).flat() for model in followed)]
@@ -133,7 +133,7 @@ class Routines:
             if kalman and agent:
                 last = torch.where(started != 0, expected[-1], torch.nan)
                 belief = [estimate(expected[-2], x, last)["memory_next"]]
-                state = agent.senses.world.inner(self._state(kalman.belief(belief[0]).z))
+                state = agent.encoder.world.inner(self._state(kalman.belief(belief[0]).z))
                 x = state.x
             states = [self._taken_in(m, started, z, x) for m, z in zip(followed, expected)]
             if u is None:

@@ -20,30 +20,37 @@ from physzoo.system.channels import Position
 ROUTES = 3  # that are remembered
 WARINESS = 0.3  # of the cost that a safe policy pays near a limit
 DOUBT = 0.02  # an ensemble's disagreement, in spreads, that earns most of the bonus
+# The keys of saved tensors begin otherwise than the modules' names. The first that fits counts.
+SAVED_AS = {
+    "encoder.": "senses.",
+    "exploration.": "curiosity.",
+    "reward_model.parametric.": "outcomes.trend.",
+    "reward_model.": "outcomes.",
+}
 
 
 class ActorCritic(nn.Module):
-    """A value is a discounted mean reward. Features are those of `senses`."""
+    """A value is a discounted mean reward. Features are those of `encoder`."""
 
     parts: Tensor  # the substeps that imagination cuts a decision into
     routes: Tensor  # (ROUTES, decisions, channels + inputs): the tracker's, the best first
     route_lengths: Tensor
 
-    def __init__(self, senses: FeatureEncoder, settings: Settings) -> None:
+    def __init__(self, encoder: FeatureEncoder, settings: Settings) -> None:
         super().__init__()
-        self.senses, self.settings, self.actions = senses, settings, len(senses.middle)
+        self.encoder, self.settings, self.actions = encoder, settings, len(encoder.middle)
         self.actor: nn.Module = (
-            Head(senses.seen, self.actions, settings.width)
+            Head(encoder.seen, self.actions, settings.width)
             if settings.primitive is None
-            else Primitive(senses.seen, self.actions, PHASES)
+            else Primitive(encoder.seen, self.actions, PHASES)
         )
-        self.critic = Head(senses.seen, 1, settings.width)
+        self.critic = Head(encoder.seen, 1, settings.width)
         nn.init.zeros_(self.critic.last.weight)  # or its random slopes would drown the reward's
-        self.outcomes = RewardModel(senses)
-        self.curiosity = ExplorationBonus(senses.physical)
-        self.evidence = Evidence(senses.world.scales)
+        self.reward_model = RewardModel(encoder)
+        self.exploration = ExplorationBonus(encoder.physical)
+        self.evidence = Evidence(encoder.world.scales)
         self.register_buffer("parts", torch.tensor(0))
-        system = senses.world.system
+        system = encoder.world.system
         if settings.route:
             shape = ROUTES, settings.route, system.size + self.actions
             self.register_buffer("routes", torch.zeros(shape))
@@ -51,54 +58,63 @@ class ActorCritic(nn.Module):
         self._has_rails = any(system.columns[i].limits for i in system.indices(Position))
         self._guarded: tuple[np.ndarray, list[Function]] = system.bounds, []
         if settings.safety:
-            self._guarded = limits_of(senses.goal.model), inequalities_of(senses.goal.model)
+            self._guarded = limits_of(encoder.goal.model), inequalities_of(encoder.goal.model)
         self.known: Formula | None = None
         if settings.reward is not None:
-            known = Formula(settings.reward, senses.world.system, "reward", reads_inputs=True)
-            self.known = known.checked(1, senses.rest.x, senses.middle[None])
+            known = Formula(settings.reward, encoder.world.system, "reward", reads_inputs=True)
+            self.known = known.checked(1, encoder.rest.x, encoder.middle[None])
+
+    def saved(self, prefix: str) -> dict[str, Tensor]:
+        return {prefix + _renamed(key, SAVED_AS): value for key, value in self.state_dict().items()}
+
+    def load_saved(self, tensors: dict[str, Tensor]) -> None:
+        names = {saved: name for name, saved in SAVED_AS.items()}
+        self.load_state_dict({_renamed(key, names): value for key, value in tensors.items()})
 
     def residual(self, features: Tensor) -> Tensor:
         """The actor's output (..., inputs), before any base action and before squashing."""
-        seen = self.senses.seen
+        seen = self.encoder.seen
         if features.shape[-1] == seen:
             return self.actor(features)
         own = self.actor(features[..., :seen])
-        if self.senses.views == 1:
+        if self.encoder.views == 1:
             return own
         mirrored = self.actor(features[..., seen : 2 * seen])
-        return (own + mirrored * self.senses.action_signs.to(own)) / 2
+        return (own + mirrored * self.encoder.action_signs.to(own)) / 2
 
     def action(self, features: Tensor, residual: Tensor) -> Tensor:
         """In [-1, 1]. Near its goal a regulator takes over from the residual."""
         if self.settings.base is None:
             return residual.tanh()
-        first = self.senses.views * self.senses.seen
+        first = self.encoder.views * self.encoder.seen
         base, share = features[..., first : first + self.actions + 1].split([self.actions, 1], -1)
         return torch.addcmul(base, 1 - share, residual).tanh()
 
     def value(self, features: Tensor) -> Tensor:
         """Adding the potential here equals shaping the reward by it (Wiewiora, 2003)."""
-        seen, value = self.senses.seen, self.critic(features[..., : self.senses.seen])[..., 0]
-        if self.senses.views > 1:
+        seen, value = self.encoder.seen, self.critic(features[..., : self.encoder.seen])[..., 0]
+        if self.encoder.views > 1:
             value = (value + self.critic(features[..., seen : 2 * seen])[..., 0]) / 2
-        if self.senses.potential is not None:
+        if self.encoder.potential is not None:
             value = value + features[..., -1]
-        return self.outcomes.span[1] + self.outcomes.unit * value
+        return self.reward_model.span[1] + self.reward_model.unit * value
 
     def reward(self, x: Tensor, features: Tensor, actions: Tensor) -> Tensor:
         """(batch,), for the states after a step. `features` may be the physical ones alone."""
         if self.known is None:
-            return self.outcomes.reward(features[:, : self.senses.physical], actions)
-        tensor = self.senses.world.tensor
-        return self.known(tensor(x), self.senses.command(tensor(actions)))[:, 0].to(features)
+            return self.reward_model.reward(features[:, : self.encoder.physical], actions)
+        tensor = self.encoder.world.tensor
+        return self.known(tensor(x), self.encoder.command(tensor(actions)))[:, 0].to(features)
 
     def pessimistic(self, x: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The chance (batch,) that each step leaves the logs, and what it then earns for good."""
-        world = self.senses.world
-        u = self.senses.command(world.tensor(actions))
+        world = self.encoder.world
+        u = self.encoder.command(world.tensor(actions))
         beyond = self.evidence(world.pinned(world.tensor(x)), u)
         # The last term leads back from wherever the policy has strayed.
-        return beyond.square().tanh(), self.outcomes.span[0] - self.outcomes.unit * beyond.log1p()
+        return beyond.square().tanh(), self.reward_model.span[
+            0
+        ] - self.reward_model.unit * beyond.log1p()
 
     def borne_out(self, rewards: Tensor, x: Tensor, actions: Tensor) -> Tensor:
         """`rewards` (batch,) as far as the logs bear them out, for a search that has no critic."""
@@ -111,8 +127,8 @@ class ActorCritic(nn.Module):
         """The cost of nearing a limit: the model knows impacts least, and a bounce is tempting."""
         if not (self.settings.safety or self._has_rails):
             return 0.0
-        cost = self.outcomes.unit * (1.0 if self.settings.safety else WARINESS)
-        return cost * trespass(self.senses.world, x, *self._guarded)
+        cost = self.reward_model.unit * (1.0 if self.settings.safety else WARINESS)
+        return cost * trespass(self.encoder.world, x, *self._guarded)
 
     def returns(self, rollout: Rollout, trace: float, discount: float) -> tuple[Tensor, Tensor]:
         """The lambda-return from before each decision, and the chance of being alive after it.
@@ -120,29 +136,33 @@ class ActorCritic(nn.Module):
         Both are (H, batch). A diverged sample earns the worst reward ever seen, for good.
         """
         sound, features = rollout.sound, rollout.features[1:].flatten(0, 1)
-        state = State.from_flat(rollout.z[1:].flatten(0, 1), self.senses.world.system)
-        actions, physical = rollout.actions.flatten(0, 1), features[:, : self.senses.physical]
+        state = State.from_flat(rollout.z[1:].flatten(0, 1), self.encoder.world.system)
+        actions, physical = rollout.actions.flatten(0, 1), features[:, : self.encoder.physical]
         rewards = self.reward(state.x, physical, actions)
-        if weight := float(self.curiosity.weight) * self.outcomes.unit:
-            rewards = rewards + weight * self._doubt(state, physical, actions)
+        if weight := float(self.exploration.weight) * self.reward_model.unit:
+            rewards = rewards + weight * self._bonus(state, physical, actions)
         rewards = rewards - self.wariness(state.x)
         rewards, values = (
-            torch.where(sound > 0, part.view_as(sound), self.outcomes.span[0])
+            torch.where(sound > 0, part.view_as(sound), self.reward_model.span[0])
             for part in (rewards, self.value(features))
         )
-        goes_on = self.outcomes.goes_on(physical).view_as(sound)
+        goes_on = self.reward_model.goes_on(physical).view_as(sound)
         if self.evidence.points is not None:
             lost, worst = (part.view_as(sound) for part in self.pessimistic(state.x, actions))
             rewards, goes_on = rewards.lerp(worst / (1 - discount), lost), goes_on * (1 - lost)
         returns = lambda_returns(rewards, values, goes_on, discount, trace)
         return returns, sound * goes_on.detach().cumprod(0)
 
-    def _doubt(self, state: State, physical: Tensor, actions: Tensor) -> Tensor:
+    def _bonus(self, state: State, physical: Tensor, actions: Tensor) -> Tensor:
         """Of the reward, and of the dynamics where the model is an ensemble; from 0 to 1."""
-        doubt, world = self.curiosity(physical), self.senses.world
-        u = self.senses.command(world.tensor(actions))
+        doubt, world = self.exploration(physical), self.encoder.world
+        u = self.encoder.command(world.tensor(actions))
         spread = world.disagreement(State(*map(world.tensor, state)), u, world.facts["step"])
         return doubt if spread is None else (doubt + (spread.to(doubt) / DOUBT).tanh()) / 2
+
+
+def _renamed(key: str, starts: dict[str, str]) -> str:
+    return next((new + key[len(old) :] for old, new in starts.items() if key.startswith(old)), key)
 
 
 def lambda_returns(

@@ -45,8 +45,8 @@ class Agent:
         self.model, self.reader, self.settings, self.env = model, reader, settings, env
         self.dt, self.action_repeat = settings.dt, settings.action_repeat
         self.bounds = reader.system.input_bounds
-        self.senses = FeatureEncoder(model, self.bounds, settings)
-        self.brain = ActorCritic(self.senses, settings).to(model.scales.center.device)
+        self.encoder = FeatureEncoder(model, self.bounds, settings)
+        self.actor_critic = ActorCritic(self.encoder, settings).to(model.scales.center.device)
         self.history: list[dict[str, float]] = []
         self._version: object = None
         self.reset()
@@ -102,9 +102,9 @@ class Agent:
         """The inputs (batch, inputs) for the model's states, with no safety filter or PhyFilter."""
         if self.settings.plan or self.settings.route or self.settings.primitive is not None:
             raise PhyszooError("An agent that plans or keeps a clock is no function of the state.")
-        unseen = state.x.new_zeros(len(state.x), self.senses.world.factors)
-        features = self.senses(State(state.x, torch.cat([state.hidden, unseen], 1))).float()
-        return self._command(features, self.brain.residual(features))
+        unseen = state.x.new_zeros(len(state.x), self.encoder.world.factors)
+        features = self.encoder(State(state.x, torch.cat([state.hidden, unseen], 1))).float()
+        return self._command(features, self.actor_critic.residual(features))
 
     def imagination(self) -> Imagination:
         """The model as it is now, compiled. From here on, a planning agent searches with it."""
@@ -125,46 +125,48 @@ class Agent:
         }
 
     def tensors(self) -> dict[str, Tensor]:
-        return self.model.state_dict() | self.brain.state_dict(prefix="agent/brain/")
+        return self.model.state_dict() | self.actor_critic.saved("agent/brain/")
 
     @cached_property
     def estimator(self) -> Estimator:
-        return Estimator(self.senses.world, self.dt * self.action_repeat, exact=True)
+        return Estimator(self.encoder.world, self.dt * self.action_repeat, exact=True)
 
     @cached_property
     def _search(self) -> MPPI:
-        return sampling_planner(self.brain, self._dream(), guided=bool(self.history))
+        return sampling_planner(self.actor_critic, self._dream(), guided=bool(self.history))
 
     @cached_property
     def tracker(self) -> TrajectoryTracker:
-        parts = most_parts(self.senses, self.dt, self.action_repeat)
-        return trajectory_tracker(self.brain, self._dream(), parts)
+        parts = most_parts(self.encoder, self.dt, self.action_repeat)
+        return trajectory_tracker(self.actor_critic, self._dream(), parts)
 
     def _dream(self) -> Imagination:
-        parts = int(self.brain.parts) or most_parts(self.senses, self.dt, self.action_repeat)
-        return Imagination(self.senses, self.dt * self.action_repeat, parts)
+        parts = int(self.actor_critic.parts) or most_parts(
+            self.encoder, self.dt, self.action_repeat
+        )
+        return Imagination(self.encoder, self.dt * self.action_repeat, parts)
 
     def _decide(self, state: State, noise: ArrayLike) -> Tensor:
         """A route is followed without noise."""
-        has_route = self.settings.route and self.senses.goal.found
+        has_route = self.settings.route and self.encoder.goal.found
         if (
             has_route
             and (action := self.tracker(array(state.x[0] / self.model.scales.spread))) is not None
         ):
-            return self.senses.command(self.model.tensor(action[None]))
-        features = self.senses(state).float()
-        residual = self.brain.residual(features)
+            return self.encoder.command(self.model.tensor(action[None]))
+        features = self.encoder(state).float()
+        residual = self.actor_critic.residual(features)
         if self.settings.plan:  # a planner with no training has no policy to begin from
             residual = self._search(state.flat().float()) + residual * bool(self.history)
         return self._command(features, residual + torch.as_tensor(noise).to(residual))
 
     def _command(self, features: Tensor, residual: Tensor) -> Tensor:
-        return self.senses.command(self.model.tensor(self.brain.action(features, residual)))
+        return self.encoder.command(self.model.tensor(self.actor_critic.action(features, residual)))
 
     def _take_in(self, x: Tensor) -> State:
-        world = self.senses.world
-        uses_hidden = world.memory or self.senses.is_latent or self.settings.plan
-        if self.reader.unmeasured or (uses_hidden and self.senses.rest.hidden.shape[1]):
+        world = self.encoder.world
+        uses_hidden = world.memory or self.encoder.is_latent or self.settings.plan
+        if self.reader.unmeasured or (uses_hidden and self.encoder.rest.hidden.shape[1]):
             return self.estimator.update(x, self._action)
         return world.initial(x)
 
@@ -190,7 +192,7 @@ def restore_agent(
         reader = Reader(bounded(model.system, np.array(saved["bounds"])), saved["sources"])
         with seeded(0), Allowance(tensors):
             agent = Agent(model, reader, Settings.of(**values), saved["env"])
-        agent.brain.load_state_dict(under("agent/brain/", tensors))
+        agent.actor_critic.load_saved(under("agent/brain/", tensors))
         agent.history = list(saved["history"])
     except PhyszooError as error:
         raise PhyszooError(f"{source}: {error}") from error

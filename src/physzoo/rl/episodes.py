@@ -52,16 +52,16 @@ class SafeExploration:
     """Gentle random actions, before there is a policy: each is undone by the next, or guarded."""
 
     def __init__(
-        self, wander: RandomPolicy, action_repeat: int, guard: tuple[SafetyFilter, Reader] | None
+        self, policy: RandomPolicy, action_repeat: int, guard: tuple[SafetyFilter, Reader] | None
     ) -> None:
-        self.wander, self.action_repeat, self.guard = wander, action_repeat, guard
+        self.policy, self.action_repeat, self.guard = policy, action_repeat, guard
 
     def reset(self) -> None:
-        self.wander.reset()
+        self.policy.reset()
         self.queue: list[np.ndarray] = []
 
     def act(self, observation: np.ndarray) -> np.ndarray:
-        action, middle = self.wander.act(observation), self.wander.bounds.mean(0)
+        action, middle = self.policy.act(observation), self.policy.bounds.mean(0)
         if self.guard is not None:
             safety, reader = self.guard
             return safety(reader(observation[None])[0], action)
@@ -82,7 +82,7 @@ class NoisyPolicy:
 
     def act(self, observation: np.ndarray) -> np.ndarray:
         return self.agent.act(
-            observation, self.random.normal(0, self.noise, self.agent.brain.actions)
+            observation, self.random.normal(0, self.noise, self.agent.actor_critic.actions)
         )
 
 

@@ -67,28 +67,32 @@ class Experience:
         stepper = stepper_for(world, self.data.rows)
         return [follow(stepper, run) for run in self.data]
 
-    def teach(self, brain: ActorCritic) -> tuple[Tensor, Tensor]:
-        """Fit reward, termination and curiosity. Returns the states after steps, and rewards."""
-        senses, outcomes, tensor = brain.senses, brain.outcomes, brain.senses.world.tensor
-        x = tensor(np.concatenate([x[1:] for x in self._complete(senses.world)]))
-        actions = senses.action(tensor(np.concatenate([u[:-1] for u in self.data.u]))).float()
-        features = senses.of_x(x).float()
+    def teach(self, actor_critic: ActorCritic) -> tuple[Tensor, Tensor]:
+        """Fit reward, termination and exploration. Return the states after steps, and rewards."""
+        encoder, reward_model, tensor = (
+            actor_critic.encoder,
+            actor_critic.reward_model,
+            actor_critic.encoder.world.tensor,
+        )
+        x = tensor(np.concatenate([x[1:] for x in self._complete(encoder.world)]))
+        actions = encoder.action(tensor(np.concatenate([u[:-1] for u in self.data.u]))).float()
+        features = encoder.of_x(x).float()
         played = slice(sum(len(t) - 1 for t in self.data.t[: self.logged]), None)
-        brain.evidence.forget()
-        if brain.known is None:
+        actor_critic.evidence.forget()
+        if actor_critic.known is None:
             rewards = tensor(np.concatenate([episode.rewards for episode in self.episodes])).float()
             x, features, actions, played = x[played], features[played], actions[played], slice(None)
-            outcomes.measure(rewards)
-            outcomes.fit_reward(features, actions, rewards)
+            reward_model.measure(rewards)
+            reward_model.fit_reward(features, actions, rewards)
         else:
-            rewards = brain.reward(x, features, actions)
-            outcomes.measure(rewards)
+            rewards = actor_critic.reward(x, features, actions)
+            reward_model.measure(rewards)
         if self.episodes:
             ends = [(np.arange(len(e.rewards), 0, -1) == 1) & e.terminated for e in self.episodes]
-            outcomes.fit_ending(features[played], tensor(np.concatenate(ends)).bool())
-        if brain.settings.pessimism and not brain.settings.steps:
-            brain.evidence.fit(senses.world.pinned(x), senses.command(tensor(actions)))
-        brain.curiosity.fit(features)
+            reward_model.fit_ending(features[played], tensor(np.concatenate(ends)).bool())
+        if actor_critic.settings.pessimism and not actor_critic.settings.steps:
+            actor_critic.evidence.fit(encoder.world.pinned(x), encoder.command(tensor(actions)))
+        actor_critic.exploration.fit(features)
         return x, rewards
 
     def _complete(self, world: World) -> list[np.ndarray]:

@@ -20,7 +20,7 @@ class Rollout(NamedTuple):
     """H decisions of a batch. A sample that diverges stays where it was."""
 
     z: Tensor  # (H + 1, batch, state size): flat states
-    features: Tensor  # (H + 1, batch, senses.size)
+    features: Tensor  # (H + 1, batch, encoder.size)
     actions: Tensor  # (H, batch, inputs), in [-1, 1]
     sound: Tensor  # (H, batch): 1 until the sample diverges, then 0
 
@@ -28,16 +28,16 @@ class Rollout(NamedTuple):
 class Imagination:
     """Decisions that last `length` seconds, in `parts` substeps. It is a snapshot of the model."""
 
-    def __init__(self, senses: FeatureEncoder, length: float, parts: int) -> None:
-        self.senses, self.world, self.length, self.parts = senses, senses.world, length, parts
-        rest = senses.rest.flat()
+    def __init__(self, encoder: FeatureEncoder, length: float, parts: int) -> None:
+        self.encoder, self.world, self.length, self.parts = encoder, encoder.world, length, parts
+        rest = encoder.rest.flat()
         self.size = rest.shape[1]
-        spread = self.world.scales.spread.expand_as(senses.rest.x).flatten()
+        spread = self.world.scales.spread.expand_as(encoder.rest.x).flatten()
         self.units = pad(spread, (0, self.size - len(spread))).float()
-        example = torch.cat([rest, torch.zeros_like(senses.middle)[None]], 1)
+        example = torch.cat([rest, torch.zeros_like(encoder.middle)[None]], 1)
         self._decision = compiled(self._decide, example, limit=OPERATIONS)
         self.is_compiled = isinstance(self._decision, Kernel)
-        self.sense = compiled(senses.of_flat, rest)
+        self.sense = compiled(encoder.of_flat, rest)
 
     @torch.no_grad()
     def rollout(self, z: Tensor, policy: Callable[[int, Tensor], Tensor], horizon: int) -> Rollout:
@@ -47,7 +47,7 @@ class Imagination:
         for decision in range(horizon):
             actions.append(policy(decision, results[-1][:, self.size : -1]))
             results.append(self._decision(torch.cat([results[-1][:, : self.size], actions[-1]], 1)))
-        z, features, sound = torch.stack(results).split([self.size, self.senses.size, 1], 2)
+        z, features, sound = torch.stack(results).split([self.size, self.encoder.size, 1], 2)
         return Rollout(z, features, torch.stack(actions), sound[1:, :, 0].cumprod(0))
 
     @torch.no_grad()
@@ -78,36 +78,38 @@ class Imagination:
     def _decide(self, row: Tensor) -> Tensor:
         exact = self.world.tensor(row)
         before = State.from_flat(exact[:, : self.size], self.world.system)
-        after = advance(self.senses, before, exact[:, self.size :], self.length, self.parts)
+        after = advance(self.encoder, before, exact[:, self.size :], self.length, self.parts)
         sizes = torch.cat([self.world.scales.state(after.x).flatten(1), after.hidden / FAR], 1)
         sound = (sizes.abs() < FAR).all(1)
         after = after.where(sound, before)
-        return torch.cat([after.flat(), self.senses(after), sound[:, None].to(exact)], 1).to(row)
+        return torch.cat([after.flat(), self.encoder(after), sound[:, None].to(exact)], 1).to(row)
 
 
-def most_parts(senses: FeatureEncoder, dt: float, repeat: int) -> int:
+def most_parts(encoder: FeatureEncoder, dt: float, repeat: int) -> int:
     """The substeps of a decision at the data's own rate."""
-    return int(senses.world.substeps(senses.world.tensor(dt))) * repeat
+    return int(encoder.world.substeps(encoder.world.tensor(dt))) * repeat
 
 
 @torch.no_grad()
-def enough_parts(senses: FeatureEncoder, dt: float, repeat: int, visited: Tensor) -> int:
+def enough_parts(encoder: FeatureEncoder, dt: float, repeat: int, visited: Tensor) -> int:
     """The fewest substeps that agree with the data's own rate, at the flat states `visited`."""
-    most, world = most_parts(senses, dt, repeat), senses.world
+    most, world = most_parts(encoder, dt, repeat), encoder.world
     state = State.from_flat(visited[torch.randint(len(visited), (128,))], world.system)
-    action = 2 * torch.rand(128, len(senses.middle)).to(visited) - 1
-    reference = advance(senses, state, action, dt * repeat, most).x
+    action = 2 * torch.rand(128, len(encoder.middle)).to(visited) - 1
+    reference = advance(encoder, state, action, dt * repeat, most).x
     for parts in (n for n in (1, 2, 4) if n < most):
-        errors = world.scales.error(advance(senses, state, action, dt * repeat, parts).x, reference)
+        errors = world.scales.error(
+            advance(encoder, state, action, dt * repeat, parts).x, reference
+        )
         if errors.abs().flatten(1).amax(1).nan_to_num(1).median() < STEP_TOLERANCE:
             return parts
     return most
 
 
 def advance(
-    senses: FeatureEncoder, state: State, action: Tensor, length: float, parts: int
+    encoder: FeatureEncoder, state: State, action: Tensor, length: float, parts: int
 ) -> State:
-    u, dt = senses.command(action), action.new_full((len(action),), length / parts)
+    u, dt = encoder.command(action), action.new_full((len(action),), length / parts)
     for _ in range(parts):
-        state = senses.world.advance(state, u, dt)
+        state = encoder.world.advance(state, u, dt)
     return state

@@ -15,45 +15,47 @@ OUTSIZED = 3.0  # times the third quartile of the runs' gradients
 
 
 class ActorCriticLearner(nn.Module):
-    """Its state is the optimisers' alone: the brain is saved with the agent."""
+    """Its state is the optimisers' alone: the networks are saved with the agent."""
 
-    brain: ActorCritic
+    actor_critic: ActorCritic
 
-    def __init__(self, brain: ActorCritic) -> None:
+    def __init__(self, actor_critic: ActorCritic) -> None:
         super().__init__()
-        self.__dict__["brain"], self.settings = brain, brain.settings
-        self.actor_optimizer = Soap(brain.actor, BETAS)
-        self.critic_optimizer = Soap(brain.critic, BETAS)
+        self.__dict__["actor_critic"], self.settings = actor_critic, actor_critic.settings
+        self.actor_optimizer = Soap(actor_critic.actor, BETAS)
+        self.critic_optimizer = Soap(actor_critic.critic, BETAS)
 
     def update(
         self, dream: Imagination, start: Tensor, rate: float, noise: float
     ) -> tuple[Tensor, Tensor]:
         """Learn from one rollout. Returns its last states, and the chance that each is alive."""
-        brain, settings = self.brain, self.settings
+        actor_critic, settings = self.actor_critic, self.settings
         by_model = settings.gradient == "model"
-        white = noise * torch.randn(settings.horizon, len(start), brain.actions).to(start)
-        can_end = brain.outcomes.ends or brain.evidence.points is not None
+        white = noise * torch.randn(settings.horizon, len(start), actor_critic.actions).to(start)
+        can_end = actor_critic.reward_model.ends or actor_critic.evidence.points is not None
         shakes = white if can_end else white + noise * self._gusts(start)
         rollout = dream.rollout(
             start,
-            lambda k, features: brain.action(features, brain.residual(features) + shakes[k]),
+            lambda k, features: actor_critic.action(
+                features, actor_critic.residual(features) + shakes[k]
+            ),
             settings.horizon,
         )
         before = rollout.features[:-1].detach().requires_grad_(by_model)
         for part in rollout[:3]:
             part.requires_grad_(by_model)
         with torch.set_grad_enabled(by_model):
-            returns, alive = brain.returns(rollout, settings.trace, settings.discount)
+            returns, alive = actor_critic.returns(rollout, settings.trace, settings.discount)
 
         care = self._care(returns.detach())
-        means, slopes = brain.residual(before), None
+        means, slopes = actor_critic.residual(before), None
         if by_model:
-            actions = brain.action(before, means + shakes)
+            actions = actor_critic.action(before, means + shakes)
             totals, slopes = self._backpropagate(dream, rollout, returns[0], before, actions)
             gain = (_clipped(totals * care[0, :, None]) * actions).sum()
         else:
             with torch.no_grad():
-                advantages = (returns - brain.value(before)) * care
+                advantages = (returns - actor_critic.value(before)) * care
                 advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-12)
             gain = (advantages[..., None] * white * means).sum(2).mean() / noise**2
         self.actor_optimizer.descend(SATURATION * means.square().mean() - gain, rate)
@@ -64,15 +66,15 @@ class ActorCriticLearner(nn.Module):
 
     def _care(self, returns: Tensor) -> Tensor:
         """Weights. A cost with no bound would otherwise draw all learning to the worst states."""
-        low, _, high, _ = self.brain.outcomes.span
+        low, _, high, _ = self.actor_critic.reward_model.span
         if low >= 0:
             return torch.ones_like(returns)
         shortfall = (high - returns).clamp(min=0)
-        typical = shortfall.quantile(0.25) + 0.01 * self.brain.outcomes.unit
+        typical = shortfall.quantile(0.25) + 0.01 * self.actor_critic.reward_model.unit
         return 2 * typical / (typical + shortfall)
 
     def _gusts(self, start: Tensor) -> Tensor:
-        horizon, shape = self.settings.horizon, (len(start), self.brain.actions)
+        horizon, shape = self.settings.horizon, (len(start), self.actor_critic.actions)
         lasting = torch.randn(horizon // GUST_DECISIONS + 1, *shape)
         lasting[:, 1::2] = 0
         return GUST * lasting.repeat_interleave(GUST_DECISIONS, 0)[:horizon].to(start)
@@ -86,7 +88,7 @@ class ActorCriticLearner(nn.Module):
         actions: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """The gradient of `worths` by each action, and of each return by its own state."""
-        settings, unit = self.settings, self.brain.outcomes.unit
+        settings, unit = self.settings, self.actor_critic.reward_model.unit
         by_z, by_features, by_actions = torch.autograd.grad(
             worths.sum() / unit, rollout[:3], materialize_grads=True
         )
@@ -110,19 +112,19 @@ class ActorCriticLearner(nn.Module):
         rate: float,
     ) -> None:
         """The actor follows the critic's slopes, so those are taught too, each along a nudge."""
-        brain, unit = self.brain, self.brain.outcomes.unit
+        actor_critic, unit = self.actor_critic, self.actor_critic.reward_model.unit
         # Neighbouring decisions teach much the same, so every other one is enough.
         rows = slice(int(torch.randint(min(2, len(returns)), ())), len(returns), 2)
         z, features, returns, weights = (
             part[rows].detach().flatten(0, 1) for part in (*rollout[:2], returns, weights)
         )
         if slopes is None:
-            losses = ((brain.value(features) - returns) / unit).square()
+            losses = ((actor_critic.value(features) - returns) / unit).square()
         else:
             nudge = NUDGE * dream.units * torch.randn_like(z)
             nudged = dream.sense(z + nudge)
             rises = (slopes[rows].flatten(0, 1) * torch.cat([nudge, nudged - features], 1)).sum(1)
-            here, there = brain.value(torch.stack([features, nudged])) / unit
+            here, there = actor_critic.value(torch.stack([features, nudged])) / unit
             misses = there - here - rises.nan_to_num(0, 0, 0).clamp(-1, 1)
             knee = 2 * misses.detach().abs().median() + 1e-9
             losses = (here - returns / unit).square() + SLOPE_WEIGHT * 2 * knee * misses.hypot(knee)

@@ -18,65 +18,73 @@ from physzoo.rl.imagination import Imagination
 EFFORT, HOLDING = 1e-3, 0.1  # in spans of reward: a full action on the way, and at rest
 
 
-def sampling_planner(brain: ActorCritic, dream: Imagination, guided: bool) -> MPPI:
+def sampling_planner(actor_critic: ActorCritic, dream: Imagination, guided: bool) -> MPPI:
     """Return a planner of residuals. If `guided`, they add to the actor's, and end with the critic.
 
     The policy keeps reacting, so that sampled plans stay upright where open-loop ones would fall.
     """
-    settings = brain.settings
+    settings = actor_critic.settings
 
     def cost(z: Tensor, plans: Tensor) -> Tensor:
         def policy(decision: int, features: Tensor) -> Tensor:
-            return brain.action(
-                features, plans[decision] + (brain.residual(features) if guided else 0)
+            return actor_critic.action(
+                features, plans[decision] + (actor_critic.residual(features) if guided else 0)
             )
 
         rollout = dream.rollout(z, policy, len(plans))
         if guided:
-            return -brain.returns(rollout, 1.0, settings.discount)[0][0]
+            return -actor_critic.returns(rollout, 1.0, settings.discount)[0][0]
         x = State.from_flat(rollout.z[1:].flatten(0, 1), dream.world.system).x
-        rewards = brain.reward(x, rollout.features[1:].flatten(0, 1), rollout.actions.flatten(0, 1))
+        rewards = actor_critic.reward(
+            x, rollout.features[1:].flatten(0, 1), rollout.actions.flatten(0, 1)
+        )
         return torch.where(rollout.sound[-1] > 0, -rewards.view(len(plans), -1).sum(0), torch.nan)
 
-    idle = brain.outcomes.span.new_zeros(settings.horizon, 1, brain.actions)
+    idle = actor_critic.reward_model.span.new_zeros(settings.horizon, 1, actor_critic.actions)
     return MPPI(cost, idle, settings.plan, settings.seed)
 
 
 @torch.no_grad()
-def locate_goal(brain: ActorCritic, length: float, seen: Tensor, rewards: Tensor) -> Tensor:
+def locate_goal(actor_critic: ActorCritic, length: float, seen: Tensor, rewards: Tensor) -> Tensor:
     """Find the best-rewarded equilibrium and its regulator. Return all that are as good."""
-    senses, unit, model = brain.senses, brain.outcomes.unit, brain.senses.goal.model
+    encoder, unit, model = (
+        actor_critic.encoder,
+        actor_critic.reward_model.unit,
+        actor_critic.encoder.goal.model,
+    )
 
     def bonus(features: Tensor) -> Tensor:
-        return brain.curiosity.weight * brain.curiosity(features)
+        return actor_critic.exploration.weight * actor_critic.exploration(features)
 
     def cost(x: Tensor, action: Tensor) -> Tensor:
-        features = senses.of_x(x).float()
-        earned = brain.borne_out(brain.reward(x, features, action.float()), x, action)
+        features = encoder.of_x(x).float()
+        earned = actor_critic.borne_out(actor_critic.reward(x, features, action.float()), x, action)
         return HOLDING * action.square().mean(1) - earned / unit - bonus(features)
 
-    step = _step(brain, stepper_for(model, 10**4), length, int(brain.parts))
+    step = _step(actor_critic, stepper_for(model, 10**4), length, int(actor_critic.parts))
     problem = OptimalControlProblem(step, cost, model.scales)
-    goals = senses.goal.locate(problem, seen, -rewards / unit - bonus(senses.of_x(seen).float()))
-    if senses.has_regulator and len(goals):
-        senses.goal.regulate(problem)
+    goals = encoder.goal.locate(problem, seen, -rewards / unit - bonus(encoder.of_x(seen).float()))
+    if encoder.has_regulator and len(goals):
+        encoder.goal.regulate(problem)
     return goals
 
 
 @torch.no_grad()
-def trajectory_tracker(brain: ActorCritic, dream: Imagination, parts: int) -> TrajectoryTracker:
+def trajectory_tracker(
+    actor_critic: ActorCritic, dream: Imagination, parts: int
+) -> TrajectoryTracker:
     """Return a tracker whose guesses come from `dream`, and which polishes in `parts` substeps."""
-    world, settings, goal = dream.world, brain.settings, brain.senses.goal
-    stepper, encode = Stepper(world), compiled(brain.senses.of_x, goal.state[None])
+    world, settings, goal = dream.world, actor_critic.settings, actor_critic.encoder.goal
+    stepper, encode = Stepper(world), compiled(actor_critic.encoder.of_x, goal.state[None])
 
     def cost(x: Tensor, action: Tensor) -> Tensor:
         features = encode(x).float()
-        earned = brain.borne_out(brain.reward(x, features, action.float()), x, action)
-        ending = (1 - brain.outcomes.goes_on(features)) / (1 - settings.discount)
+        earned = actor_critic.borne_out(actor_critic.reward(x, features, action.float()), x, action)
+        ending = (1 - actor_critic.reward_model.goes_on(features)) / (1 - settings.discount)
         return (
             EFFORT * action.square().sum(1)
             + ending
-            - (earned - brain.wariness(x)) / brain.outcomes.unit
+            - (earned - actor_critic.wariness(x)) / actor_critic.reward_model.unit
         )
 
     def explore(state: np.ndarray, noise: np.ndarray, is_led: np.ndarray) -> np.ndarray:
@@ -84,7 +92,9 @@ def trajectory_tracker(brain: ActorCritic, dream: Imagination, parts: int) -> Tr
         z = world.initial(world.tensor(state)[None] * world.scales.spread).flat().float()
         rollout = dream.rollout(
             z.expand(len(led), -1),
-            lambda k, features: brain.action(features, led * brain.residual(features) + shakes[k]),
+            lambda k, features: actor_critic.action(
+                features, led * actor_critic.residual(features) + shakes[k]
+            ),
             len(noise),
         )
         return array(
@@ -94,23 +104,27 @@ def trajectory_tracker(brain: ActorCritic, dream: Imagination, parts: int) -> Tr
     least = cost(goal.state[None], goal.action[None])
     fine, coarse = (
         OptimalControlProblem(
-            _step(brain, stepper, dream.length, count),
+            _step(actor_critic, stepper, dream.length, count),
             lambda x, action: cost(x, action) - least,
             world.scales,
         )
         for count in (parts, dream.parts)
     )
-    lqr, known = TimeVaryingLQR(fine, goal), remembered(brain)
+    lqr, known = TimeVaryingLQR(fine, goal), remembered(actor_critic)
     return TrajectoryTracker(lqr, coarse, explore, known, settings.route, settings.seed)
 
 
-def remembered(brain: ActorCritic) -> list[np.ndarray]:
-    return [array(points[:n]) for points, n in zip(brain.routes, brain.route_lengths) if n > 1]
+def remembered(actor_critic: ActorCritic) -> list[np.ndarray]:
+    return [
+        array(points[:n])
+        for points, n in zip(actor_critic.routes, actor_critic.route_lengths)
+        if n > 1
+    ]
 
 
-def _step(brain: ActorCritic, stepper: Stepper, length: float, parts: int) -> Function:
+def _step(actor_critic: ActorCritic, stepper: Stepper, length: float, parts: int) -> Function:
     def step(x: Tensor, action: Tensor) -> Tensor:
-        model, u = stepper.model, brain.senses.command(action)
+        model, u = stepper.model, actor_critic.encoder.command(action)
         z = model.with_held_inputs(model.initial(x), u).flat()
         return stepper.step(z, u, length, parts)[:, : x.shape[1]]
 

@@ -19,13 +19,13 @@ class RewardModel(nn.Module):
 
     span: Tensor  # the least, the mean and the greatest reward seen, and the first quartile
     hope: Tensor  # of the span: how far above all that was seen the learned reward may go
-    missed: Tensor  # the size of what the trend misses
+    missed: Tensor  # the size of what the parametric reward misses
     ends: Tensor  # whether any episode has terminated
 
-    def __init__(self, senses: FeatureEncoder) -> None:
+    def __init__(self, encoder: FeatureEncoder) -> None:
         super().__init__()
-        features, actions = senses.physical, len(senses.middle)
-        self.trend = ParametricReward(senses.circular, senses.straight, actions)
+        features, actions = encoder.physical, len(encoder.middle)
+        self.parametric = ParametricReward(encoder.circular, encoder.straight, actions)
         self.register_buffer("missed", torch.tensor(0.0))
         self.network = Head(features + actions, 1, WIDTH)
         self.ending = Head(features, 1, WIDTH)
@@ -44,7 +44,7 @@ class RewardModel(nn.Module):
         """The learned reward of one step, (batch,)."""
         zero, size = self._scale()
         rest = self.missed * self.network(torch.cat([features, actions], 1))[:, 0]
-        reward = zero + size * (self.trend(features, actions) + rest)
+        reward = zero + size * (self.parametric(features, actions) + rest)
         # Anything can be promised where there are no data. Some hope leads the policy there.
         low, _, high, _ = self.span.tolist()
         return reward.clamp(
@@ -66,8 +66,11 @@ class RewardModel(nn.Module):
         targets, leeway = (rewards - zero) / size, torch.ones_like(rewards)
         if zero < 0:  # a cost with a long tail, which matters most near its top
             leeway = 1 - targets + 0.2 * self.unit / size
-        self.trend.fit(features, actions, targets, leeway)
-        inputs, rest = torch.cat([features, actions], 1), targets - self.trend(features, actions)
+        self.parametric.fit(features, actions, targets, leeway)
+        inputs, rest = (
+            torch.cat([features, actions], 1),
+            targets - self.parametric(features, actions),
+        )
         self.missed.fill_(2 * rest.square().mean().sqrt() * (rewards.min() < rewards.max()))
         optimizer = Soap(self.network, (0.9, 0.99))
         for rows, rate in _batches(targets > 0.6) if self.missed > 1e-5 else ():

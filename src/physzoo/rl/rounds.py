@@ -23,29 +23,31 @@ TRIALS, TRIAL_DECISIONS = 8, 150  # of the last round's actors
 
 
 def fit_heads(agent: Agent, experience: Experience, progress: float) -> Starts:
-    """Learn all that practice needs beside the model: rewards, the goal and the substeps."""
-    brain, world = agent.brain, agent.senses.world
-    x, rewards = experience.teach(brain)
+    """Learn all that the policy needs beside the model: rewards, the goal and the substeps."""
+    actor_critic, world = agent.actor_critic, agent.encoder.world
+    x, rewards = experience.teach(actor_critic)
     if not rewards.isfinite().all():
         raise PhyszooError("The given reward is not finite at some of the states that were seen.")
-    brain.outcomes.hope.fill_(0.3 + 4 * max(0.0, 1 - progress))
-    brain.curiosity.weight.fill_(_curiosity(agent, rewards, progress) if experience.episodes else 0)
+    actor_critic.reward_model.hope.fill_(0.3 + 4 * max(0.0, 1 - progress))
+    actor_critic.exploration.weight.fill_(
+        _exploration(agent, rewards, progress) if experience.episodes else 0
+    )
 
     runs = [states[states.isfinite().all(1)] for states in experience.states(world)]
     visited, firsts = torch.cat([run[:-1] for run in runs]), torch.cat([run[:1] for run in runs])
-    brain.parts.fill_(
-        enough_parts(agent.senses, agent.dt, agent.action_repeat, _better(agent, visited))
+    actor_critic.parts.fill_(
+        enough_parts(agent.encoder, agent.dt, agent.action_repeat, _better(agent, visited))
     )
     has_curriculum = agent.settings.curriculum and not world.memory and world.system.domain is None
     goals = x[:0]
-    if has_curriculum or agent.senses.needs_goal:
-        goals = locate_goal(brain, agent.dt * agent.action_repeat, x, rewards)
+    if has_curriculum or agent.encoder.needs_goal:
+        goals = locate_goal(actor_critic, agent.dt * agent.action_repeat, x, rewards)
     return Starts(world, visited, firsts, goals if has_curriculum else x[:0])
 
 
 def train_policy(
     agent: Agent,
-    behaviour: ActorCriticLearner,
+    learner: ActorCriticLearner,
     starts: Starts,
     progress: float,
     effort: float,
@@ -55,7 +57,7 @@ def train_policy(
 
     That round ends with the one of its actors that does best in imagination.
     """
-    settings, dream, actor = agent.settings, agent.imagination(), agent.brain.actor
+    settings, dream, actor = agent.settings, agent.imagination(), agent.actor_critic.actor
     usual = UPDATES if dream.is_compiled else SLOW_UPDATES
     updates = int(effort * (usual if settings.updates is None else settings.updates))
     z, alive = starts.firsts[:1], starts.firsts.new_zeros(settings.batch)
@@ -65,7 +67,7 @@ def train_policy(
         ending = index / updates if progress >= 1 else 0.0
         rate = settings.rate * (1 - 0.5 * progress) * (1 - 0.95 * ending)
         noise = settings.noise_at(progress) * (1 - 0.7 * ending)
-        z, alive = behaviour.update(dream, starts(z, alive), rate, noise)
+        z, alive = learner.update(dream, starts(z, alive), rate, noise)
         tick((index + 1) / updates)
         is_due = (updates - 1 - index) % max(updates // TRIALS, 10) == 0
         if progress >= 1 and is_due and dream.is_compiled:
@@ -76,23 +78,23 @@ def train_policy(
 
 def refine_trajectories(agent: Agent, starts: Starts, seed: int) -> None:
     """Improve the trajectories that the agent remembers, if it follows any."""
-    brain = agent.brain
-    if agent.settings.route and agent.senses.goal.found:
+    actor_critic = agent.actor_critic
+    if agent.settings.route and agent.encoder.goal.found:
         firsts = State.from_flat(starts.firsts, agent.model.system).x / agent.model.scales.spread
-        agent.tracker.refine(array(firsts), len(brain.routes), seed)
-        brain.route_lengths.zero_()
+        agent.tracker.refine(array(firsts), len(actor_critic.routes), seed)
+        actor_critic.route_lengths.zero_()
         for index, points in enumerate(agent.tracker.known):
-            brain.routes[index, : len(points)] = torch.from_numpy(points)
-            brain.route_lengths[index] = len(points)
-        agent.tracker.known = remembered(brain)  # rounded as they are saved
+            actor_critic.routes[index, : len(points)] = torch.from_numpy(points)
+            actor_critic.route_lengths[index] = len(points)
+        agent.tracker.known = remembered(actor_critic)  # rounded as they are saved
 
 
-def _curiosity(agent: Agent, rewards: Tensor, progress: float) -> float:
+def _exploration(agent: Agent, rewards: Tensor, progress: float) -> float:
     """The weight of the bonus. Where episodes can end, the unknown mostly leads to that end."""
-    brain, given = agent.brain, agent.settings.explore
+    actor_critic, given = agent.actor_critic, agent.settings.explore
     is_sparse = (rewards > (rewards.min() + rewards.max()) / 2).sum() < SPARSE
     is_scouting = agent.settings.route and progress < SCOUTING
-    usual = float((is_sparse or is_scouting) and not brain.outcomes.ends)
+    usual = float((is_sparse or is_scouting) and not actor_critic.reward_model.ends)
     return (usual if given is None else given) * max(0.0, 1 - progress / 0.9)
 
 
@@ -101,17 +103,17 @@ def _better(agent: Agent, visited: Tensor) -> Tensor:
     """The better half of the later states: accuracy matters there, not in the wildest motion."""
     later = visited[len(visited) // 2 :]
     x = State.from_flat(later, agent.model.system).x
-    idle = torch.zeros(len(x), agent.brain.actions, device=x.device)
-    earned = agent.brain.reward(x, agent.senses.of_x(x).float(), idle).nan_to_num()
+    idle = torch.zeros(len(x), agent.actor_critic.actions, device=x.device)
+    earned = agent.actor_critic.reward(x, agent.encoder.of_x(x).float(), idle).nan_to_num()
     return later[earned >= earned.median()]
 
 
 @torch.no_grad()
 def _trial(agent: Agent, dream: Imagination, starts: Tensor) -> float:
     """The mean reward of long runs without noise, which end with the critic's value."""
-    brain = agent.brain
+    actor_critic = agent.actor_critic
     rollout = dream.rollout(
-        starts, lambda _, f: brain.action(f, brain.residual(f)), TRIAL_DECISIONS
+        starts, lambda _, f: actor_critic.action(f, actor_critic.residual(f)), TRIAL_DECISIONS
     )
-    returns = brain.returns(rollout, 1.0, 1 - 1 / TRIAL_DECISIONS)[0]
+    returns = actor_critic.returns(rollout, 1.0, 1 - 1 / TRIAL_DECISIONS)[0]
     return float(returns[0].mean().nan_to_num(-torch.inf))

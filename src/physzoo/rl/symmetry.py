@@ -26,8 +26,8 @@ SIGNIFICANT, WORSE, MATERIAL = 4.0, 3.0, 0.03
 
 
 @torch.no_grad()
-def refuse_false_symmetries(brain: ActorCritic, experience: Experience) -> None:
-    settings, world = brain.settings, brain.senses.world
+def refuse_false_symmetries(actor_critic: ActorCritic, experience: Experience) -> None:
+    settings, world = actor_critic.settings, actor_critic.encoder.world
     if not (settings.mirror or settings.invariant):
         return
     runs = experience.seen
@@ -36,21 +36,24 @@ def refuse_false_symmetries(brain: ActorCritic, experience: Experience) -> None:
     dt = np.concatenate([np.diff(r.t) for r in runs])
     changes = world.geometry.difference(world.tensor(after), world.tensor(before)).numpy(force=True)
     rates = changes.reshape(len(u), -1, world.system.size) / dt[:, None, None]
-    signs = brain.senses.signs.numpy(force=True)
+    signs = actor_critic.encoder.signs.numpy(force=True)
     names = [f"the rate of {name!r}" for name in world.system.names]
-    _check(brain, before, u, rates, signs, names, bool(settings.mirror))
-    if brain.known is not None:
+    _check(actor_critic, before, u, rates, signs, names, bool(settings.mirror))
+    if actor_critic.known is not None:
         # A formula is not mirrored with the data, so only an equivariant policy needs it even.
-        rewards = brain.known(world.tensor(after), world.tensor(u)).numpy(force=True)[:, 0]
+        rewards = actor_critic.known(world.tensor(after), world.tensor(u)).numpy(force=True)[:, 0]
     else:
         rewards = np.concatenate([episode.rewards for episode in experience.played])
-    rows, is_mirrored = np.s_[len(u) - len(rewards) :], brain.known is None or settings.equivariant
+    rows, is_mirrored = (
+        np.s_[len(u) - len(rewards) :],
+        actor_critic.known is None or settings.equivariant,
+    )
     given = after[rows], u[rows], rewards[:, None, None], np.ones(1), ["the reward"]
-    _check(brain, *given, bool(settings.mirror and is_mirrored))
+    _check(actor_critic, *given, bool(settings.mirror and is_mirrored))
 
 
 def _check(
-    brain: ActorCritic,
+    actor_critic: ActorCritic,
     x: np.ndarray,
     u: np.ndarray,
     targets: np.ndarray,
@@ -59,7 +62,11 @@ def _check(
     is_mirrored: bool,
 ) -> None:
     """`targets` (rows, sites, quantities) at `x` and `u`; the mirror multiplies them by `signs`."""
-    senses, settings, world = brain.senses, brain.settings, brain.senses.world
+    encoder, settings, world = (
+        actor_critic.encoder,
+        actor_critic.settings,
+        actor_critic.encoder.world,
+    )
     measured = ~np.isnan(x).all(0)
     kept = np.flatnonzero(~np.isnan(targets).all((0, 1)))
     x, targets = np.where(measured, x, 0.0), targets[..., kept]
@@ -75,7 +82,7 @@ def _check(
         return torch.cat([world.geometry.embed(x, x).flatten(1), u], 1).numpy(force=True)
 
     points = embedded(states, inputs)
-    images = embedded(states * senses.signs, inputs * senses.action_signs)
+    images = embedded(states * encoder.signs, inputs * encoder.action_signs)
     pinned, titles = embedded(world.pinned(states), inputs), np.array(names)[kept]
     bases = [partial(_features, points, *waves) for waves in WAVES]
     trials = []

@@ -1,4 +1,4 @@
-"""The loop: collect, refit the model, reward and termination, then practise in imagination."""
+"""The loop: collect, refit the model, reward and termination, then train the policy."""
 
 import copy
 import time
@@ -65,7 +65,7 @@ class Trainer:
     """Each episode and round has a seed of its own, so a resumed run equals an unbroken one."""
 
     agent: Agent
-    behaviour: ActorCriticLearner
+    learner: ActorCriticLearner
 
     def __init__(
         self,
@@ -148,13 +148,13 @@ class Trainer:
                 self._begin(seed)
             experience = self._experience(self.agent.reader, self.agent.dt)
             if len(self.history).bit_count() <= 1 or progress >= 1:  # as the data double
-                refuse_false_symmetries(self.agent.brain, experience)
+                refuse_false_symmetries(self.agent.actor_critic, experience)
             if not is_new:
                 learn(self.agent.model, experience.data, FitOptions(seed, warm=True, quick=True))
             starts = fit_heads(self.agent, experience, progress)
             train_policy(
                 self.agent,
-                self.behaviour,
+                self.learner,
                 starts,
                 progress,
                 effort,
@@ -188,8 +188,8 @@ class Trainer:
         self.agent = Agent(model, reader, settings, self.plant.name if self.plant else None)
         self.agent.history = self.history
         if self.prior.agent is not None:
-            self.agent.brain.load_state_dict(self.prior.agent.brain.state_dict())
-        self.behaviour = ActorCriticLearner(self.agent.brain)
+            self.agent.actor_critic.load_state_dict(self.prior.agent.actor_critic.state_dict())
+        self.learner = ActorCriticLearner(self.agent.actor_critic)
 
     def _first_model(self, seed: int) -> tuple[Dynamics, Reader, float]:
         """The first data show what the system is, and how large its quantities are."""
@@ -246,7 +246,7 @@ class Trainer:
             row["return"] = float(np.mean(scores))
             self.bar.set_postfix_str(f"{self.steps} steps, return {row['return']:.1f}")
         if self.folder is not None:
-            tensors = agent.tensors() | self.behaviour.state_dict(prefix="agent/training/")
+            tensors = agent.tensors() | self.learner.state_dict(prefix="agent/training/")
             storage.save(self.folder.path, agent.config(), tensors, overwrite=True)
             self.folder.write_metrics(self.history)
 
@@ -258,9 +258,9 @@ class Trainer:
         steps, episodes = self.settings.steps, self.settings.eval_episodes
         self.agent.settings = replace(self.agent.settings, steps=steps, eval_episodes=episodes)
         self.history = self.agent.history
-        self.behaviour = ActorCriticLearner(self.agent.brain)
+        self.learner = ActorCriticLearner(self.agent.actor_critic)
         if optimizers := under("agent/training/", tensors):
-            self.behaviour.load_state_dict(optimizers)
+            self.learner.load_state_dict(optimizers)
         folder.write_metrics(self.history)
 
     def _repeat(self, dt: float | None = None) -> int:
