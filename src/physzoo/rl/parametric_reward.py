@@ -74,7 +74,7 @@ class _Posterior(LeastSquares[Tensor]):
         precision = 1 / PERSISTENCE / (errors.square().mean() + 1e-10)
         curvature, prior = precision * gram(rows), 1 / (1 + point.flatten().square())
         gradient = precision * errors @ rows + prior * point.flatten()
-        return NormalEquations(curvature + torch.diag(prior), gradient, unit=curvature.diagonal())
+        return NormalEquations(curvature + torch.diag(prior), gradient)
 
     def moved(self, point: Tensor, step: Tensor) -> Tensor:
         return point + step.view_as(point)
