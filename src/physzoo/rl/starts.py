@@ -43,12 +43,6 @@ class Starts:
         goes_on = (carry[:, 0] < CARRIED_OVER * alive) & near.all(1)
         return torch.where(goes_on[:, None], z, world.drawn(fresh))
 
-    def beginnings(self, count: int) -> Tensor:
-        """Starts of episodes, each a little off."""
-        state = State.from_flat(_any(self.firsts, count), self.world.system)
-        x = state.x + 0.01 * self.world.scales.spread.to(state.x) * torch.randn_like(state.x)
-        return self.world.drawn(State(x, state.hidden).flat())
-
 
 def _any(rows: Tensor, count: int) -> Tensor:
     return rows[torch.randint(len(rows), (count,))]
