@@ -2,7 +2,6 @@
 
     L = vᵀ M(q) v / 2 - V(q)        d/dt (M v) - dL/dq = G(q) u - friction(v)
 
-M and V are sums over a `Basis`, or those of a `Chain`.
 M is positive definite everywhere. With u = 0 the flow conserves the learned energy when
 `friction=False`, and never gains any otherwise; a step does so up to the integrator's error.
 Channels that are not joints act like inputs. Their rates come from a small network, beside a term
