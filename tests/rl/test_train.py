@@ -49,7 +49,7 @@ def test_an_interrupted_run_loses_no_episode_and_ends_as_an_unbroken_one(tmp_pat
             raise KeyboardInterrupt
         train_policy(*arguments)
 
-    monkeypatch.setattr(trainer, "practise", interrupted)
+    monkeypatch.setattr(trainer, "train_policy", interrupted)
     env = Sled()
     with pytest.raises(KeyboardInterrupt):
         train(env, out=tmp_path)

@@ -17,6 +17,7 @@ from physzoo.envs.plant import Plant
 from physzoo.errors import PhyszooError
 from physzoo.fitting.learning import learn
 from physzoo.io import storage
+from physzoo.models.contenders import agent_families
 from physzoo.models.ensemble import Ensemble
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
@@ -46,7 +47,6 @@ DECISION_SECONDS = 0.04
 HOLD = 3  # decisions for which a random action lasts, on average
 RANDOM_DECISIONS, RANDOM_EPISODES = 40, 8  # the longest random episode; the most that are played
 FIRST_DECISIONS = 32  # taken unguarded, when safety is asked for
-DEFAULT_FAMILIES = ("lnn", "node", "fno", "gnn")  # "auto" takes the first that serves the system
 # A quick fit can stop in a poor minimum, which refits never leave. So the first is repeated from
 # new weights until its error, in spreads, is small, or two fits agree on it.
 STARTS, ACCURATE, AGREEMENT = 4, 2e-4, 0.15
@@ -222,7 +222,7 @@ class Trainer:
             return copy.deepcopy(self.prior.agent.model)
         if isinstance(settings.model, Dynamics):
             return _limited(copy.deepcopy(settings.model))
-        for name in DEFAULT_FAMILIES if settings.model == "auto" else [settings.model]:
+        for name in agent_families(system) if settings.model == "auto" else [settings.model]:
             try:
                 members = [
                     build(name, system, **settings.options) for _ in range(settings.ensemble)
