@@ -33,6 +33,8 @@ class DirectCollocation(LeastSquares[_Points]):
     successor, and so becomes an equilibrium. The class is also its own normal equations.
     """
 
+    negligible = 1e-6  # a cost in single precision cannot show less
+
     def __init__(
         self, problem: OptimalControlProblem, guesses: list[np.ndarray], bounds: np.ndarray
     ) -> None:
