@@ -135,7 +135,6 @@ def deepen(search: Search) -> None:
     """Go on with the grown library. A Lagrangian's has nothing more."""
     if EVERY not in search.channels:
         search.run(search.channels, grown=True)
-        search.restart()
     if search.doubt():
         search.run(search.channels, grown=EVERY not in search.channels)
 

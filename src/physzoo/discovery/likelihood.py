@@ -173,12 +173,6 @@ class Likelihood:
             )
 
         best = judged(noise)
-        # Drift can pass for noise, and the steps below never find the way back from there.
-        mimicked = noise.drift * self.step / (self.track.variance.mean(0) + 1e-300)
-        revived = np.maximum(noise.level, np.where(noise.drift > 0, np.minimum(mimicked, 1), 1))
-        if afresh and noise.drift.any() and (noise.level < 0.5)[self.counts > 0].any():
-            trial = judged(Noise(revived, 0.02 * noise.drift, noise.floor))
-            best = min(best, trial, key=lambda option: option[3])
         for _ in range(4):
             noise, whitener, _, before, residual = best
             rows, steps = whitener.blame(np.column_stack([residual, self.probes]))
@@ -196,15 +190,9 @@ class Likelihood:
             best = min(best, trial, key=lambda option: option[3])
             if before - best[3] < 3:
                 break
-        if afresh and best[0].drift.any():
-            level = np.where(best[0].level < 1e-3, revived, best[0].level)
-            best = min(
-                best, judged(Noise(level, 0 * level, noise.floor)), key=lambda option: option[3]
-            )
-        for channel in np.flatnonzero((best[0].drift > 0) & (drift < 2)):
-            if model[channel, 0] * noise.drift[channel] < 0.2 * self.counts.max():
-                exact = best[0]._replace(drift=best[0].drift * (np.arange(len(drift)) != channel))
-                best = min(best, judged(exact), key=lambda option: option[3])
+        if afresh and best[0].drift.any():  # the steps above only ever approach zero
+            level = np.where(best[0].level < 1e-3, 1, best[0].level)
+            best = min(best, judged(Noise(level, 0 * level, noise.floor)), key=lambda o: o[3])
         return *best[:4], np.minimum(shares / self.counts.max(), 1)
 
     def _redundancy(self, residual: np.ndarray, shares: np.ndarray) -> float:

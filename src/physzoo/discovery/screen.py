@@ -3,14 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from physzoo.discovery.candidates import EVERY, Candidate
 from physzoo.discovery.likelihood import Fit, Likelihood
 from physzoo.discovery.whitening import Breakdown, Defects, regress
+from physzoo.numerics.least_squares import LeastSquares, LevenbergMarquardt
+from physzoo.numerics.normal_equations import NormalEquations
 from physzoo.sparse.subsets import Subsets
-from physzoo.sparse.terms import Term
+from physzoo.sparse.terms import Shape, Term
 
 ROWS = 450  # neighbouring rows are summed down to about this many; the terms are smooth
 CHUNK = 256  # columns
@@ -98,13 +103,9 @@ class Screen:
 
         sizes: Counter[int] = Counter()
         found: dict[frozenset, tuple[float, Candidate]] = {}
-        ranked, tried = problem.ranked(), set[tuple[str, int]]()
+        ranked = problem.ranked()
         for chosen in ranked:
-            # Every shape gets its chance beside a few plain terms, however it ranks at first.
-            texts = [terms[i].shape.text for i in chosen if terms[i].shape.inner]
-            is_first = len(texts) == 1 and 2 <= len(chosen) <= 3 and not self.is_noisy
-            is_first = is_first and (texts[0], len(chosen)) not in tried
-            if (sizes[len(chosen)] >= PER_SIZE and not is_first) or len(chosen) > most:
+            if sizes[len(chosen)] >= PER_SIZE or len(chosen) > most:
                 continue
             # Fitting the inner constants can take a subset far beyond its first score.
             least = problem.scores[chosen]
@@ -114,7 +115,6 @@ class Screen:
             if least > problem.scores[ranked[0]] + SLACK and (sizes[len(chosen)] or self.is_exact):
                 continue
             sizes[len(chosen)] += 1
-            tried |= {(text, len(chosen)) for text in texts if is_first}
             try:
                 score, candidate = self.solved([terms[i] for i in sorted(chosen)])
             except Breakdown:
@@ -160,27 +160,17 @@ class Screen:
         return dict(zip(library, largest * (np.linalg.norm(columns, axis=1) / steps).max(1)))
 
     def solved(self, terms: Sequence[Term]) -> tuple[float, Candidate]:
-        """The score of these terms with their best constants, by variable projection."""
-        part, tied = Candidate(tuple(terms), np.ones(len(terms))), self.others.shapes
-        best, lowest, stride, step = part, math.inf, 1.0, np.zeros(0)
-        for _ in range(24 if len(terms) <= 3 else 8):
-            free = [shape for shape in part.shapes if shape not in tied]
-            design = self.reduced(self.linear.columns(part.terms))
-            part = Candidate(part.terms, regress(design, self.target))
-            misfit = float(np.sum((self.target - design @ part.values) ** 2)) + self.rest + 1e-300
-            gain = self.evidence * math.log(lowest / misfit)
-            if gain > 0:
-                best, lowest, shapes, stride = part, misfit, free, min(1.5 * stride, 2.0)
-            if not free or abs(gain) < 0.5:
+        """Return the score of these terms with their best constants, and the whole candidate."""
+        problem = InnerConstants(self)
+        point = problem.at(Candidate(tuple(terms), np.ones(len(terms))))
+        steps = LevenbergMarquardt().steps(problem, point) if problem.free(point.part) else iter(())
+        for better, gain in islice(steps, 24 if len(terms) <= 3 else 8):
+            point = better
+            if gain < problem.negligible:
                 break
-            if gain > 0:
-                inner = self.reduced(self.linear.design(part, free)[len(terms) :])
-                step = regress(np.hstack([design, inner]), self.target)[len(terms) :]
-            else:
-                stride = min(stride, np.abs(step).max()) / 3
-            part = best.moved(step * min(1, stride / (np.abs(step).max() + 1e-300)), shapes)
+        best = point.part
         whole = Candidate(self.others.terms + best.terms, np.r_[self.others.values, best.values])
-        return self.evidence * math.log(lowest) + whole.price(self.per_constant), whole
+        return problem.objective(point) + whole.price(self.per_constant), whole
 
     def _problem(self, terms: list[Term]) -> tuple[Subsets, list[Term]]:
         tied, taken = self.others.shapes, self.others.key
@@ -223,6 +213,47 @@ class Screen:
             part = white[:, first :: self.block]
             sums[:, : part.shape[1]] += part
         return sums / math.sqrt(self.block)
+
+
+class Solved(NamedTuple):
+    part: Candidate  # with the best constants before its terms
+    design: np.ndarray
+    residuals: np.ndarray
+    misfit: float
+
+
+class InnerConstants(LeastSquares[Solved]):
+    """The constants inside a screen's shapes, by variable projection."""
+
+    negligible = 0.5  # of the score
+
+    def __init__(self, screen: Screen) -> None:
+        self.screen = screen
+
+    def free(self, part: Candidate) -> list[Shape]:
+        return [shape for shape in part.shapes if shape not in self.screen.others.shapes]
+
+    def at(self, part: Candidate) -> Solved:
+        design = self.screen.reduced(self.screen.linear.columns(part.terms))
+        part = Candidate(part.terms, regress(design, self.screen.target))
+        residuals = design @ part.values - self.screen.target
+        return Solved(part, design, residuals, residuals @ residuals + self.screen.rest)
+
+    def objective(self, point: Solved) -> float:
+        return self.screen.evidence * math.log(point.misfit + 1e-300)
+
+    def linearised(self, point: Solved) -> NormalEquations:
+        part, design, residuals, misfit = point
+        inner = self.screen.linear.design(part, self.free(part))[len(part.terms) :]
+        rows = self.screen.reduced(inner)
+        rows -= design @ regress(design, rows)
+        weighted = 2 * self.screen.evidence / (misfit + 1e-300) * rows.T
+        return NormalEquations(*map(torch.from_numpy, (weighted @ rows, weighted @ residuals)))
+
+    def moved(self, point: Solved, step: torch.Tensor) -> Solved:
+        steps = np.nan_to_num(step.numpy())  # most are logarithms, so a long one would overflow
+        steps /= max(1, np.abs(steps).max() / 1.5)
+        return self.at(point.part.moved(steps, self.free(point.part)))
 
 
 def _with_shapes(library: Sequence[Term], shapes: set) -> Iterator[Term]:

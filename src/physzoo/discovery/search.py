@@ -18,7 +18,6 @@ ROUNDS = 5
 TRIALS = 6  # proposals fitted in full after each screen
 PLAUSIBLE = 8.0  # a proposal whose score is worse by more than this is not fitted
 SHARP = 50  # a constant over its standard error
-RESTARTS = 2  # from close rivals that share few terms with the best
 
 
 class Search:
@@ -51,7 +50,7 @@ class Search:
             if (best.candidate.key, channel, wide) not in self.screened:
                 self.screened.add((best.candidate.key, channel, wide))
                 if not (wide and self._is_plain(channel)):
-                    self._improve(best, channel, wide)
+                    self._improve(channel, wide)
 
     def doubt(self) -> bool:
         """Whether an answer that seemed exact turns out to leave more than noise."""
@@ -64,24 +63,6 @@ class Search:
                     self.screened.clear()
                     return True
         return False
-
-    def restart(self) -> None:
-        """A screen sees little beyond the fit that it is taken around, so look around others."""
-        seen = [self.best.candidate.key]
-        for _ in range(RESTARTS):
-            ranked = self.ranked()
-            close = [fit for score, fit in ranked[1:] if score < ranked[0][0] + PLAUSIBLE]
-            others = [fit for fit in close if all(key - fit.candidate.key for key in seen)]
-            channels = [channel for channel in self.channels if not self._is_plain(channel)]
-            if not (others and channels):
-                return
-            start = max(others, key=lambda fit: min(len(key ^ fit.candidate.key) for key in seen))
-            seen.append(start.candidate.key)
-            for channel in channels:
-                start = self._improve(start, channel, True)
-            if self.best is not ranked[0][1]:
-                self.run(self.channels, True)
-                seen.append(self.best.candidate.key)
 
     def moved(self, likelihood: Likelihood, count: int) -> "Search | None":
         """The best `count` fits on other rows, unless they break down there."""
@@ -106,14 +87,15 @@ class Search:
         channel = EVERY if len(self.channels) > 1 else self.channels[0]
         for _ in range(ROUNDS):
             best = self.best
-            if self._improve(best, channel, False) is best:
+            self._improve(channel, False)
+            if self.best is best:
                 return
 
     def beats(self, other: "Search") -> bool:
         """Whether the best fit here is better than that of a search in another form."""
-        validator = min(self, other, key=lambda search: search.best.deviance)
+        closer = min(self, other, key=lambda search: search.best.deviance)
         mine, theirs = (
-            search.score(search.best, validator.redundancy, validator.per_constant)
+            search.score(search.best, closer.redundancy, closer.per_constant)
             for search in (self, other)
         )
         return mine <= theirs
@@ -149,9 +131,9 @@ class Search:
                 likelihood.form, likelihood.track, fit
             )
 
-    def _improve(self, best: Fit, channel: int, grown: bool) -> Fit:
-        """Try other terms in one equation of `best`, and return the best of those fits."""
-        redundancy = self.redundancy
+    def _improve(self, channel: int, grown: bool) -> None:
+        """Try other terms in one equation of the best fit."""
+        best, redundancy = self.best, self.redundancy
         try:
             screen = Screen(self.likelihood, best, channel, self.kept, self.phase)
             if channel == EVERY and len(self.channels) > 1:
@@ -161,7 +143,7 @@ class Search:
                 terms, most = list(self.offer(channel, grown)), self.most
             proposals = screen.proposals(terms, redundancy, self.per_constant, most)
         except Breakdown:
-            return best
+            return
         fresh = [
             (change, candidate)
             for change, candidate in proposals
@@ -170,21 +152,10 @@ class Search:
         chosen = [
             c for change, c in fresh[:TRIALS] if change < min(fresh[0][0], 0) + 1.5 * PLAUSIBLE
         ]
-        if not best.noise.drift.any():
-            # Once only noise is left, the screen is right about merely adding a term.
-            changes = {candidate.key: change for change, candidate in fresh}
-            chosen = [c for c in chosen if changes[c.key] < 3 or not c.key > best.candidate.key]
-        else:
-            # The screen underrates what a larger equation gains once the drift is gone.
-            larger = max((c.size for c in chosen), default=best.candidate.size)
-            for extra in (1, 2):
-                chosen += [c for _, c in fresh if c.size == larger + extra][:1]
         for candidate in chosen:
             allowed = self.ranked()[0][0] + PLAUSIBLE - candidate.price(self.per_constant)
             with suppress(Breakdown):
                 self._enter(self.likelihood.fit(candidate, best, self.redundancy * allowed))
-        keys = {best.candidate.key, *(candidate.key for candidate in chosen)}
-        return next(fit for _, fit in self.ranked() if fit.candidate.key in keys)
 
     def _is_short(self, candidate: Candidate) -> bool:
         """Whether each equation has at most `most` terms. A Lagrangian counts as one."""

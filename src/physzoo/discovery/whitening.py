@@ -8,6 +8,7 @@ the data, and it stays well conditioned on chaos.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from physzoo.discovery.candidates import Candidate, Explicit
 from physzoo.discovery.track import Track
 from physzoo.numerics.banded import BandedCholesky
+from physzoo.numerics.jacobian import jacobian
 from physzoo.sparse.terms import NUDGE, Points, Shape, Term
 
 STIFFEST = 5.0  # a channel's own rate times a step; the rule means nothing beyond it
@@ -38,17 +40,15 @@ class Defects:
         size, dt, left = path.shape[1], track.dt[:, None], track.left
         unit, nudges = np.eye(size), 0.1 * NUDGE * (path.std(0) + 1e-3 * np.abs(path).max(0))
         nudges = np.where(nudges > 0, nudges, NUDGE)
-        shifts = np.vstack([np.zeros(size), np.diag(nudges)])[:, None, None]
 
         def field(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            rates = form.field(candidate, x + shifts, track.u)
-            slopes = np.moveaxis(rates[1:] - rates[0], 0, -1) / nudges
-            return rates[0], slopes * dt[..., None]
+            rates, by = jacobian(partial(form.field, candidate, u=track.u[:, None]), x, nudges)
+            return rates, by * dt[..., None]
 
         ends = np.stack([path[left], path[left + 1]])
         (first, last), (by_first, by_last) = field(ends)
         middle = ends.mean(0) + dt / 8 * (first - last)
-        (central,), (by_middle,) = field(middle[None])
+        central, by_middle = field(middle)
         early, mid, late = track.rule.T
         self.rates = early * first + mid * central + late * last
         by_middle = mid[:, None] * by_middle
