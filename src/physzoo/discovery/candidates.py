@@ -12,8 +12,8 @@ from physzoo.system.kinematics import Kinematics
 from physzoo.system.system import System
 
 EVERY = -1  # in place of a channel: all equations at once
-REUSE_PRICE = 1.0  # of a term that another equation has already: what leaves one enters another
-AGAIN_PRICE = 3.0  # of a shape that is in use already, for another quantity or another factor
+REUSE_COST = 1.0  # of a term that another equation has already: what leaves one enters another
+AGAIN_COST = 3.0  # of a shape that is in use already, beside another factor
 
 
 class Candidate(NamedTuple):
@@ -60,18 +60,15 @@ class Candidate(NamedTuple):
         terms = (term._replace(shape=new.get(term.shape, term.shape)) for term in self.terms)
         return Candidate(tuple(terms), self.values)
 
-    def price(self, per_constant: float) -> float:
+    def cost(self, per_constant: float) -> float:
         """-2 log of the prior of this choice of terms, and the information criterion's share."""
         total, seen = per_constant * self.size, set()
-        for term in sorted(self.terms, key=lambda term: term.price):
-            total += min(term.price, REUSE_PRICE) if term.key[1:] in seen else term.price
+        for term in sorted(self.terms, key=lambda term: term.cost):
+            total += min(term.cost, REUSE_COST) if term.key[1:] in seen else term.cost
             seen.add(term.key[1:])
-        kinds = set()
-        for shape in sorted({term.shape for term in self.terms}):
-            total += min(shape.price, AGAIN_PRICE) if shape.kind in kinds else shape.price
-            kinds.add(shape.kind)
+        total += sum(shape.cost for shape in {term.shape for term in self.terms})
         uses = {(term.base, term.shape) for term in self.terms if term.shape.text != "1"}
-        return total + AGAIN_PRICE * (len(uses) - len({shape for _, shape in uses}))
+        return total + AGAIN_COST * (len(uses) - len({shape for _, shape in uses}))
 
 
 class Explicit:

@@ -95,7 +95,7 @@ def discover(
         simulated = None
         if method == "euler":
             found["notes"].append("The rows are Euler steps of these equations.")
-        elif found["verdict"] != "unexplained" and search.best.noise.drift.any():
+        elif found["verdict"] != "unexplained" and search.best.noise.process.any():
             simulated = prepared(
                 data, rate, FINAL_VALUES // system.size, method == "rk4", most_parts=1
             )
@@ -143,20 +143,20 @@ def _is_euler(search: Search, euler: Likelihood) -> bool:
     """Whether the rows are a simulator's Euler steps. Taken as a smooth flow, those call for many
     small terms, or leave an error."""
     best, rows = search.best, search.likelihood.counts.sum()
-    if best.shares.max() < 0.01 or not (best.noise.drift.any() or (best.sizes < 0.01).any()):
+    if best.shares.max() < 0.01 or not (best.noise.process.any() or (best.sizes < 0.01).any()):
         return False
     other = search.moved(euler, 1)
     if other is None:
         return False
     other.look_again()
     closer = other.best.deviance / euler.counts.sum() < best.deviance / rows - 1
-    return bool(closer and not other.best.noise.drift.any())
+    return bool(closer and not other.best.noise.process.any())
 
 
 def _confirmed(
     search: Search, found: dict[str, Any], wider: Likelihood, still: list[str]
 ) -> tuple[Search, dict[str, Any]]:
-    """More rows may show a weak term, settle between rivals, or refute the answer."""
+    """More rows may show a weak term, settle between alternatives, or refute the answer."""
     if found["verdict"] == "unexplained" or not search.channels:
         return search, found
     is_open = found["verdict"] == "ambiguous"
@@ -164,12 +164,12 @@ def _confirmed(
     if other is None:
         found["notes"].append("The equations break down on rows that the search did not use.")
         return search, found | {"verdict": "approximate"}
-    before, is_exact = search.best, not other.best.noise.drift.any()
+    before, is_exact = search.best, not other.best.noise.process.any()
     was_exact = found["verdict"] != "approximate"
     if is_exact or was_exact:
         other.look_again()
         after = other.best
-        is_same = after.candidate.key == before.candidate.key and not after.noise.drift.any()
+        is_same = after.candidate.key == before.candidate.key and not after.noise.process.any()
         if is_open or not (is_same and was_exact):
             found = findings(other, still)
     return other, found

@@ -91,9 +91,9 @@ class FieldDiscovery(Discovery):
             return self._rates(inputs | dict(zip(self.read, points.unbind(-1))), points)
 
         points = torch.stack([values[name] for name in self.read], -1)
-        _, slopes = jacobian(rates, points, NUDGE * points.abs().amax((0, 1)).clamp(min=1e-100))
+        _, by_value = jacobian(rates, points, NUDGE * points.abs().amax((0, 1)).clamp(min=1e-100))
         for (column, along), by in zip(
-            self.read.values(), array(slopes).T.reshape(len(self.read), size, -1)
+            self.read.values(), array(by_value).T.reshape(len(self.read), size, -1)
         ):
             if along and (self.basis.grid.periodic or self.basis.is_even(along)):
                 stiffness[column, len(along) - 1] = by[column].mean()

@@ -24,7 +24,7 @@ NARROWEST = 1.2  # sites: a narrower Gaussian is not smooth on the grid
 
 
 def pointwise(system: System) -> System:
-    """What an equation may read at one site: the channels, their slopes and the inputs."""
+    """What an equation may read at one site: the channels, their derivatives and the inputs."""
     return System([*system.state, *map(Scalar, derivative_names(system))], system.inputs)
 
 

@@ -81,16 +81,16 @@ def discover_field(
     options = {"derivatives": sides, "shown": labelled, "constants": constants, "held": held}
     model = build("discovered-field", system, **options)
     model.adapt(Trajectories.from_runs(system, runs))
-    rivals = [
-        {"probability": each.weights[rival], "equations": shown([*best[:i], rival, *best[i + 1 :]])}
+    alternatives = [
+        {"probability": each.weights[other], "equations": shown([*best[:i], other, *best[i + 1 :]])}
         for i, each in enumerate(equations)
-        for rival in each.rivals()
+        for other in each.alternatives()
     ]
     steps = [[each.within(size) for each in equations] for size in range(most + 1)]
     front = {
         sum(map(len, subsets)): {
             "size": sum(map(len, subsets)),
-            "error": max(each.miss(subset) for each, subset in zip(equations, subsets)),
+            "error": max(each.error(subset) for each, subset in zip(equations, subsets)),
             "chosen": subsets is best,
             "equations": shown(subsets),
         }
@@ -98,7 +98,7 @@ def discover_field(
     }
     terms = [entry for each in equations for entry in each.terms(form)]
     missed = max(each.excess() for each in equations)
-    verdict = "ambiguous" if rivals or any(t["inclusion"] < SURE for t in terms) else "found"
+    verdict = "ambiguous" if alternatives or any(t["inclusion"] < SURE for t in terms) else "found"
     if missed > max(APPROXIMATE, tolerance):
         verdict = "approximate"
     moved = np.mean([run.x.std(0).mean(0) for run in runs], 0) > 1.2 * weak.noise
@@ -106,14 +106,14 @@ def discover_field(
     if (
         missed > UNEXPLAINED
         or not moved.any()
-        or all(each.miss(each.best) > 0.8 for each in equations)
+        or all(each.error(each.best) > 0.8 for each in equations)
     ):
         verdict = "unexplained"
     model.facts["findings"] = {
         "verdict": verdict,
         "notes": notes,
         "terms": terms,
-        "rivals": rivals,
+        "rivals": alternatives,
         "front": [front[size] for size in sorted(front)],
         "noise": dict(zip(system.names, weak.noise.tolist())),
         "missed": missed,
@@ -138,9 +138,9 @@ class _Equation:
     ) -> None:
         self.library, self.design, self.target, self.size = library, design, target, size
         evidence = min(target.shape[1] / 2, MOST_EVIDENCE)
-        prices = np.array([term.price for term in library]) + math.log(max(evidence, 50))
+        costs = np.array([term.cost for term in library]) + math.log(max(evidence, 50))
         rest = (max(tolerance, RESOLUTION) * size) ** 2 * evidence / 12
-        self.problem = Subsets(design[0], target[0], prices, evidence, rest)
+        self.problem = Subsets(design[0], target[0], costs, evidence, rest)
         self.problem.search([range(kept)], most - kept, 100)
         self.ranked, scores = self.problem.ranked(), self.problem.scores
         self.best = self.ranked[0]
@@ -154,7 +154,7 @@ class _Equation:
     def residuals(self, subset: frozenset[int]) -> np.ndarray:
         return (self.target - self.design[..., sorted(subset)] @ self.constants(subset)) / self.size
 
-    def miss(self, subset: frozenset[int]) -> float:
+    def error(self, subset: frozenset[int]) -> float:
         return float(np.linalg.norm(self.residuals(subset)[0]))
 
     def excess(self) -> float:
@@ -166,9 +166,9 @@ class _Equation:
         size = min(max(size, min(map(len, self.ranked))), max(map(len, self.ranked)))
         return next(subset for subset in self.ranked if len(subset) == size)
 
-    def rivals(self) -> list[frozenset[int]]:
-        scores, prices = self.problem.scores, self.problem.prices
-        misfits = {s: scores[s] - prices[list(s)].sum() for s in self.ranked[:20]}
+    def alternatives(self) -> list[frozenset[int]]:
+        scores, costs = self.problem.scores, self.problem.costs
+        misfits = {s: scores[s] - costs[list(s)].sum() for s in self.ranked[:20]}
         return [
             subset
             for subset, misfit in misfits.items()
@@ -190,9 +190,9 @@ class _Equation:
                 "interval": [value - width, value + width],
                 "inclusion": min(sum(w for s, w in self.weights.items() if place in s), 1),
                 "lookalikes": [
-                    self.library[min(rival - self.best)].base
-                    for rival in self.rivals()
-                    if self.best - rival == {place} and len(rival) == len(self.best)
+                    self.library[min(other - self.best)].base
+                    for other in self.alternatives()
+                    if self.best - other == {place} and len(other) == len(self.best)
                 ],
                 "inner": False,
             }

@@ -1,4 +1,4 @@
-"""What a finished search says about its own answer: rivals, lookalikes, the front and a verdict."""
+"""What a finished search says about its answer: alternatives, the Pareto front and a verdict."""
 
 import math
 from collections import Counter
@@ -20,7 +20,7 @@ SAME_FIT = 6.0  # a rise in deviance that the data do not rule out: 95% with two
 IN_THE_RUNNING = 8.0  # of score behind the best
 SURE = 0.9
 PATCHWORK = 3  # kinds of shape in one equation
-# An answer is in doubt if a term of at most this price could be this share of a derivative.
+# An answer is in doubt if a term of at most this prior cost could be this share of a derivative.
 COMMON, ROOM = 4.5, 0.2
 HORIZON = 2.0  # radians of typical motion in each free run that scores the equations
 # Shares of the motion that free runs miss.
@@ -31,14 +31,14 @@ def findings(search: Search, still: list[str]) -> dict[str, Any]:
     """JSON values. `terms` has one entry for each constant of the best candidate, in order."""
     likelihood, best, candidate = search.likelihood, search.best, search.best.candidate
     form, names = likelihood.form, likelihood.form.system.names
-    rivals = _distinct(search)
-    weights = np.exp((rivals[0][0] - np.array([score for score, _ in rivals])) / 2)
+    alternatives = _distinct(search)
+    weights = np.exp((alternatives[0][0] - np.array([score for score, _ in alternatives])) / 2)
     weights /= weights.sum()
     lookalikes, hidden = _lookalikes(search, best)
 
     terms: list[dict[str, Any]] = []
     for place, (term, text) in enumerate(zip(candidate.terms, candidate.texts())):
-        values = np.array([_value(fit.candidate, term) for _, fit in rivals])
+        values = np.array([_value(fit.candidate, term) for _, fit in alternatives])
         present = weights[~np.isnan(values)]
         scatter = (
             present @ (values[~np.isnan(values)] - candidate.values[place]) ** 2 / present.sum()
@@ -55,8 +55,8 @@ def findings(search: Search, still: list[str]) -> dict[str, Any]:
 
     close = [
         (weight, fit)
-        for weight, (score, fit) in zip(weights, rivals)
-        if score < rivals[0][0] + IN_THE_RUNNING
+        for weight, (score, fit) in zip(weights, alternatives)
+        if score < alternatives[0][0] + IN_THE_RUNNING
         and fit.deviance < best.deviance + SAME_FIT * search.redundancy
         and not fit.candidate.key >= candidate.key
     ][:3]
@@ -74,7 +74,7 @@ def findings(search: Search, still: list[str]) -> dict[str, Any]:
             f"Short free runs miss {missed[names.index(n)]:.0%} of the motion of {n}."
             for n in unexplained
         ]
-    elif best.noise.drift.any() and missed.max() > EXACT:
+    elif best.noise.process.any() and missed.max() > EXACT:
         verdict = "approximate"
     elif close or hidden or any(term["lookalikes"] or term["inclusion"] < SURE for term in terms):
         verdict = "ambiguous"
@@ -95,7 +95,7 @@ def findings(search: Search, still: list[str]) -> dict[str, Any]:
         "rivals": [
             {"probability": w, "equations": _shown(search, fit.candidate)} for w, fit in close
         ],
-        "front": _front(search, best),
+        "front": _pareto_front(search, best),
         "noise": {n: level for n, level, count in zip(names, noise, likelihood.counts) if count},
         "missed": float(missed.max()),
         "probability": float(weights[0]),
@@ -106,7 +106,11 @@ def free_runs(
     likelihood: Likelihood, candidate: Candidate, path: np.ndarray, phase: float
 ) -> tuple[float, np.ndarray]:
     """Errors of short runs from points on `path`: against the measurements, over their spread; and
-    for each channel against the path, over how far that moved."""
+    for each channel against the path, over how far that moved.
+
+    It steps in NumPy, as a dozen candidates are each run once: compiling a model for each would
+    take longer than a whole search.
+    """
     track = likelihood.track
     length = int(np.clip(HORIZON / max(phase, 1e-9), 3, min(40, max(len(track.dt) // 4, 3))))
     steps = np.arange(0, len(track.dt), max(length // 2, len(track.dt) // 100))
@@ -129,8 +133,8 @@ def free_runs(
     return error, np.sqrt(totals[2] / (totals[3] + (1e-6 * spread) ** 2))
 
 
-def _front(search: Search, best: Fit) -> list[dict[str, Any]]:
-    """The best answer, what is left as its weakest terms go one by one, and larger rivals."""
+def _pareto_front(search: Search, best: Fit) -> list[dict[str, Any]]:
+    """The best answer, what is left as its weakest terms go one by one, and larger ones."""
     likelihood, fits, kept = search.likelihood, [best], {term.key for term in search.kept}
     by_size = {
         fit.candidate.size: fit for fit in sorted(search.fits.values(), key=lambda f: -f.deviance)
@@ -170,14 +174,14 @@ def _lookalikes(search: Search, best: Fit) -> tuple[dict[Term, list[str]], list[
         screen = Screen(search.likelihood, best, channel, search.kept, search.phase, sharpen=1)
         library = search.offer(channel, True)
         for term, others in screen.lookalikes(library, SAME_FIT * search.redundancy).items():
-            limit = term.price + term.shape.price + 0.75 * IN_THE_RUNNING
-            usual = [t for t in others if t.price + t.shape.price <= limit]
+            limit = term.cost + term.shape.cost + 0.75 * IN_THE_RUNNING
+            usual = [t for t in others if t.cost + t.shape.cost <= limit]
             result[term] = [
                 t.text(())
                 + f" in {label(t.channel)}" * (channel == EVERY and t.channel != term.channel)
                 for t in usual[:3]
             ]
-        common = [term for term in search.offer(channel, False) if term.price <= COMMON]
+        common = [term for term in search.offer(channel, False) if term.cost <= COMMON]
         room = screen.room(common, search.redundancy) if screen.own.terms else {}
         hidden += [f"{t.base} in {label(t.channel)}" for t in room if room[t] > ROOM][:3]
     return result, hidden

@@ -18,7 +18,7 @@ from physzoo.discovery.library import Library
 from physzoo.discovery.likelihood import Fit, Likelihood
 from physzoo.discovery.whitening import Breakdown, regress
 from physzoo.models.known import as_text, parsed
-from physzoo.sparse.library import energy_terms, priced
+from physzoo.sparse.library import energy_terms, term_class
 from physzoo.sparse.subsets import Subsets
 from physzoo.sparse.terms import Points, Term, times
 from physzoo.sparse.weak_form import WeakForm, bump_length
@@ -127,7 +127,7 @@ def mechanical_terms(form: SparseLagrangian, library: Library) -> list[Term]:
     """Return the terms on offer for L, for R and for each joint's forces."""
     system, speeds = form.system, form.speeds
     energy = energy_terms(system, library.bare)
-    terms = [Term(ENERGY, text, price) for text, price in energy.items()]
+    terms = [Term(ENERGY, text, cost) for text, cost in energy.items()]
     for a, b in combinations([v for q, v in zip(form.q, speeds) if q in system.indices(Angle)], 2):
         terms += [
             Term(DISSIPATION, f"({a} - {b})**2/2", 2),
@@ -135,7 +135,7 @@ def mechanical_terms(form: SparseLagrangian, library: Library) -> list[Term]:
         ]
     for channel, v in zip(form.v, speeds):
         forces = {v: 0.0, f"sign({v})": 3.0, f"{v}*abs({v})": 3.0}
-        forces |= priced(map(quoted, system.input_names), 0)
+        forces |= term_class(map(quoted, system.input_names), 0)
         terms += library.constraints.applied(
             channel, [Term(channel, *item) for item in forces.items()]
         )
@@ -164,8 +164,8 @@ def first_fits(
     target, design = -design[:, 0], design - design[:, :1] * means
     both = np.column_stack([target, design[:, fixed:]])
     both -= design[:, 1:fixed] @ regress(design[:, 1:fixed], both)
-    prices = np.array([term.price + 4 for term in terms[fixed:]])
-    problem = Subsets(both[:, 1:], both[:, 0], prices, 100, 0)
+    costs = np.array([term.cost + 4 for term in terms[fixed:]])
+    problem = Subsets(both[:, 1:], both[:, 0], costs, 100, 0)
     problem.search([[]], min(6 * fixed, most - fixed + 1), 100)
 
     fits: list[Fit] = []

@@ -7,11 +7,11 @@ import numpy as np
 from physzoo.discovery.plausibility import is_amount
 from physzoo.discovery.term_constraints import TermConstraints
 from physzoo.sparse.library import (
-    Prices,
+    Costs,
     plain_names,
     polynomials,
-    priced,
     standard_terms,
+    term_class,
     trigonometric,
 )
 from physzoo.sparse.shapes import shaped_terms
@@ -22,7 +22,7 @@ from physzoo.system.system import System
 
 LARGEST = 2000  # terms in the grown library of one channel; the dearest are left out
 OWN_DISCOUNT = 2.0
-WAVE = Shape(price=4.0, kind="wave")  # paid once, for taking any scalar as an angle
+WAVE = Shape(cost=4.0, kind="wave")  # paid once, for taking any scalar as an angle
 
 
 class Library:
@@ -45,14 +45,14 @@ class Library:
 
     def terms(self, channel: int, grown: bool) -> list[Term]:
         if (channel, grown) not in self._offers:
-            prices = (self._more() if grown else {}) | self.standard
-            terms = [Term(channel, text, price) for text, price in prices.items()]
+            costs = (self._more() if grown else {}) | self.standard
+            terms = [Term(channel, text, cost) for text, cost in costs.items()]
             if grown:
                 waves = self._waves().items()
-                terms += [Term(channel, *wave, WAVE) for wave in waves if wave[0] not in prices]
+                terms += [Term(channel, *wave, WAVE) for wave in waves if wave[0] not in costs]
                 terms += shaped_terms(self.system, channel, self.plain, self.amounts)
-            terms = [term._replace(price=term.price + self._bias(term)) for term in terms]
-            terms.sort(key=lambda term: term.price + term.shape.price + 4 * len(term.shape.inner))
+            terms = [term._replace(cost=term.cost + self._bias(term)) for term in terms]
+            terms.sort(key=lambda term: term.cost + term.shape.cost + 4 * len(term.shape.inner))
             self._offers[channel, grown] = self.constraints.applied(
                 channel, self.moving(terms)[:LARGEST]
             )
@@ -68,21 +68,21 @@ class Library:
         if term.shape.text != "1":
             return 0.0
         if term.base == quoted(name):
-            return -min(term.price, OWN_DISCOUNT)
+            return -min(term.cost, OWN_DISCOUNT)
         if name not in self.amounts or term.base in ("1", *map(quoted, self.plain)):
             return 0.0
         return -0.5 if name in words(term.base) else 1.0
 
-    def _more(self) -> Prices:
+    def _more(self) -> Costs:
         """Higher powers and drag."""
         names = list(self.plain)
-        prices = polynomials(names, 5 if len(names) < 3 else 4)
+        costs = polynomials(names, 5 if len(names) < 3 else 4)
         for power in (4, 5):
-            prices |= priced((f"{quoted(n)}**{power}" for n in names), 2 * power - 2)
+            costs |= term_class((f"{quoted(n)}**{power}" for n in names), 2 * power - 2)
         signed = [quoted(n) for n, v in self.plain.items() if v.min() < 0 < v.max()]
-        return prices | priced((f"{n}*abs({n})" for n in signed), 6)
+        return costs | term_class((f"{n}*abs({n})" for n in signed), 6)
 
-    def _waves(self) -> Prices:
+    def _waves(self) -> Costs:
         """Sines of scalars that could be angles in radians."""
         radians = [
             c.name
@@ -92,6 +92,6 @@ class Library:
         ]
         waves = trigonometric(self.angles + radians, list(self.plain), 1)
         return {
-            text: price + (5 if words(text) & set(radians) <= self.amounts else 3)
-            for text, price in waves.items()
+            text: cost + (5 if words(text) & set(radians) <= self.amounts else 3)
+            for text, cost in waves.items()
         }

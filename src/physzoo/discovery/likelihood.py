@@ -5,6 +5,7 @@ import copy
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -15,13 +16,13 @@ from physzoo.discovery.whitening import Breakdown, Defects, Noise, Whitener, reg
 from physzoo.numerics.integrators import rk4
 
 PROBES = 6  # random residuals, which show how much of each kind of error is to be expected
-DRIFT_PRICE = 6.0  # of admitting that a channel's equation is not exact
+PROCESS_COST = 6.0  # of admitting that a channel's equation is not exact
 UNMEASURED = 1e4  # the variance of a missing value, in units of what its neighbours leave open
 # An error of the model repeats along the path, so it is worth only so many independent rows.
-FEWEST_ROWS, MOST_ROWS = 15, 50
+MOST_ROWS = 50
 ITERATIONS = 10
-STRETCHES = 12
-DOUBT = 1000  # steps in which a trial drift grows as large as the noise
+STRETCHES = 12  # of the data, whose disagreement widens the intervals
+DOUBT = 1000  # steps in which a trial process noise grows as large as the noise
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,14 @@ class Fit:
     redundancy: float  # how many rows are worth one independent row
     sizes: np.ndarray  # of each term, over that of its channel's derivative
     shares: np.ndarray  # (channels,) how much of the misfit is the model's and not the sensors'
+
+
+class Whitened(NamedTuple):
+    deviance: float
+    noise: Noise
+    whitener: Whitener
+    white: np.ndarray  # the defects, then the design
+    residual: np.ndarray
 
 
 class Likelihood:
@@ -72,7 +81,7 @@ class Likelihood:
         lengths = np.linalg.norm(design, axis=0) + 1e-300
         _, strengths, directions = np.linalg.svd(design / lengths, full_matrices=False)
         root = directions / lengths / np.maximum(strengths, 1e-14)[:, None]
-        if not fit.noise.drift.any():
+        if not fit.noise.process.any():
             return root.T @ root
         # An error of the model repeats, so see also how far stretches of the data disagree.
         pulls = (design @ root.T) * whitener(linear.defect[None])
@@ -81,128 +90,108 @@ class Likelihood:
         return root.T @ root + 1.5 * pulls.T @ pulls
 
     def loose_noise(self) -> Noise:
-        drift = (0.3 * self.rate) ** 2 * self.step
-        drift[self.exact] = 0
-        return Noise(np.ones_like(drift), drift, self.floor)
+        process = (0.3 * self.rate) ** 2 * self.step
+        process[self.exact] = 0
+        return Noise(np.ones_like(process), process, self.floor)
 
     def doubted(self, fit: Fit) -> Fit:
-        """The fit again with a little drift, which grows if the residual is more than noise."""
+        """Fit again with a little process noise, which grows if the sensors' is not enough."""
         variance = fit.noise.level * self.track.variance.mean(0) / DOUBT
         for q, v in self.form.velocities.items():
             variance[v] += variance[q] / DOUBT / self.step**2 * (q in self.exact)
         variance[self.exact] = 0
         return self.fit(
-            fit.candidate, replace(fit, noise=fit.noise._replace(drift=variance / self.step))
+            fit.candidate, replace(fit, noise=fit.noise._replace(process=variance / self.step))
         )
 
     def whitener(self, linear: Defects, noise: Noise) -> Whitener:
         variance = noise.level * self.track.variance + self.least_variance
         if not self.seen.all():
-            open_ = variance.mean(0) + noise.drift * self.step + noise.floor.mean(0)
+            open_ = variance.mean(0) + noise.process * self.step + noise.floor.mean(0)
             for q, v in self.form.velocities.items():
                 if not self.counts[v]:
                     open_[v] += open_[q] / self.step**2
             variance = np.where(self.seen, variance, UNMEASURED * open_)
-        whitener = Whitener(linear, variance, noise.drift * self.track.dt[:, None] + noise.floor)
+        whitener = Whitener(linear, variance, noise.process * self.track.dt[:, None] + noise.floor)
         # What was never measured has no density, whatever variance stands in for it.
         whitener.log_determinant -= np.log(variance[~self.seen]).sum()
         return whitener
 
     def fit(self, candidate: Candidate, near: Fit, hopeless: float = math.inf) -> Fit:
         """Gauss-Newton from `near`'s path and noise. It gives up early on a deviance that stays
-        above `hopeless`, and raises `Breakdown` if the candidate leaves the finite numbers."""
+        above `hopeless`, and raises `Breakdown` if the candidate leaves the finite numbers.
+
+        Each pass estimates the noise anew, so no two share an objective for a damping to go by.
+        """
         path, noise, count = near.path, near.noise, len(candidate.terms)
-        deviance, stride = math.inf, 1.0
+        deviance = math.inf
         for iteration in range(ITERATIONS):
             linear = Defects(self.form, self.track, candidate, path)
             if iteration == 1:
                 noise = noise._replace(floor=self._floor(candidate, path))
-            design = linear.design(candidate)
-            previous = deviance
-            noise, whitener, white, deviance, shares = self._settle(
+            design, previous = linear.design(candidate), deviance
+            (deviance, noise, whitener, white, _), shares = self._settle(
                 linear, design, noise, iteration < 3
             )
-            change = regress(white[:, 1:], white[:, 0])
-            gain = previous - deviance
-            stride = stride / 3 if gain < -1 else stride
-            reach = np.abs(change[count:]).max(initial=1e-300)
-            if reach > stride:
-                inner = change[count:] * stride / reach
+            change, gain = regress(white[:, 1:], white[:, 0]), abs(previous - deviance)
+            if (reach := np.abs(change[count:]).max(initial=0)) > 1:  # most are logarithms
+                inner = change[count:] / reach
                 rest = white[:, 0] - white[:, 1 + count :] @ inner
                 change = np.r_[regress(white[:, 1 : 1 + count], rest), inner]
-            residual = white[:, 0] - white[:, 1:] @ change
-            path = (
-                path
-                + linear.offset
-                - whitener.variance * whitener.blame(residual[:, None])[0][..., 0]
-            )
-            candidate = Candidate(candidate.terms, candidate.values + change[:count]).moved(
-                change[count:]
-            )
+            errors, _ = whitener.blame(white[:, :1] - white[:, 1:] @ change[:, None])
+            path = path + linear.offset - whitener.variance * errors[..., 0]
+            candidate = candidate._replace(values=candidate.values + change[:count])
+            candidate = candidate.moved(change[count:])
             if (np.abs(path - self.track.guess) > self.reach).any():
                 raise Breakdown
-            if abs(gain) < 0.3 + 0.01 * shares @ self.counts or deviance - 3 * abs(gain) > hopeless:
+            if gain < 0.3 + 0.01 * shares @ self.counts or deviance - 3 * gain > hopeless:
                 break
         else:
             deviance = max(deviance, previous)
-        slopes = design[:count] / self.track.dt[:, None] / self.rate
-        sizes = np.abs(candidate.values) * np.sqrt(np.mean(slopes**2, 1).sum(1))
-        return Fit(
-            candidate, path, noise, deviance, self._redundancy(residual, shares), sizes, shares
-        )
+        rates, rows = design[:count] / self.track.dt[:, None] / self.rate, self.counts.max()
+        sizes = np.abs(candidate.values) * np.sqrt(np.mean(rates**2, 1).sum(1))
+        redundancy = np.exp(np.log1p(shares[self.form.channels] * rows / MOST_ROWS).mean())
+        return Fit(candidate, path, noise, deviance, float(redundancy), sizes, shares)
 
     def _settle(
         self, linear: Defects, design: np.ndarray, noise: Noise, afresh: bool
-    ) -> tuple[Noise, Whitener, np.ndarray, float, np.ndarray]:
+    ) -> tuple[Whitened, np.ndarray]:
         """Move each variance to where the errors put down to it are as large as expected."""
         columns, count = np.concatenate([linear.defect[None], design]), len(linear.candidate.terms)
 
-        def judged(noise: Noise) -> tuple[Noise, Whitener, np.ndarray, float, np.ndarray]:
-            whitener = self.whitener(linear, noise)
-            white = whitener(columns)
-            residual = white[:, 0] - white[:, 1 : 1 + count] @ regress(
-                white[:, 1 : 1 + count], white[:, 0]
-            )
+        def tried(noise: Noise, best: Whitened | None = None) -> Whitened:
+            white = (whitener := self.whitener(linear, noise))(columns)
+            target, terms = white[:, 0], white[:, 1 : 1 + count]
+            residual = target - terms @ regress(terms, target)
             deviance = residual @ residual + whitener.log_determinant
-            return (
-                noise,
-                whitener,
-                white,
-                deviance + DRIFT_PRICE * np.count_nonzero(noise.drift),
-                residual,
-            )
+            deviance += PROCESS_COST * np.count_nonzero(noise.process)
+            if best is None or deviance < best.deviance:
+                return Whitened(deviance, noise, whitener, white, residual)
+            return best
 
-        best = judged(noise)
+        best = tried(noise)
         for _ in range(4):
-            noise, whitener, _, before, residual = best
-            rows, steps = whitener.blame(np.column_stack([residual, self.probes]))
-            rows, steps = rows**2, steps**2
+            before, noise, whitener, _, residual = best
+            rows, steps = (part**2 for part in whitener.blame(np.c_[residual, self.probes]))
             sensors = np.einsum("ki,kip->ip", self.seen * self.track.variance, rows)
             model = np.einsum("k,kip->ip", self.track.dt, steps)
             shares = np.einsum("ki,kip->i", whitener.process, steps[..., 1:]) / PROBES
-            level, drift = (
+            level, process = (
                 np.clip(part[:, 0] / (part[:, 1:].mean(1) + 1e-300), 1e-6, 1e6)
                 for part in (sensors, model)
             )
-            trial = judged(
-                Noise(np.minimum(noise.level * level, 2), noise.drift * drift, noise.floor)
-            )
-            best = min(best, trial, key=lambda option: option[3])
-            if before - best[3] < 3:
+            level = np.minimum(noise.level * level, 2)
+            best = tried(Noise(level, noise.process * process, noise.floor), best)
+            if before - best.deviance < 3:
                 break
-        if afresh and best[0].drift.any():  # the steps above only ever approach zero
-            level = np.where(best[0].level < 1e-3, 1, best[0].level)
-            best = min(best, judged(Noise(level, 0 * level, noise.floor)), key=lambda o: o[3])
-        return *best[:4], np.minimum(shares / self.counts.max(), 1)
-
-    def _redundancy(self, residual: np.ndarray, shares: np.ndarray) -> float:
-        rows, series = self.counts.max(), residual.reshape(len(self.track.dt), -1)
-        spectrum = np.abs(np.fft.rfft(series, 2 * len(series), axis=0)) ** 2
-        lags = np.fft.irfft(spectrum, axis=0)[: max(rows // FEWEST_ROWS, 2)]
-        lags = lags[1:] / (lags[0] + 1e-300)
-        times = 1 + 2 * (lags * np.cumprod(lags > 2 / np.sqrt(rows), 0)).sum(0)
-        each = np.maximum(times, 1 + shares * rows / MOST_ROWS)[self.form.channels]
-        return float(np.clip(np.exp(np.log(each).mean()), 1, max(rows / FEWEST_ROWS, 1)))
+        # Those steps only ever approach zero, so zero is tried: for all channels, then for each.
+        if afresh and best.noise.process.any():
+            level = np.where(best.noise.level < 1e-3, 1, best.noise.level)
+            best = tried(Noise(level, 0 * level, noise.floor), best)
+        is_small = (process < 2) & (model[:, 0] * noise.process < 0.2 * self.counts.max())
+        for others in 1 - np.eye(len(process))[is_small & (best.noise.process > 0)]:
+            best = tried(best.noise._replace(process=best.noise.process * others), best)
+        return best, np.minimum(shares / self.counts.max(), 1)
 
     def _measure(self, path: np.ndarray) -> None:
         left, dt = self.track.left, self.track.dt[:, None]

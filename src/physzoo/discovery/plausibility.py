@@ -9,16 +9,16 @@ from physzoo.system.channels import Angle, Scalar
 
 # Terms far smaller than their derivative are rarely real, and far larger ones only cancel.
 USUAL_SIZES = (0.01, 5.0)
-ODD = 3.0  # the price of each habit that real systems seldom have
+ODD = 3.0  # the prior cost of each habit that real systems seldom have
 PLACES = 24  # along the path
 FAR = 10.0  # times the largest value seen
 
 
 def oddity(form: Explicit, track: Track, fit: Fit) -> float:
-    """A price for terms of unusual size, for an amount that could fall below zero, and
+    """A prior cost for terms of unusual size, for an amount that could fall below zero, and
     for a quantity that could reach infinity in finite time."""
     sizes = np.maximum(fit.sizes, 1e-12)
-    price = ODD * np.abs(np.log(sizes / np.clip(sizes, *USUAL_SIZES))).sum()
+    cost = ODD * np.abs(np.log(sizes / np.clip(sizes, *USUAL_SIZES))).sum()
     x, u = _places(track, fit)
     for channel in set(form.channels) - set(form.system.indices(Angle)):
         size = np.abs(x[:, channel]).max()
@@ -29,9 +29,9 @@ def oddity(form: Explicit, track: Track, fit: Fit) -> float:
         if not is_amount(form.system.columns[channel], fit.path[:, channel]):
             sides.append((-far[2], -far[3]))
         elif np.mean(empty * track.dt.sum() < -0.01 * size) > 0.25:
-            price += ODD
-        price += ODD * any(np.mean((a > 0) & (b > 2.5 * a)) > 0.5 for a, b in sides)
-    return float(price)
+            cost += ODD
+        cost += ODD * any(np.mean((a > 0) & (b > 2.5 * a)) > 0.5 for a, b in sides)
+    return float(cost)
 
 
 def is_amount(channel: object, values: np.ndarray) -> bool:

@@ -71,7 +71,7 @@ def finished(
         term["term"] = with_numbers(term["term"], constants, DIGITS)
     result = model(constants)
     result.facts["findings"] = found
-    if not fit.noise.drift.any():  # so good a model can take the noise out of a prediction's past
+    if not fit.noise.process.any():  # so good a model can take the noise out of a prediction's past
         result.facts["estimation"] = default_settings(result) | {"tuned": True}
     if found["verdict"] != "found":
         result.facts["range"] = ranges(result, data)

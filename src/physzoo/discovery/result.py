@@ -117,7 +117,7 @@ class Discovery(Flow):
         return self._findings["front"]
 
     def plot(self, path: str | Path | None = None, *, overwrite: bool = False) -> Any:
-        """The front as a Matplotlib figure, which is written to `path` if one is given."""
+        """The Pareto front as a Matplotlib figure, which is written to `path` if one is given."""
         from physzoo.discovery.plot import plot_front
 
         return plot_front(self.front, path, overwrite)

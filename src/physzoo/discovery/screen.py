@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -43,54 +43,47 @@ class Screen:
         own = [
             channel in (term.channel, EVERY) and term.key not in stays for term in candidate.terms
         ]
-        self.is_exact = not fit.noise.drift.any()
+        self.is_exact = not fit.noise.process.any()
         self.own = candidate.only(np.flatnonzero(own))
         self.others = candidate.only(np.flatnonzero(np.logical_not(own)))
         self.linear = Defects(likelihood.form, likelihood.track, candidate, fit.path)
         steps, size = self.linear.defect.shape
         rows = [channel, *(q for q, v in likelihood.form.velocities.items() if v == channel)]
-        # A better equation would leave less drift, and the other rows tell about this one only
-        # when the sensors' noise is what limits it.
         mine = np.isin(np.arange(size), rows) | (channel == EVERY)
-        self.whitener = likelihood.whitener(
-            self.linear, fit.noise._replace(drift=fit.noise.drift * np.where(mine, 1 / sharpen, 1))
-        )
+        # A better equation would leave less process noise.
+        process = fit.noise.process * np.where(mine, 1 / sharpen, 1)
+        self.whitener = likelihood.whitener(self.linear, fit.noise._replace(process=process))
         self.is_noisy = self.is_exact and fit.shares[mine].max() < 0.01
-        self.rows = mine | (fit.shares[mine].max() < 0.5)
-        self.block = int(max(1, min(round(steps * self.rows.sum() / ROWS), 0.8 / max(phase, 1e-9))))
-        self.count = max(int(likelihood.counts[self.rows].sum()), 1)
+        self.block = int(max(1, min(round(steps * size / ROWS), 0.8 / max(phase, 1e-9))))
+        self.count = max(int(likelihood.counts.sum()), 1)
 
-        target = self.linear.defect + np.tensordot(
-            self.own.values, self.linear.columns(self.own.terms), 1
-        )
-        self.basis = np.zeros((len(range(0, steps, self.block)) * self.rows.sum(), 0))
-        free = self.others.only(
-            i
-            for i, term in enumerate(self.others.terms)
-            if self.rows.all() or term.channel == channel
-        )
-        fixed = self.reduced(self.linear.design(free))
+        self.basis = np.zeros((len(range(0, steps, self.block)) * size, 0))
+        residual = self.linear.defect[None]
+        lost = np.sum(self.whitener(residual) ** 2) - np.sum(self.reduced(residual) ** 2)
+        floor = fit.noise.floor.ravel() / self.whitener.cholesky.factor[0] ** 2
+        self.rest = max(lost, 0) * (fit.shares[mine].max() < 0.5) + floor.sum()
+        fixed = self.reduced(self.linear.design(self.others))
         lengths = np.linalg.norm(fixed, axis=0)
         directions, strengths, _ = np.linalg.svd(fixed / np.where(lengths > 0, lengths, 1), False)
         self.basis = directions[:, strengths > 1e-10]
-        self.target = self.reduced(target[None])[:, 0]
-        residual = self.whitener(self.linear.defect[None]).reshape(steps, size)[:, self.rows]
-        lost = np.sum(residual**2) - np.sum(self._summed(residual[None]) ** 2)
-        floor = fit.noise.floor / self.whitener.cholesky.factor[0].reshape(steps, size) ** 2
-        self.rest = max(lost, 0) * (fit.shares[mine].max() < 0.5) + floor[:, self.rows].sum()
+        explained = np.tensordot(self.own.values, self.linear.columns(self.own.terms), 1)
+        self.target = self.reduced(residual + explained)[:, 0]
 
     def reduced(self, columns: np.ndarray) -> np.ndarray:
         """From (count, steps, channels) to the rows of this regression, (rows, count)."""
-        white = self._summed(self.whitener(columns).T.reshape(columns.shape)[..., self.rows])
-        white = white.reshape(len(columns), len(self.basis)).T
+        white = self.whitener(columns).T.reshape(columns.shape)
+        sums = white[:, :: self.block].copy()  # sums over blocks of steps stay white
+        for first in range(1, self.block):
+            part = white[:, first :: self.block]
+            sums[:, : part.shape[1]] += part
+        white = sums.reshape(len(columns), len(self.basis)).T / math.sqrt(self.block)
         return white - self.basis @ (self.basis.T @ white)
 
     def proposals(
         self, library: Sequence[Term], redundancy: float, per_constant: float, most: int
     ) -> list[tuple[float, Candidate]]:
         """Whole candidates of up to `most` terms here, best first, with the change in score."""
-        shapes = {term.shape for term in (*self.own.terms, *self.others.terms)}
-        terms = list(dict.fromkeys([*self.own.terms, *library, *_with_shapes(library, shapes)]))
+        terms = list(dict.fromkeys([*self.own.terms, *library]))
         self.evidence, self.per_constant = self.count / redundancy, per_constant
         problem, terms = self._problem(terms)
         if not terms:
@@ -98,7 +91,7 @@ class Screen:
         width = int(np.clip(40_000 / len(terms), 24, 100))
         present = frozenset(i for i, term in enumerate(terms) if term in self.own.terms)
         if self.is_exact:
-            problem.budget = problem.prices[list(present)].sum() + SLACK
+            problem.budget = problem.costs[list(present)].sum() + SLACK
         problem.best(most, width, present)
 
         sizes: Counter[int] = Counter()
@@ -110,7 +103,7 @@ class Screen:
             # Fitting the inner constants can take a subset far beyond its first score.
             least = problem.scores[chosen]
             if any(terms[i].shape.inner for i in chosen):
-                least = problem.prices[list(chosen)].sum() + problem.score(0)
+                least = problem.costs[list(chosen)].sum() + problem.score(0)
                 least = max(least, problem.scores[chosen] - 15) if self.is_noisy else least
             if least > problem.scores[ranked[0]] + SLACK and (sizes[len(chosen)] or self.is_exact):
                 continue
@@ -170,7 +163,7 @@ class Screen:
                 break
         best = point.part
         whole = Candidate(self.others.terms + best.terms, np.r_[self.others.values, best.values])
-        return problem.objective(point) + whole.price(self.per_constant), whole
+        return problem.objective(point) + whole.cost(self.per_constant), whole
 
     def _problem(self, terms: list[Term]) -> tuple[Subsets, list[Term]]:
         tied, taken = self.others.shapes, self.others.key
@@ -189,30 +182,19 @@ class Screen:
         for columns in groups.T[1:]:
             design[:, columns[columns >= 0]] -= design[:, groups[columns >= 0, 0]]
         design[:, ~np.isfinite(np.einsum("ij,ij->j", design, design))] = 0
-        alone = self.others.price(self.per_constant)
+        alone = self.others.cost(self.per_constant)
         shared = {term.key[1:] for term in self.others.terms}
-        in_use = {term.shape.kind for term in self.others.terms} - {""}
-        prices = [
-            Candidate((*self.others.terms, term), np.zeros(0)).price(self.per_constant) - alone
-            if term.key[1:] in shared or term.shape.kind in in_use
-            else term.price + term.shape.price + self.per_constant * (1 + len(term.shape.inner))
+        costs = [
+            Candidate((*self.others.terms, term), np.zeros(0)).cost(self.per_constant) - alone
+            if term.key[1:] in shared or term.shape in tied
+            else term.cost + term.shape.cost + self.per_constant * (1 + len(term.shape.inner))
             for term in terms
         ]
         places: dict[tuple, int] = {}
         kinds = np.array([places.setdefault(term.key, len(places)) for term in terms], int)
         return Subsets(
-            design, self.target, np.array(prices), self.evidence, self.rest, groups, kinds
+            design, self.target, np.array(costs), self.evidence, self.rest, groups, kinds
         ), terms
-
-    def _summed(self, white: np.ndarray) -> np.ndarray:
-        """Sums over blocks of steps, of (count, steps, channels). They stay white."""
-        if self.block == 1:
-            return white
-        sums = white[:, :: self.block].copy()
-        for first in range(1, self.block):
-            part = white[:, first :: self.block]
-            sums[:, : part.shape[1]] += part
-        return sums / math.sqrt(self.block)
 
 
 class Solved(NamedTuple):
@@ -254,9 +236,3 @@ class InnerConstants(LeastSquares[Solved]):
         steps = np.nan_to_num(step.numpy())  # most are logarithms, so a long one would overflow
         steps /= max(1, np.abs(steps).max() / 1.5)
         return self.at(point.part.moved(steps, self.free(point.part)))
-
-
-def _with_shapes(library: Sequence[Term], shapes: set) -> Iterator[Term]:
-    """The library's terms again, with inner constants that have been fitted."""
-    for shape in sorted(shape for shape in shapes if shape.inner):
-        yield from (term._replace(shape=shape) for term in library if term.shape.text == shape.text)

@@ -35,7 +35,7 @@ class Search:
         self.likelihood, self.offer, self.kept = likelihood, offer, kept
         self.phase, self.most = phase, most
         self.fits: dict[frozenset, Fit] = {}
-        self.prices: dict[frozenset, float] = {}  # all but the information criterion's share
+        self.costs: dict[frozenset, float] = {}  # all but the information criterion's share
         for fit in starts:
             self._enter(fit)
         self.channels: Sequence[int] = ()
@@ -55,10 +55,10 @@ class Search:
     def doubt(self) -> bool:
         """Whether an answer that seemed exact turns out to leave more than noise."""
         best = self.best
-        if not best.noise.drift.any() and best.shares.max() < 0.5:
+        if not best.noise.process.any() and best.shares.max() < 0.5:
             with suppress(Breakdown):
                 fit = self.likelihood.doubted(best)
-                if fit.noise.drift.any() and fit.deviance < best.deviance - 1.5 * PLAUSIBLE:
+                if fit.noise.process.any() and fit.deviance < best.deviance - 1.5 * PLAUSIBLE:
                     self._enter(fit)
                     self.screened.clear()
                     return True
@@ -120,16 +120,14 @@ class Search:
         return sorted(scored, key=lambda pair: pair[0])
 
     def score(self, fit: Fit, redundancy: float, per_constant: float) -> float:
-        price = self.prices[fit.candidate.key] + per_constant * fit.candidate.size
-        return fit.deviance / redundancy + price
+        cost = self.costs[fit.candidate.key] + per_constant * fit.candidate.size
+        return fit.deviance / redundancy + cost
 
     def _enter(self, fit: Fit) -> None:
         key, likelihood = fit.candidate.key, self.likelihood
         if key not in self.fits or fit.deviance < self.fits[key].deviance:
             self.fits[key] = fit
-            self.prices[key] = fit.candidate.price(0) + oddity(
-                likelihood.form, likelihood.track, fit
-            )
+            self.costs[key] = fit.candidate.cost(0) + oddity(likelihood.form, likelihood.track, fit)
 
     def _improve(self, channel: int, grown: bool) -> None:
         """Try other terms in one equation of the best fit."""
@@ -153,7 +151,7 @@ class Search:
             c for change, c in fresh[:TRIALS] if change < min(fresh[0][0], 0) + 1.5 * PLAUSIBLE
         ]
         for candidate in chosen:
-            allowed = self.ranked()[0][0] + PLAUSIBLE - candidate.price(self.per_constant)
+            allowed = self.ranked()[0][0] + PLAUSIBLE - candidate.cost(self.per_constant)
             with suppress(Breakdown):
                 self._enter(self.likelihood.fit(candidate, best, self.redundancy * allowed))
 
@@ -167,9 +165,9 @@ class Search:
         """Whether no nonlinear shape could do better than the equation that there is."""
         best = self.best
         terms = [term for term in best.candidate.terms if term.channel == channel]
-        if best.noise.drift.any() or any(term.shape.kind for term in terms):
+        if best.noise.process.any() or any(term.shape.kind for term in terms):
             return False
-        if sum(term.price + self.per_constant for term in terms) < self.per_constant + 5:
+        if sum(term.cost + self.per_constant for term in terms) < self.per_constant + 5:
             return True
         # Powers that stand in for a shape are nearly dependent, so their constants are vague.
         deviations = np.sqrt(np.diag(self.likelihood.covariance(best)))

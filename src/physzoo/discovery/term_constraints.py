@@ -14,7 +14,7 @@ from physzoo.system.system import System
 # Terms for every equation, or for the equations of some channels.
 Terms = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
 
-ADDED_PRICE = 1.0
+ADDED_COST = 1.0
 MOST_TERMS = 500
 
 
@@ -62,7 +62,7 @@ class TermConstraints:
         """`terms` with the added ones, and without those that are forbidden or given already."""
         given = self.add[channel] + self.keep[channel]
         terms = [t for t in terms if not (self._is_forbidden(t) or self._is_among(t, given))]
-        return [Term(channel, text, ADDED_PRICE) for text in self.add[channel]] + terms
+        return [Term(channel, text, ADDED_COST) for text in self.add[channel]] + terms
 
     def _is_forbidden(self, term: Term) -> bool:
         texts = self.forbid[term.channel]

@@ -24,7 +24,7 @@ STIFFEST = 5.0  # a channel's own rate times a step; the rule means nothing beyo
 
 class Noise(NamedTuple):
     level: np.ndarray  # (channels,) a factor on the variance of the measurements
-    drift: np.ndarray  # (channels,) the variance that the model's error adds in unit time
+    process: np.ndarray  # (channels,) the variance that the model's error adds in unit time
     floor: np.ndarray  # (steps, channels) variance of a defect that no model is asked to explain
 
 

@@ -56,7 +56,7 @@ def grid_terms(grid: Grid, names: Sequence[str]) -> list[FieldTerm]:
     linear = ["", *axes, "L", "LL", *(["xxx"] if axes == "x" else ["xx", "xy", "yy"][: len(axes)])]
     terms = [term("")] + [term("", (d, c)) for d in linear for c in channels]
     values: list[Factor] = [("", c) for c in channels]
-    slopes: list[Factor] = [(axis, c) for axis in axes for c in channels]
+    gradients: list[Factor] = [(axis, c) for axis in axes for c in channels]
     curvatures: list[Factor] = [("L", c) for c in channels]
     powers: list[tuple[Factor, ...]] = list(combinations_with_replacement(values, 2))
     powers += [f for f in combinations_with_replacement(values, 3) if count <= 4 or f[0] == f[2]]
@@ -65,16 +65,20 @@ def grid_terms(grid: Grid, names: Sequence[str]) -> list[FieldTerm]:
 
     products: list[tuple[Factor, ...]] = []
     if count <= 4:
-        products += [*product(values, slopes), *zip(slopes, slopes), *zip(values, curvatures)]
-        products += [(("", c), ("", c), (axis, c)) for axis, c in slopes]
+        products += [
+            *product(values, gradients),
+            *zip(gradients, gradients),
+            *zip(values, curvatures),
+        ]
+        products += [(("", c), ("", c), (axis, c)) for axis, c in gradients]
     if count <= 2 and grid.periodic and len(axes) > 1:
         # The gradient of a potential: a velocity from vorticity, or an attraction from a density.
-        products += product([(axis + "I", c) for axis, c in slopes], slopes)
+        products += product([(axis + "I", c) for axis, c in gradients], gradients)
     for name in profiles(grid):
         if name.startswith("end"):  # a flux through an end
             products += [((name, None),), *(((name, None), value) for value in values)]
         elif count <= 2:  # a coefficient that varies in space
-            products += [((name, None), factor) for factor in values + slopes + curvatures]
+            products += [((name, None), factor) for factor in values + gradients + curvatures]
     return terms + [term("", *factors) for factors in products]
 
 

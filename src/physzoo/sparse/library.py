@@ -9,7 +9,7 @@ from physzoo.system.channels import Angle, AngularVelocity, Velocity
 from physzoo.system.equations import quoted
 from physzoo.system.system import System
 
-Prices = dict[str, float]  # a term's text -> its price
+Costs = dict[str, float]  # a term's text -> its prior cost
 
 LARGEST_CLASS = 250  # terms; a class that would be larger is left out
 DERIVATIVES = ("x", "xx", "xxx", "xxxx")  # along a line
@@ -20,7 +20,7 @@ ROTATION = (  # the rows of a rotation matrix, over the columns of its quaternio
 )
 
 
-def standard_terms(system: System, degree: int = 3, bare: Collection[str] = ()) -> Prices:
+def standard_terms(system: System, degree: int = 3, bare: Collection[str] = ()) -> Costs:
     """Return polynomials, friction, sines of the angles, and the rotations of rigid bodies.
 
     An angle enters only through sines and cosines, unless it is named in `bare`. An attitude
@@ -28,19 +28,19 @@ def standard_terms(system: System, degree: int = 3, bare: Collection[str] = ()) 
     """
     angles, plain = [system.names[i] for i in system.indices(Angle)], plain_names(system)
     speeds = [quoted(system.names[i]) for i in system.indices(Velocity, AngularVelocity)]
-    terms = polynomials(plain, degree) | priced(map(quoted, bare), 3)
-    terms |= priced((f"{v}*abs({v})" for v in speeds), 2)
-    terms |= priced((f"sign({v})" for v in speeds), 2)
+    terms = polynomials(plain, degree) | term_class(map(quoted, bare), 3)
+    terms |= term_class((f"{v}*abs({v})" for v in speeds), 2)
+    terms |= term_class((f"sign({v})" for v in speeds), 2)
     if degree >= 2:
         terms |= trigonometric(angles, plain, degree - 1)
     else:
-        terms |= priced((f"{f}({quoted(q)})" for q in angles for f in ("sin", "cos")), 0)
+        terms |= term_class((f"{f}({quoted(q)})" for q in angles for f in ("sin", "cos")), 0)
     for start, _ in system.bodies:
         parts = dict(zip("wxyz", map(quoted, system.names[start:])))
         entries = [entry.format(**parts) for entry in ROTATION]
-        terms |= priced(entries, 0)
+        terms |= term_class(entries, 0)
         for factors in (map(quoted, system.input_names), speeds) if degree >= 2 else ():
-            terms |= priced((f"{a}*{b}" for a in factors for b in entries), 2)
+            terms |= term_class((f"{a}*{b}" for a in factors for b in entries), 2)
     return terms
 
 
@@ -50,46 +50,50 @@ def plain_names(system: System) -> list[str]:
     return [name for i, name in enumerate(system.names + system.input_names) if i not in turning]
 
 
-def energy_terms(system: System, bare: Collection[str]) -> Prices:
+def energy_terms(system: System, bare: Collection[str]) -> Costs:
     """Return the terms of a Lagrangian of rigid links: trigonometric polynomials of the angles."""
     names, speeds = ([quoted(system.names[i]) for i in part] for part in system.pairs(Velocity))
     turning = [quoted(system.names[i]) for i in system.indices(Angle)]
     angles, straight = [q for q in names if q in turning], [q for q in names if q not in turning]
 
-    def waves(angles: Sequence[str]) -> Prices:
+    def waves(angles: Sequence[str]) -> Costs:
         phases = [
             *angles,
             *(f"{a} {sign} {b}" for a, b in combinations(angles, 2) for sign in "-+"),
         ]
         phases += [" + ".join(angles)] * (len(angles) > 2)
-        prices = priced((f"cos({p})" for p in phases), 0) | priced((f"sin({p})" for p in phases), 2)
-        return prices | priced((f"sin({a})**2" for a in angles), 3)
+        costs = term_class((f"cos({p})" for p in phases), 0) | term_class(
+            (f"sin({p})" for p in phases), 2
+        )
+        return costs | term_class((f"sin({a})**2" for a in angles), 3)
 
-    energy = waves(angles) | priced(straight + [f"{s}**2" for s in straight], 2)
-    energy |= priced((quoted(name) + power for name in bare for power in ("", "**2")), 5)
-    energy |= priced((f"{s}*{f}({a})" for s in straight for a in angles for f in ("sin", "cos")), 4)
+    energy = waves(angles) | term_class(straight + [f"{s}**2" for s in straight], 2)
+    energy |= term_class((quoted(name) + power for name in bare for power in ("", "**2")), 5)
+    energy |= term_class(
+        (f"{s}*{f}({a})" for s in straight for a in angles for f in ("sin", "cos")), 4
+    )
     for i, j in combinations_with_replacement(range(len(names)), 2):
         own = names[i] if i == j else None  # no inertia depends on its own coordinate
         factors = waves([a for a in angles if a != own])
-        factors |= priced((s + power for s in straight if s != own for power in ("", "**2")), 4)
+        factors |= term_class((s + power for s in straight if s != own for power in ("", "**2")), 4)
         pair = f"{speeds[i]}**2" if i == j else f"{speeds[i]}*{speeds[j]}"
-        energy |= {f"{pair}*{factor}": price + 1 for factor, price in factors.items()}
+        energy |= {f"{pair}*{factor}": cost + 1 for factor, cost in factors.items()}
         energy |= {} if i == j else {pair: 1.0}
     return energy
 
 
-def line_terms(system: System) -> Prices:
+def line_terms(system: System) -> Costs:
     """Return reaction terms, and each derivative along a line, alone and times channels."""
-    terms = polynomials(system.names, 3) | priced(map(quoted, system.input_names), 0)
-    terms |= priced((f"sin({quoted(name)})" for name in system.names), 6)
+    terms = polynomials(system.names, 3) | term_class(map(quoted, system.input_names), 0)
+    terms |= term_class((f"sin({quoted(name)})" for name in system.names), 6)
     for order, along in enumerate(DERIVATIVES, 1):
         same = [quoted(f"{name}_{along}") for name in system.names]
-        terms |= priced(same, max(order - 2, 0))
+        terms |= term_class(same, max(order - 2, 0))
         for degree in (1, 2):
             factors = monomials(system.names, degree)
             rarity = 2 * (degree + order - 2) + 1
-            terms |= priced((f"{a}*{b}" for a in factors for b in same), rarity)
-    return terms | priced(monomials([f"{name}_x" for name in system.names], 2), 3)
+            terms |= term_class((f"{a}*{b}" for a in factors for b in same), rarity)
+    return terms | term_class(monomials([f"{name}_x" for name in system.names], 2), 3)
 
 
 def derivative_names(system: System) -> dict[str, tuple[int, str]]:
@@ -97,11 +101,11 @@ def derivative_names(system: System) -> dict[str, tuple[int, str]]:
     return {f"{name}_{d}": (c, d) for c, name in enumerate(system.names) for d in DERIVATIVES}
 
 
-def polynomials(names: Sequence[str], degree: int) -> Prices:
+def polynomials(names: Sequence[str], degree: int) -> Costs:
     terms = {"1": 1.0}
     for order in range(1, degree + 1):
         if order == 1 or math.comb(len(names) + order - 1, order) <= LARGEST_CLASS:
-            terms |= priced(monomials(names, order), 2 * (order - 1))
+            terms |= term_class(monomials(names, order), 2 * (order - 1))
     return terms
 
 
@@ -114,24 +118,24 @@ def monomial(names: Iterable[str]) -> str:
     return "*".join(powers) or "1"
 
 
-def trigonometric(angles: Sequence[str], others: Sequence[str], degree: int) -> Prices:
+def trigonometric(angles: Sequence[str], others: Sequence[str], degree: int) -> Costs:
     """Sines and cosines, alone, in pairs, and times monomials of `others` up to `degree`."""
     names = list(map(quoted, angles))
     sines, cosines = [f"sin({q})" for q in names], [f"cos({q})" for q in names]
     phases = [f"{a} {sign} {b}" for a, b in combinations(names, 2) for sign in "-+"]
     mixed = [f"{f}({phase})" for phase in phases for f in ("sin", "cos")]
-    terms = priced(sines, 0) | priced(cosines, 1) | priced(mixed, 1)
+    terms = term_class(sines, 0) | term_class(cosines, 1) | term_class(mixed, 1)
     pairs = [f"{a}*{b}" for a, b in combinations(sines + cosines, 2)]
-    terms |= priced(pairs + [f"{sine}**2" for sine in sines], 2)
+    terms |= term_class(pairs + [f"{sine}**2" for sine in sines], 2)
     for order in range(1, degree + 1):
         for waves in (sines + cosines, mixed):
             if len(waves) * math.comb(len(others) + order - 1, order) <= LARGEST_CLASS:
                 factors = monomials(others, order)
-                terms |= priced((f"{a}*{b}" for a in factors for b in waves), 2 + 2 * order)
+                terms |= term_class((f"{a}*{b}" for a in factors for b in waves), 2 + 2 * order)
     return terms
 
 
-def priced(texts: Iterable[str], rarity: float) -> Prices:
+def term_class(texts: Iterable[str], rarity: float) -> Costs:
     """One class of terms, which share its probability."""
     texts = list(texts)
     if len(texts) > LARGEST_CLASS and rarity:

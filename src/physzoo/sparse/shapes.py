@@ -21,16 +21,16 @@ def shaped_terms(
     """Yield the terms for one equation. `plain` holds the values of each quantity on offer."""
     names = list(plain)
     speeds = [system.names[i] for i in system.indices(Velocity)]
-    choice = 2 * math.log(max(len(names), 1))  # the price of picking one quantity
+    choice = 2 * math.log(max(len(names), 1))  # the prior cost of picking one quantity
     for name, values in plain.items():
         others = [other for other in names if other != name]
         for shape, powers, as_factor in _shapes(quoted(name), values, name in speeds):
-            shape = shape._replace(price=shape.price + choice)
-            for power, price in powers.items():
-                yield Term(channel, monomial([name] * power), price, shape)
+            shape = shape._replace(cost=shape.cost + choice)
+            for power, cost in powers.items():
+                yield Term(channel, monomial([name] * power), cost, shape)
                 for other in others if as_factor < math.inf else ():
                     base = monomial(sorted([other, *[name] * power], key=names.index))
-                    yield Term(channel, base, price + choice + as_factor, shape)
+                    yield Term(channel, base, cost + choice + as_factor, shape)
     amounts = [name for name in names if name in amounts]
     for a, b in combinations(amounts if len(amounts) <= 3 else (), 2):  # competing saturation
         size, ratio = plain[a].max(), plain[a].max() / plain[b].max()
@@ -47,19 +47,19 @@ def shaped_terms(
 
 
 def _shapes(x: str, values: np.ndarray, is_speed: bool) -> Iterator[tuple[Shape, dict, float]]:
-    """Each shape of the quantity `x`; the powers of x that may stand before it, with their prices;
-    and the price of another quantity standing there too."""
+    """Each shape of the quantity `x`; the powers of x that may stand before it, with their costs;
+    and the prior cost of another quantity standing there too."""
     low, high, size = values.min(), values.max(), float(np.abs(values).max())
     span, plain, once = float(high - low), {0: 0.0}, {0: 0.0, 1: 2.0}
     knees = [size * share for share in (0.02, 0.06, 0.15, 0.35, 0.8, 2.0)]
 
     def family(
-        kind: str, price: float, powers: dict, *grids: Sequence[float], as_factor: float = math.inf
+        kind: str, cost: float, powers: dict, *grids: Sequence[float], as_factor: float = math.inf
     ) -> Iterator[tuple[Shape, dict, float]]:
         reach = (0.0, span / 4 if "- {B}" in kind else 0.0)[: len(grids)]
         text = kind.format(A=A, B=B, x=x, size=x if low > 0 else f"abs({x})")
         for inner in product(*grids):
-            yield Shape(text, tuple(map(float, inner)), reach, price, kind), powers, as_factor
+            yield Shape(text, tuple(map(float, inner)), reach, cost, kind), powers, as_factor
 
     squares = [k**2 for k in knees[1:]]
     yield from family("1/({A} + {x}**2)", 5, {0: 0, 1: 1, 2: 0}, squares, as_factor=1)

@@ -13,7 +13,7 @@ CHILDREN = 8  # of one subset, so that the beam does not fill with near copies
 
 
 class Subsets:
-    """Scores are  evidence · log(squared residual + rest) + prices.
+    """Scores are  evidence · log(squared residual + rest) + costs.
 
     `groups` (terms, 3) holds columns of `design`, and -1 for none; without it, each column is a
     term. Terms of the same `kind` differ only in their inner constants. No subset may cost more
@@ -24,18 +24,18 @@ class Subsets:
         self,
         design: np.ndarray,
         target: np.ndarray,
-        prices: np.ndarray,
+        costs: np.ndarray,
         evidence: float,
         rest: float,
         groups: np.ndarray | None = None,
         kinds: np.ndarray | None = None,
     ) -> None:
         if groups is None or kinds is None:
-            kinds = np.arange(len(prices))
+            kinds = np.arange(len(costs))
             groups = np.column_stack([kinds, np.full((len(kinds), 2), -1)])
         lengths = np.linalg.norm(design, axis=0)
         self.design = np.vstack([(design / np.where(lengths > 0, lengths, 1)).T, 0 * target])
-        self.target, self.kinds, self.prices, self.budget = target, kinds, prices, np.inf
+        self.target, self.kinds, self.costs, self.budget = target, kinds, costs, np.inf
         self.groups = np.vstack([groups, [-1, -1, -1]])  # the last term is none
         self.evidence, self.rest = evidence, rest + DEPENDENT * (target @ target) + 1e-300
         self.nonlinear = np.flatnonzero(groups[:, 1] >= 0)
@@ -46,7 +46,7 @@ class Subsets:
 
     def best(self, most: int, width: int, present: Collection[int] = ()) -> frozenset[int]:
         """Grow subsets from nothing, then replace one or two terms of the best and of `present`."""
-        if not len(self.prices):
+        if not len(self.costs):
             return frozenset()
         self.search([[]], most, width)
         for dropped in (1, 2):
@@ -64,10 +64,10 @@ class Subsets:
             forced = [start[place] if place < len(start) else -1 for start in starts]
             beam.extend(np.arange(len(starts)), np.array(forced))
         sets = [frozenset(start) for start in starts]
-        paid = np.array([self.prices[list(start)].sum() for start in starts])
+        paid = np.array([self.costs[list(start)].sum() for start in starts])
         self.scores.update(zip(sets, self.score(beam.misfit) + paid))
         for level in range(levels):
-            costs = paid[:, None] + self.prices
+            costs = paid[:, None] + self.costs
             scores = self.score(beam.misfit[:, None] - beam.gains()) + costs
             scores[costs > self.budget] = np.inf
             most = min(3 * width if len(sets) == 1 else 3 * CHILDREN, scores.shape[1])
@@ -89,9 +89,9 @@ class Subsets:
                 return
             parents, terms = np.array(list(chosen.values())).T
             sets = [sets[parent] | {term} for parent, term in chosen.values()]
-            paid = paid[parents] + self.prices[terms]
+            paid = paid[parents] + self.costs[terms]
             self.scores.update(zip(sets, scores[parents, terms]))
-            cheapest = paid.min() + self.prices.min()
+            cheapest = paid.min() + self.costs.min()
             hopeless = cheapest + self.score(0) > min(self.scores.values()) + 20
             if level + 1 == levels or cheapest > self.budget or hopeless:
                 return

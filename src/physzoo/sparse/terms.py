@@ -27,7 +27,7 @@ class Shape(NamedTuple):
     text: str = "1"
     inner: tuple[float, ...] = ()
     reach: tuple[float, ...] = ()
-    price: float = 0.0
+    cost: float = 0.0
     kind: str = ""  # the same for one function of different quantities
 
     def moved(self, steps: Iterable[float]) -> "Shape":
@@ -46,7 +46,7 @@ class Term(NamedTuple):
 
     channel: int
     base: str
-    price: float
+    cost: float
     shape: Shape = Shape()
 
     @property

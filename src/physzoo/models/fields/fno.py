@@ -110,7 +110,7 @@ class FourierOperator(FieldModel):
         used = {name for equation in self.known.values() for name in equation.names}
         for name in used - values.keys():
             column, along = self.derivatives[name]
-            slopes = self.space.basis.differentiate(x.movedim(-1, 1), along)
-            values[name] = slopes[:, column] / self.space.unit ** len(along)
+            derived = self.space.basis.differentiate(x.movedim(-1, 1), along)
+            values[name] = derived[:, column] / self.space.unit ** len(along)
         rates = [equation(values).expand(x.shape[:-1]) for equation in self.known.values()]
         return torch.stack(rates, -1)

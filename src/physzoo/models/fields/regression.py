@@ -1,7 +1,7 @@
 """Sparse regression of a field's rate of change on the terms of a sparse PDE.
 
 The terms are averaged over the two ends of each step. That is only second-order accurate, so the
-target is the present terms' own value plus what its integrator misses: repeated, this converges to
+target is the present terms' own value plus what the integrator misses: repeated, this converges to
 the weights that are exact for whole steps. The loads are eliminated site by site.
 """
 
@@ -133,7 +133,6 @@ class Regression:
             / self.sizes[:, None]
             for shadows in self.shadows
         ]
-        self.loaded = [0] * self.model.system.size
 
     def propose(self, residuals: Sequence[Tensor]) -> None:
         """Set the weights and loads that would explain `missed` too."""
@@ -147,7 +146,7 @@ class Regression:
             wanted = [target[..., channel] for target in smoothed]
             fits = [self._solve(wanted, allowed, loaded) for loaded in range(1 + int(allowed[0]))]
             helps = fits[-1][1] < fits[0][1] * (1 - WORTH_A_LOAD - chance)
-            self.loaded[channel] = loaded = int(helps)
+            loaded = int(helps)
             model.weights[:, channel] = weights = fits[loaded][0]
             for part, table, target, (q, r) in zip(
                 self.steps, self.columns, targets, self.inverses[loaded]
@@ -155,23 +154,6 @@ class Regression:
                 rest = self._averaged(part, target[..., channel] - table @ weights)
                 loads = torch.tensordot(r @ q.T, rest, 1)
                 part.model.loads[..., channel] = loads * part.model.free[..., channel]
-
-    def whitening(self, channel: int) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        """Directions in which the squared error of `channel` curves about equally.
-
-        They are columns over the weights; for each domain, the loads that go with each; and for
-        each domain, columns over the loads of any one site.
-        """
-        loaded, kept = self.loaded[channel], self.model.weights[:, channel] != 0
-        values, vectors = torch.linalg.eigh(self.grams[loaded][kept][:, kept])
-        directions = values.new_zeros(len(kept), len(values))
-        directions[kept] = vectors / values.clamp(min=1e-9).sqrt() / self.sizes[kept, None]
-        offsets = [
-            -torch.tensordot(r @ q.T, self._averaged(part, table @ directions), 1)
-            * part.model.free[..., channel, None]
-            for (q, r), table, part in zip(self.inverses[loaded], self.columns, self.steps)
-        ]
-        return directions, offsets, [r for _, r in self.inverses[loaded]]
 
     def _smoothed(self, part: Steps, field: Tensor) -> Tensor:
         free = part.model.free
@@ -205,8 +187,8 @@ class Regression:
         # The state is centred, so a linear term needs a constant beside it, however small.
         worth = max(self.search.worth, 20 / self.rows) * np.where(offered, 1, 0.05)
         # Of two terms that explain the same, the simpler comes first.
-        prices = EVIDENCE * worth * (1 + 1e-4 * offered)
-        chosen = list(Subsets(root.T, aim, prices, EVIDENCE, rest).best(self.search.most, BEAM))
+        costs = EVIDENCE * worth * (1 + 1e-4 * offered)
+        chosen = list(Subsets(root.T, aim, costs, EVIDENCE, rest).best(self.search.most, BEAM))
         values = np.linalg.lstsq(root.T[:, chosen], aim)[0]
         weights[offered[chosen]] = self.model.tensor(values)
         return weights / self.sizes, rest + np.sum((aim - root.T[:, chosen] @ values) ** 2)

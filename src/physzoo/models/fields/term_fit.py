@@ -3,16 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from physzoo.dynamics.stepper import Stepper
+from physzoo.estimation.forecasts import LOST
 from physzoo.models.fields.regression import Regression, Smoothing, Steps
 from physzoo.models.fields.step import FieldStep
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.windows_loss import WindowLoss, evenly, full_starts
+from physzoo.numerics.jacobian import jacobian
+from physzoo.numerics.least_squares import LevenbergMarquardt, SumOfSquares
 
 EXACT, QUICK_EXACT = 2e-4, 5e-3  # errors this small beside the field's own change end the fit
 VALUES = 48_000  # in a batch of the windows that refine the terms
@@ -41,7 +46,7 @@ class Snapshot:
 
 
 class TermFit:
-    """Regressions choose the terms; quasi-Newton steps on simulated windows then refine them."""
+    """Regressions choose the terms, and least squares on simulated windows refines them."""
 
     def __init__(
         self, models: Sequence[FieldStep], problem: WindowLoss, fitting: FitOptions
@@ -64,7 +69,7 @@ class TermFit:
         if self.pace == 0 or self._is_exact():
             return
         if self.fitting.final:
-            return self._refine(self._regression(self.allowed), 6)
+            return self._refine(1)
         start, found = self.best, []
         for variant in self.models[0].space.variants:
             self._restore(replace(start, facts=[facts | variant for facts in start.facts]))
@@ -80,7 +85,7 @@ class TermFit:
             if attempt:
                 self._propose(regression)
             self._calibrate()
-            self._refine(regression, 10 if self.fitting.quick else 40)
+            self._refine(2 if self.fitting.quick else 8)
             if attempt and self.best.score > 0.7 * before:
                 break
         self._restore(self.best)
@@ -90,7 +95,9 @@ class TermFit:
         """Forget the present terms, and take one regression on the linear terms alone."""
         for parameter in self._parameters():
             parameter.zero_()
-        self._propose(self._regression(self.allowed & self.steps[0].is_linear()[:, None]))
+        columns = [part.columns() for part in self.steps]
+        linear = self.allowed & self.steps[0].is_linear()[:, None]
+        self._propose(Regression(self.steps, columns, SEARCHES[0], linear))
         self._calibrate()
 
     @torch.no_grad()
@@ -140,9 +147,6 @@ class TermFit:
             self._restore(snapshot)
             snapshot.score = self._snapshot().score
 
-    def _regression(self, allowed: Tensor) -> Regression:
-        return Regression(self.steps, [part.columns() for part in self.steps], SEARCHES[0], allowed)
-
     def _residuals(self) -> list[Tensor]:
         return [part.residuals().nan_to_num(0, 0, 0).clamp(-1e3, 1e3) for part in self.steps]
 
@@ -190,60 +194,36 @@ class TermFit:
             self.parts = 1
         self._stabilise()
 
-    def _refine(self, regression: Regression, iterations: int) -> None:
-        """L-BFGS, in coordinates that the regression's normal equations make about round."""
-        from scipy.optimize import minimize
+    def _refine(self, iterations: int) -> None:
+        """Fit the weights of the chosen terms, and a gain on each load, to simulated windows."""
+        weights, *loads = origin = [parameter.clone() for parameter in self._parameters()]
+        used, loaded = weights != 0, torch.cat([each.flatten(1, -2) for each in loads], 1).any(1)
+        sizes = [int(used.sum()), int(loaded.sum())]
+        # A few windows that the sites do not resolve must not bend the weights, so large errors
+        # count by their logarithm.
+        usual = 3 * self._errors().abs().nanmedian() + 1e-300
 
-        with torch.no_grad():
-            origin = [parameter.clone() for parameter in self._parameters()]
-            frames = [regression.whitening(c) for c in range(origin[0].shape[1])]
-        shapes: list[tuple[int, ...]] = []
-        for directions, _, local in frames:
-            shapes.append(directions.shape[1:])
-            shapes += [(r.shape[1], *m.system.sites) for r, m in zip(local, self.models)]
-        sizes, start = [math.prod(shape) for shape in shapes], self._score()
-        if not sum(sizes) or not 0 < start < math.inf:
-            return
-        unit = math.sqrt(start * regression.rows) / self.horizon
+        def errors(shares: Tensor) -> Tensor:
+            for parameter, old in zip(self._parameters(), origin):
+                mask, part = (
+                    (used, shares[: sizes[0]]) if old is weights else (loaded, shares[sizes[0] :])
+                )
+                gains = old.new_ones(mask.shape).masked_scatter(mask, part)
+                parameter.copy_((old.movedim(0, -2) * gains).movedim(-2, 0))
+            return (self._errors().nan_to_num(LOST, LOST, -LOST) / usual).asinh()
 
-        def place(vector: Tensor) -> list[Tensor]:
-            pieces = (p.view(shape) for p, shape in zip((unit * vector).split(sizes), shapes))
-            changes = []
-            for directions, offsets, local in frames:
-                along = next(pieces)
-                loads = [
-                    o @ along + torch.tensordot(r, next(pieces), 1) for o, r in zip(offsets, local)
-                ]
-                changes.append([directions @ along, *loads])
-            values = [old + torch.stack(new, -1) for old, new in zip(origin, zip(*changes))]
-            for parameter, value in zip(self._parameters(), values):
-                parameter.data.copy_(value.detach())
-            return values
+        def by_differences(shares: Tensor) -> Tensor:
+            return jacobian(lambda points: torch.stack([*map(errors, points)]), shares, 1e-6)[1]
 
-        @torch.enable_grad()
-        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            vector = self.models[0].tensor(point).requires_grad_()
-            values, loss = place(vector), self._loss()
-            if not loss < 1e4 * start:
-                return 10 + point @ point, 2 * point
-            gradients = torch.autograd.grad(loss.log(), self._parameters(), materialize_grads=True)
-            gradient = torch.autograd.grad(values, vector, gradients)[0].nan_to_num(0, 0, 0)
-            return math.log(loss.item() / start), gradient.cpu().numpy()
-
-        history: list[float] = []
-
-        def check(intermediate_result: Any) -> None:
-            history.append(intermediate_result.fun)
-            is_exact = start * math.exp(history[-1]) < self._exact_score()
-            if is_exact or (len(history) > 4 and history[-5] - history[-1] < 0.01):
-                raise StopIteration
-
-        options = {"maxiter": iterations, "maxfun": 2 * iterations, "maxcor": 30}
-        zero = np.zeros(sum(sizes))
-        found = minimize(
-            objective, zero, jac=True, method="L-BFGS-B", callback=check, options=options
-        )
-        place(self.models[0].tensor(found.x))
+        problem = SumOfSquares(errors, by_differences)
+        point = problem.at(weights.new_ones(sum(sizes)))
+        for better, gain in islice(
+            LevenbergMarquardt(1e-10).steps(problem, point), iterations * any(sizes)
+        ):
+            point = better
+            if gain < 0.01 * problem.objective(point):
+                break
+        errors(point.weights)
         self._stabilise()
         self._consider()
         self._restore(self.best)
@@ -251,18 +231,19 @@ class TermFit:
     def _parameters(self) -> list[Tensor]:
         return [self.models[0].weights, *(model.loads for model in self.models)]
 
-    def _loss(self) -> Tensor:
-        count = math.ceil(self.windows / len(self.models))
-        totals = [
-            self.problem.total(
-                index, seen, evenly(full_starts(seen, self.horizon), count), self.horizon
-            )
-            for index, seen in enumerate(self.problem.seen)
-        ]
-        return torch.stack(totals).mean()
+    def _errors(self) -> Tensor:
+        """Return those of free runs over windows, as one vector whose length is their RMS."""
+        count, parts = math.ceil(self.windows / len(self.models)), []
+        for model, seen in zip(self.models, self.problem.seen):
+            starts = evenly(full_starts(seen, self.horizon), count)
+            batch = seen.cut(starts, self.horizon).to(model.scales.center)
+            z = Stepper(model).rollout(batch.start.flatten(1), batch.u, batch.dt)
+            errors = model.scales.error(z.view_as(batch.x[:, 1:]), batch.x[:, 1:])
+            parts.append(errors.flatten() / math.sqrt(errors.numel() * len(self.models)))
+        return torch.cat(parts)
 
     def _score(self) -> float:
-        return float(self._loss().nan_to_num(math.inf, math.inf))
+        return float(self._errors().square().sum().nan_to_num(math.inf, math.inf))
 
     def _exact_score(self) -> float:
         return (self.exact * self.pace * self.horizon / 2) ** 2

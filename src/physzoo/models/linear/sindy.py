@@ -66,8 +66,8 @@ class Sindy(Flow):
         self.kinematics = Kinematics(system)
         self.learned = self.kinematics.learned
         bare = [c.name for c in system.state if isinstance(c, Angle) and c.limits is not None]
-        self.prices = standard_terms(system, int(degree), bare)
-        self.terms = [parsed(text, system) for text in self.prices]
+        self.costs = standard_terms(system, int(degree), bare)
+        self.terms = [parsed(text, system) for text in self.costs]
         self.weight = nn.Parameter(torch.zeros(len(self.terms), len(self.learned)))
         self.register_buffer("gains", torch.ones_like(self.weight))
         self.kept = list(range(len(self.terms)))  # those with a gain, and a row of `weight`
@@ -130,7 +130,7 @@ class Sindy(Flow):
         weak = WeakForm(dt, bump_length(dt, pace(self)), most=MAX_ROWS)
         later = 0.0 if self.facts["integrator"] == "semi-implicit" else 0.5
         ends = Points(self.system, np.stack([x, np.roll(x, -1, 0)]), u)
-        terms = [[1 - later, later] @ np.broadcast_to(ends(t), (2, len(x))) for t in self.prices]
+        terms = [[1 - later, later] @ np.broadcast_to(ends(t), (2, len(x))) for t in self.costs]
         return weak.mean(np.stack(terms, 1)), weak.rate(x[:, self.learned])
 
     def _select(self, library: np.ndarray, rates: np.ndarray) -> np.ndarray:
@@ -141,10 +141,10 @@ class Sindy(Flow):
             with warnings.catch_warnings(action="ignore"):  # an empty equation is an answer
                 return optimizer.fit(library, rates).coef_.T
         evidence = min(len(rates), INDEPENDENT_ROWS)
-        prices = np.array(list(self.prices.values())) + np.log(evidence)
-        weight, most = np.zeros((len(prices), rates.shape[1])), min(MOST_TERMS, len(rates) // 2 + 1)
+        costs = np.array(list(self.costs.values())) + np.log(evidence)
+        weight, most = np.zeros((len(costs), rates.shape[1])), min(MOST_TERMS, len(rates) // 2 + 1)
         for column, rate in zip(weight.T, rates.T):
-            problem = Subsets(library, rate, prices, evidence, RESOLUTION**2 * len(rate))
+            problem = Subsets(library, rate, costs, evidence, RESOLUTION**2 * len(rate))
             chosen = list(problem.best(most, BEAM))
             column[chosen] = np.linalg.lstsq(library[:, chosen], rate)[0]
         return weight

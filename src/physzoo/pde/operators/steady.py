@@ -60,8 +60,8 @@ class _Solve(torch.autograd.Function):
         return torch.from_numpy(solver.solve(right.detach().double().numpy())).to(right)
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        return _Solve.apply(slope, context.solver), None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return _Solve.apply(gradient, context.solver), None
 
 
 class SteadyNetwork(nn.Module):

@@ -125,6 +125,6 @@ class Collocation:
         with torch.enable_grad():
             parts, layers, offsets = self._each(weights)
             values, sources = self._joined(parts), [*(total for _, total in layers), offsets]
-            slopes = torch.autograd.grad(values.sum(), sources, materialize_grads=True)
-        slopes = tuple(slope.nan_to_num(0, 0, 0) for slope in slopes)
-        return torch.cat([*jacobian(layers, slopes), slopes[-1]], 1)
+            gradients = torch.autograd.grad(values.sum(), sources, materialize_grads=True)
+        gradients = tuple(gradient.nan_to_num(0, 0, 0) for gradient in gradients)
+        return torch.cat([*jacobian(layers, gradients), gradients[-1]], 1)

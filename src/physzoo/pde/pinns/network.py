@@ -80,13 +80,13 @@ class JetNetwork:
         return torch.cat([self.forward(self.weights, piece, alongs)[0][-1] for piece in pieces])
 
 
-def jacobian(layers: list[tuple[Tensor, Tensor]], slopes: Sequence[Tensor]) -> list[Tensor]:
+def jacobian(layers: list[tuple[Tensor, Tensor]], gradients: Sequence[Tensor]) -> list[Tensor]:
     """Each point's derivative by the weights, from that by each layer's outputs."""
     blocks = []
-    for (hidden, _), slope in zip(layers, slopes):
+    for (hidden, _), gradient in zip(layers, gradients):
         read = torch.nn.functional.pad(hidden.detach(), (0, 1))
         read[0, :, -1] = 1
-        blocks.append(torch.bmm(slope.permute(1, 2, 0), read.transpose(0, 1)).flatten(1))
+        blocks.append(torch.bmm(gradient.permute(1, 2, 0), read.transpose(0, 1)).flatten(1))
     return blocks
 
 

@@ -79,7 +79,7 @@ def find_units(
         return float(half[list(jet[1])].prod())
 
     def probe(rule: Rule, shake: float) -> tuple[Tensor, dict[Jet, Tensor]]:
-        """The residual and its slopes, for a field that is near its centre."""
+        """The residual and its gradients, for a field that is near its centre."""
         points = rule.draw(PROBES)
         jets = {
             jet: center[jet[0]] * (not jet[1])
@@ -89,28 +89,32 @@ def find_units(
         with torch.enable_grad():
             leaves = [value.requires_grad_() for value in jets.values()]
             values = rule.residual(points, jets, guesses.expand(len(points), -1))
-            slopes = torch.autograd.grad(values.sum(), leaves)
-        return values.detach(), dict(zip(jets, slopes))
+            gradients = torch.autograd.grad(values.sum(), leaves)
+        return values.detach(), dict(zip(jets, gradients))
 
     for column in range(fields):
         probes = [probe(rule, 0) for rule in rules if rule.jets == [(column, ())]]
         if probes:
-            values = torch.cat([-value / slopes[column, ()] for value, slopes in probes])
+            values = torch.cat([-value / gradients[column, ()] for value, gradients in probes])
             center[column] = _finite(values).mean().nan_to_num(0)
     for _ in range(2):  # a field at rest may be moved by another
         sizes = torch.zeros_like(spread)
         for rule in rules:
-            values, slopes = probe(rule, 1)
+            values, gradients = probe(rule, 1)
             for column in {jet[0] for jet in rule.jets if jet[1] or len(rule.jets) == 1}:
-                gain = sum(_size(s) / reach(jet) for jet, s in slopes.items() if jet[0] == column)
+                gain = sum(
+                    _size(s) / reach(jet) for jet, s in gradients.items() if jet[0] == column
+                )
                 if gain:  # measurements come last, and have the last word
                     size = _size(values) / gain
                     sizes[column] = size if rule.is_measured else max(float(sizes[column]), size)
         spread = torch.where(spread > 1e-9 * center.abs(), spread, sizes)
     spread = torch.where(spread > 1e-9 * center.abs(), spread, center.abs() + (center == 0))
     for rule in rules:
-        values, slopes = probe(rule, 0.3)
-        rule.unit = sum(_size(s) * float(spread[jet[0]]) / reach(jet) for jet, s in slopes.items())
+        values, gradients = probe(rule, 0.3)
+        rule.unit = sum(
+            _size(s) * float(spread[jet[0]]) / reach(jet) for jet, s in gradients.items()
+        )
         if not rule.unit > 0 or not values.isfinite().any():
             raise PhyszooError(
                 f"{rule.name!r} is not finite, or does not depend on its fields, near the values "
