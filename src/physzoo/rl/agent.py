@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,25 +10,27 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from physzoo.control.compensator import Compensator
+from physzoo.control.mppi import MPPI
 from physzoo.control.safety import SafetyFilter
+from physzoo.control.tracker import TrajectoryTracker
 from physzoo.data.arrays import by_label, labelled
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import fingerprint
 from physzoo.dynamics.threads import threads_for
 from physzoo.envs.observations import Reader, bounded
 from physzoo.errors import PhyszooError
+from physzoo.estimation.estimator import Estimator
 from physzoo.io import storage
+from physzoo.io.rebuilding import rebuilding
 from physzoo.models.interface import Dynamics
-from physzoo.models.restoring import Allowance, restore
+from physzoo.models.restoring import restore
+from physzoo.numerics.matrices import array
 from physzoo.rl.actor_critic import ActorCritic
 from physzoo.rl.features import FeatureEncoder
 from physzoo.rl.imagination import Imagination, most_parts
-from physzoo.rl.search import MPPI
+from physzoo.rl.planning import sampling_planner, trajectory_tracker
 from physzoo.rl.settings import Settings
-from physzoo.runtime import seeded, usable_device
-
-if TYPE_CHECKING:
-    from physzoo.rl.navigator import Navigator
+from physzoo.runtime import usable_device
 
 
 class Agent:
@@ -51,28 +53,33 @@ class Agent:
         self.reset()
 
     def reset(self) -> None:
-        self._last: tuple[State, Tensor] | None = None
+        self._action = self.model.tensor(np.full((1, len(self.bounds[0])), np.nan))
         settings, interval = self.settings, self.dt * self.action_repeat
         # Each is a compiled snapshot of the model, so it is kept until the model changes.
         version = settings.safety, settings.phyfilter, interval, fingerprint(self.model)
         if version != self._version:
             self.guard = SafetyFilter(self.model, interval) if settings.safety else None
             self.compensator = Compensator(self.model, interval) if settings.phyfilter else None
+            vars(self).pop("estimator", None)
             self._version = version
-        for correction in (self.guard, self.compensator):
-            if correction is not None:
-                correction.reset()
+        for part in (self.guard, self.compensator, vars(self).get("estimator")):
+            if part is not None:
+                part.reset()
         if "_search" in vars(self):
             self._search.reset()
-        if "navigator" in vars(self):
-            self.navigator.reset()
+        if "tracker" in vars(self):
+            self.tracker.reset()
 
     @torch.no_grad()
     def act(self, observation: ArrayLike, noise: ArrayLike = 0.0) -> np.ndarray:
         """The action (inputs,), within the environment's bounds. `noise` precedes squashing."""
         # Labels name the channels, and not the cosine and sine that an environment may give.
-        reader = Reader(self.reader.system) if labelled(observation) else self.reader
-        values = by_label(observation, reader.system.names, "An observation").reshape(1, -1)
+        reader, names = self.reader, self.reader.system.names
+        given = [column for column in range(len(names)) if column not in reader.unmeasured]
+        if labelled(observation):
+            places = [(given.index(c),) if c in given else () for c in range(len(names))]
+            reader = Reader(reader.system, places if reader.unmeasured else None)
+        values = by_label(observation, [names[c] for c in given], "An observation").reshape(1, -1)
         if values.shape[1] != reader.size or not np.isfinite(values).all():
             raise PhyszooError(
                 f"An observation must be {reader.size} finite numbers, not {observation!r}."
@@ -81,13 +88,15 @@ class Agent:
         with threads_for(self.model):
             state = self._take_in(self.model.tensor(x))
             action = self._decide(state, noise)[0].cpu().numpy().clip(*self.bounds)
+        if reader.unmeasured:
+            x = state.x.numpy(force=True)
         if self.compensator:
             action = self.compensator(x[0], action).clip(*self.bounds)
         if self.guard:
             action = self.guard(x[0], action).clip(*self.bounds)
         if self.compensator:
             self.compensator.applied(action)
-        self._last = state, self.model.tensor(action[None])
+        self._action = self.model.tensor(action[None])
         return action
 
     def policy(self, state: State) -> Tensor:
@@ -101,7 +110,7 @@ class Agent:
     def imagination(self) -> Imagination:
         """The model as it is now, compiled. From here on, a planning agent searches with it."""
         vars(self).pop("_search", None)
-        vars(self).pop("navigator", None)
+        vars(self).pop("tracker", None)
         return self._dream()
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -120,15 +129,17 @@ class Agent:
         return self.model.state_dict() | self.brain.state_dict(prefix="agent/brain/")
 
     @cached_property
-    def _search(self) -> MPPI:
-        return MPPI(self.brain, self._dream(), guided=bool(self.history))
+    def estimator(self) -> Estimator:
+        return Estimator(self.senses.world, self.dt * self.action_repeat, exact=True)
 
     @cached_property
-    def navigator(self) -> "Navigator":
-        from physzoo.rl.navigator import Navigator
+    def _search(self) -> MPPI:
+        return sampling_planner(self.brain, self._dream(), guided=bool(self.history))
 
+    @cached_property
+    def tracker(self) -> TrajectoryTracker:
         parts = most_parts(self.senses, self.dt, self.action_repeat)
-        return Navigator(self.brain, self._dream(), parts)
+        return trajectory_tracker(self.brain, self._dream(), parts)
 
     def _dream(self) -> Imagination:
         parts = int(self.brain.parts) or most_parts(self.senses, self.dt, self.action_repeat)
@@ -137,10 +148,15 @@ class Agent:
     def _decide(self, state: State, noise: ArrayLike) -> Tensor:
         """A route is followed without noise."""
         has_route = self.settings.route and self.senses.goal.found
-        if has_route and (action := self.navigator(state.x[0].numpy(force=True))) is not None:
+        if (
+            has_route
+            and (action := self.tracker(array(state.x[0] / self.model.scales.spread))) is not None
+        ):
             return self.senses.command(self.model.tensor(action[None]))
         features = self.senses(state).float()
-        residual = self._search(state) if self.settings.plan else self.brain.residual(features)
+        residual = self.brain.residual(features)
+        if self.settings.plan:  # a planner with no training has no policy to begin from
+            residual = self._search(state.flat().float()) + residual * bool(self.history)
         return self._command(features, residual + torch.as_tensor(noise).to(residual))
 
     def _command(self, features: Tensor, residual: Tensor) -> Tensor:
@@ -149,10 +165,9 @@ class Agent:
     def _take_in(self, x: Tensor) -> State:
         world = self.senses.world
         uses_hidden = world.memory or self.senses.is_latent or self.settings.plan
-        if self._last is None or not (uses_hidden and self._last[0].hidden.shape[1]):
-            return world.initial(x)
-        state = world.observe(world.step(*self._last, self.dt * self.action_repeat), x)
-        return state if state.flat().isfinite().all() else world.initial(x)
+        if self.reader.unmeasured or (uses_hidden and self.senses.rest.hidden.shape[1]):
+            return self.estimator.update(x, self._action)
+        return world.initial(x)
 
 
 def restore_agent(
@@ -166,7 +181,7 @@ def restore_agent(
     if "agent" not in config:
         raise PhyszooError(f"{source} holds a model and no agent. Open it with physzoo.load.")
     model = restore(config, tensors, source, functions).to(usable_device(device))
-    try:
+    with rebuilding(source, "describe an agent", tensors):
         saved = config["agent"]
         values = dict(saved["settings"])
         for name in [name for name, value in values.items() if value == storage.FUNCTION]:
@@ -174,21 +189,9 @@ def restore_agent(
                 raise PhyszooError(f"its {name} was a function. Pass {name}=... to load_agent.")
             values[name] = functions.get(name)
         reader = Reader(bounded(model.system, np.array(saved["bounds"])), saved["sources"])
-        with seeded(0), Allowance(tensors):
-            agent = Agent(model, reader, Settings.of(**values), saved["env"])
+        agent = Agent(model, reader, Settings.of(**values), saved["env"])
         agent.brain.load_state_dict(under("agent/brain/", tensors))
         agent.history = list(saved["history"])
-    except PhyszooError as error:
-        raise PhyszooError(f"{source}: {error}") from error
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        RuntimeError,
-        AssertionError,
-    ) as error:
-        raise PhyszooError(f"{source} does not describe an agent: {error!r:.300}") from error
     return agent
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from physzoo.control.equilibrium import Equilibrium
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError, unknown
 from physzoo.models.interface import Dynamics
 from physzoo.rl.formulas import Formula, Given
-from physzoo.rl.goal import Goal
 from physzoo.rl.settings import Settings
 from physzoo.rl.worlds import World
 from physzoo.system.channels import Angle
@@ -31,7 +31,7 @@ class FeatureEncoder(nn.Module):
 
     def __init__(self, model: Dynamics, bounds: np.ndarray, settings: Settings) -> None:
         super().__init__()
-        system, self.settings, self.goal = model.system, settings, Goal(model)
+        system, self.settings, self.goal = model.system, settings, Equilibrium(model)
         self.__dict__["world"] = World(model, settings)
         low, high = model.tensor(bounds)
         self.middle, self.reach = (low + high) / 2, (high - low) / 2
@@ -50,7 +50,7 @@ class FeatureEncoder(nn.Module):
             self.size = self(self.rest).shape[1]
         angles = len(system.indices(Angle)) * (system.domain is None)
         self.circular = 2 * max(2 * angles - 1, 0)
-        self.straight = self.physical if system.domain is not None else system.size - angles
+        self.straight = self.physical if system.domain is not None else len(model.geometry.others)
         formulas = self.extra, self.potential, self.base
         self.needs_goal = self.has_regulator or any(f and f.derived for f in formulas)
         if (self.needs_goal or self.views > 1) and (system.domain is not None or model.memory):
@@ -88,7 +88,8 @@ class FeatureEncoder(nn.Module):
         angles = torch.cat([angles, angles.cumsum(1)[:, 1:]], 1)  # links in a chain
         # Scales come from the first, gentle episodes, and a policy may go far beyond them.
         squeezed = line / (1 + line * line / 4).sqrt().sqrt()
-        return torch.cat([angles.cos(), angles.sin(), squeezed, (ZOOM * line).tanh()], 1)
+        parts = [angles.cos(), angles.sin(), squeezed, (ZOOM * line).tanh()]
+        return torch.cat(parts + geometry.rotations(x), 1)
 
     def command(self, action: Tensor) -> Tensor:
         """From [-1, 1] to the inputs' own bounds."""
