@@ -39,3 +39,11 @@ def flown(system, field, runs=5, rows=200, noise=0.0, seed=0):
     x[..., :4] /= np.linalg.norm(x[..., :4], axis=2, keepdims=True)
     u[..., 3:] += 5
     return pz.Trajectories(system, [0.02 * np.arange(rows)] * runs, list(x), list(u.swapaxes(0, 1)))
+
+
+def with_flipped_signs(data):
+    """The same attitudes, each logged as q or as -q."""
+    random, runs = np.random.default_rng(0), [x.copy() for x in data.x]
+    for x in runs:
+        x[:, :4] *= random.choice([-1, 1], (len(x), 1))
+    return pz.Trajectories(data.system, data.t, runs, data.u)

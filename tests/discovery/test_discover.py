@@ -209,7 +209,8 @@ def test_no_equation_has_more_terms_than_allowed(most):
 
 
 def test_finds_eulers_equations_of_a_tumbling_body():
-    found = pz.discover(bodies.flown(bodies.TUMBLER, bodies.tumbler, runs=3, noise=0.005))
+    data = bodies.flown(bodies.TUMBLER, bodies.tumbler, runs=3, noise=0.005)
+    found = pz.discover(bodies.with_flipped_signs(data))
     spin = {term["term"]: term["value"] for term in found.terms if term["equation"] == "w_x'"}
     assert found.verdict == "found" and len(found.terms) == 6
     assert spin == pytest.approx({"a": 1, "w_y*w_z": -0.7}, rel=0.005)

@@ -58,7 +58,8 @@ def test_a_threshold_asks_for_thresholded_least_squares():
 
 
 def test_finds_eulers_equations_and_thrust_along_a_body_axis(tmp_path):
-    model = pz.fit("sindy", bodies.flown(bodies.DRONE, bodies.drone, noise=0.002))
+    data = bodies.flown(bodies.DRONE, bodies.drone, noise=0.002)
+    model = pz.fit("sindy", bodies.with_flipped_signs(data))
     assert constants(model, "w_x") == pytest.approx({"a": 1, "w_y*w_z": -0.7}, rel=0.005)
     t, x, u = bodies.flown(bodies.DRONE, bodies.drone, runs=1, rows=101, seed=1)[0]
     predicted = model.predict(t, x[:1], u)

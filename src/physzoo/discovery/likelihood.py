@@ -170,6 +170,11 @@ class Likelihood:
             return best
 
         best = tried(noise)
+        # Process noise can pass for the sensors', and the steps below never find the way back.
+        mimicked = noise.process * self.step / (self.track.variance.mean(0) + 1e-300)
+        revived = np.maximum(noise.level, np.where(noise.process > 0, np.minimum(mimicked, 1), 1))
+        if afresh and noise.process.any() and (noise.level < 0.5)[self.counts > 0].any():
+            best = tried(Noise(revived, 0.02 * noise.process, noise.floor), best)
         for _ in range(4):
             before, noise, whitener, _, residual = best
             rows, steps = (part**2 for part in whitener.blame(np.c_[residual, self.probes]))
@@ -186,7 +191,7 @@ class Likelihood:
                 break
         # Those steps only ever approach zero, so zero is tried: for all channels, then for each.
         if afresh and best.noise.process.any():
-            level = np.where(best.noise.level < 1e-3, 1, best.noise.level)
+            level = np.where(best.noise.level < 1e-3, revived, best.noise.level)
             best = tried(Noise(level, 0 * level, noise.floor), best)
         is_small = (process < 2) & (model[:, 0] * noise.process < 0.2 * self.counts.max())
         for others in 1 - np.eye(len(process))[is_small & (best.noise.process > 0)]:

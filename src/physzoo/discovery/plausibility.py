@@ -5,6 +5,7 @@ import numpy as np
 from physzoo.discovery.candidates import Explicit
 from physzoo.discovery.likelihood import Fit
 from physzoo.discovery.track import Track
+from physzoo.sparse.terms import Points
 from physzoo.system.channels import Angle, Scalar
 
 # Terms far smaller than their derivative are rarely real, and far larger ones only cancel.
@@ -15,11 +16,14 @@ FAR = 10.0  # times the largest value seen
 
 
 def oddity(form: Explicit, track: Track, fit: Fit) -> float:
-    """A prior cost for terms of unusual size, for an amount that could fall below zero, and
-    for a quantity that could reach infinity in finite time."""
+    """Return a prior cost for terms of unusual size, for shapes that are flat, for an amount that
+    could fall below zero, and for a quantity that could reach infinity in finite time."""
     sizes = np.maximum(fit.sizes, 1e-12)
     cost = ODD * np.abs(np.log(sizes / np.clip(sizes, *USUAL_SIZES))).sum()
     x, u = _places(track, fit)
+    for shape in fit.candidate.shapes:
+        values = Points(form.system, x, u)(shape.text, shape.inner)
+        cost += 4 * ODD * (np.ptp(values) < 0.02 * np.abs(values).max())
     for channel in set(form.channels) - set(form.system.indices(Angle)):
         size = np.abs(x[:, channel]).max()
         moved = np.tile(x, (5, 1, 1))

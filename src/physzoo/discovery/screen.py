@@ -156,8 +156,9 @@ class Screen:
         """Return the score of these terms with their best constants, and the whole candidate."""
         problem = InnerConstants(self)
         point = problem.at(Candidate(tuple(terms), np.ones(len(terms))))
-        steps = LevenbergMarquardt().steps(problem, point) if problem.free(point.part) else iter(())
-        for better, gain in islice(steps, 24 if len(terms) <= 3 else 8):
+        solver = LevenbergMarquardt(1e-6)  # a damped step along a valley gains too little to go on
+        steps = solver.steps(problem, point) if problem.free(point.part) else iter(())
+        for better, gain in islice(steps, 24 if len(terms) <= 3 else 5):
             point = better
             if gain < problem.negligible:
                 break
@@ -207,7 +208,7 @@ class Solved(NamedTuple):
 class InnerConstants(LeastSquares[Solved]):
     """The constants inside a screen's shapes, by variable projection."""
 
-    negligible = 0.5  # of the score
+    negligible = 0.5  # of the score; a proposal that is worth it is fitted in full later
 
     def __init__(self, screen: Screen) -> None:
         self.screen = screen

@@ -17,9 +17,7 @@ from physzoo.models.fit_options import FitOptions
 from physzoo.models.windows_loss import WindowLoss
 from physzoo.numerics.adam import Plan, descend
 
-NEGLIGIBLE = (
-    15  # times the error at which the terms count as exact; no correction is tried below it
-)
+NEGLIGIBLE = 15  # times the error that counts as exact; no correction is tried below it
 JUDGED_HORIZON = 16  # steps
 NOISE_GROWTH = 1.25  # of the squared error from one step to many; noise alone does not grow
 MAX_PATTERNS = 128

@@ -62,8 +62,9 @@ class FlowMap(Dynamics):
     ) -> None:
         if system.domain is not None:
             raise PhyszooError(
-                "pinn is the flow map of a few channels. For a field, use fno (with known=... for "
-                "an equation's residual) or gnn; to solve a PDE from its text, use solve_pinn."
+                "pinn is the flow map of a few channels. For a field, use pde, fno (with "
+                "known=... for an equation's residual) or gnn; to solve a PDE from its text, use "
+                "solve_pinn."
             )
         physics: dict[str, Any] = {"known": saved_form(known), "constants": constants}
         physics |= {"fixed": fixed, "bounds": bounds, "learned": learned}

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from physzoo.errors import PhyszooError
-from physzoo.models.neural.guesses import DECADES, NEAR, mended
+from physzoo.models.neural.guesses import DECADES, mended
 from physzoo.pde.pinns.collocation import Collocation
 from physzoo.pde.pinns.network import JetNetwork
 from physzoo.pde.pinns.rules import PROBES, Rule
@@ -30,11 +30,6 @@ def refuse_homogeneous(physics: list[Rule], names: list[str], guesses: Tensor) -
             f"Every term holds one of the unknowns {', '.join(names)}, so measurements can tell "
             "only their ratios. Move one of them to constants."
         )
-
-
-def have_other_sizes(physics: list[Rule], units: list[float]) -> bool:
-    """Whether the terms of some rule are far larger or smaller than they were, at `units`."""
-    return not all(1 / NEAR < rule.unit / unit < NEAR for rule, unit in zip(physics, units))
 
 
 def sketched(

@@ -22,7 +22,7 @@ from physzoo.fitting.diagnostics import Note, warned
 from physzoo.models.layers import whole_number
 from physzoo.pde.pinns.checks import checked, without_leaps
 from physzoo.pde.pinns.collocation import Collocation
-from physzoo.pde.pinns.guesses import have_other_sizes, refuse_homogeneous, sketched
+from physzoo.pde.pinns.guesses import refuse_homogeneous, sketched
 from physzoo.pde.pinns.network import JetNetwork
 from physzoo.pde.pinns.problem import TIME, Jet, Problem, Texts
 from physzoo.pde.pinns.rules import Jets, Rule, find_units, measured, on_face, stated
@@ -33,13 +33,8 @@ from physzoo.runtime import one_thread, seeded
 SLAB = {1: (10, 2, 150), 2: (10, 3, 700), 3: (14, 3, 1500)}
 WHOLE = {1: (20, 2, 400), 2: (14, 3, 1200), 3: (16, 3, 2000)}
 WHOLE_ITERATIONS, MAX_WEIGHTS, MAX_MEASUREMENTS = 400, 5000, 5000
-STAGES = (
-    (0.1, 0.08),
-    (1, 1),
-    (4, 0.12),
-    (16, 0.12),
-)  # weight of the physics; share of the iterations
-RESCALINGS = 3
+# The weight of the physics, and the share of the iterations.
+STAGES = ((0.1, 0.08), (1, 1), (4, 0.12), (16, 0.12))
 SHORTEST = 2e-5  # slab, as a share of the range of time
 NEARLY = 4  # times the tolerance: a slab that stalls below this is kept
 
@@ -82,7 +77,7 @@ def solve_pinn(
         if measurements is None and problem.is_initial_value():
             solution, notes = _march(problem, tolerance, width), []
         else:
-            solution, notes = _rescaled(problem, _measured(problem, measurements), tolerance, width)
+            solution, notes = _remedied(problem, _measured(problem, measurements), tolerance, width)
     if solution.residual > max(10 * tolerance, 0.1 * solution.misfit):
         message = (
             f"The residual stalled at {solution.residual:.1e}, above the tolerance of "
@@ -93,34 +88,25 @@ def solve_pinn(
     return solution
 
 
-def _rescaled(
+def _remedied(
     problem: Problem, data: list[Rule], tolerance: float, width: int | None
 ) -> tuple[Solution, list[Note]]:
-    """The guesses set the equations' units, so a fit that ends far from them is done again.
+    """A guess that is far off spoils the equations' units, and the measurements are then missed.
 
-    A term that is guessed far too small has no pull at all, and the measurements are then missed.
+    Such a fit is done again from better guesses.
     """
     guesses, box, sizes = _guesses(problem), torch.tensor(problem.box), WHOLE[len(problem.axes)]
-    solution, notes = _whole(problem, data, guesses, tolerance, width)
+    first = _whole(problem, data, guesses, tolerance, width)
     if not len(guesses):
-        return solution, notes
+        return first
     physics = stated(problem, box, sizes[2] // 4)
     refuse_homogeneous(physics, list(problem.guesses), guesses)
-    network = _network(problem, physics + data, box, sizes, width, guesses)
-    is_missed = any(note.kind == "unexplained" for note in notes)
-    if is_missed and (better := sketched(network, physics, data, guesses)) is not None:
-        other = _whole(problem, data, better, tolerance, width)
-        if other[0].misfit < solution.misfit:
-            (solution, notes), guesses = other, better
-    for _ in range(RESCALINGS):
-        find_units(physics + data, box, len(problem.fields), guesses)
-        units = [rule.unit for rule in physics]
-        guesses = box.new_tensor(list(solution.constants.values()))
-        find_units(physics + data, box, len(problem.fields), guesses)
-        if not have_other_sizes(physics, units):
-            break
-        solution, notes = _whole(problem, data, guesses, tolerance, width)
-    return solution, notes
+    changes = box.new_tensor(list(first[0].constants.values())) / guesses
+    if first[1] or not (changes.abs().log10().abs() < 1).all():
+        network = _network(problem, physics + data, box, sizes, width, guesses)
+        if (better := sketched(network, physics, data, guesses)) is not None:
+            return _whole(problem, data, better, tolerance, width)
+    return first
 
 
 def _network(
