@@ -2,15 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from physzoo.discovery.candidates import EVERY, Candidate
 from physzoo.discovery.likelihood import Fit, Likelihood
 from physzoo.discovery.whitening import Breakdown, Defects, regress
+from physzoo.numerics.least_squares import LeastSquares, LevenbergMarquardt
+from physzoo.numerics.normal_equations import NormalEquations
 from physzoo.sparse.subsets import Subsets
-from physzoo.sparse.terms import Term
+from physzoo.sparse.terms import Shape, Term
 
 ROWS = 450  # neighbouring rows are summed down to about this many; the terms are smooth
 CHUNK = 256  # columns
@@ -38,54 +43,47 @@ class Screen:
         own = [
             channel in (term.channel, EVERY) and term.key not in stays for term in candidate.terms
         ]
-        self.is_exact = not fit.noise.drift.any()
+        self.is_exact = not fit.noise.process.any()
         self.own = candidate.only(np.flatnonzero(own))
         self.others = candidate.only(np.flatnonzero(np.logical_not(own)))
         self.linear = Defects(likelihood.form, likelihood.track, candidate, fit.path)
         steps, size = self.linear.defect.shape
         rows = [channel, *(q for q, v in likelihood.form.velocities.items() if v == channel)]
-        # A better equation would leave less drift, and the other rows tell about this one only
-        # when the sensors' noise is what limits it.
         mine = np.isin(np.arange(size), rows) | (channel == EVERY)
-        self.whitener = likelihood.whitener(
-            self.linear, fit.noise._replace(drift=fit.noise.drift * np.where(mine, 1 / sharpen, 1))
-        )
+        # A better equation would leave less process noise.
+        process = fit.noise.process * np.where(mine, 1 / sharpen, 1)
+        self.whitener = likelihood.whitener(self.linear, fit.noise._replace(process=process))
         self.is_noisy = self.is_exact and fit.shares[mine].max() < 0.01
-        self.rows = mine | (fit.shares[mine].max() < 0.5)
-        self.block = int(max(1, min(round(steps * self.rows.sum() / ROWS), 0.8 / max(phase, 1e-9))))
-        self.count = max(int(likelihood.counts[self.rows].sum()), 1)
+        self.block = int(max(1, min(round(steps * size / ROWS), 0.8 / max(phase, 1e-9))))
+        self.count = max(int(likelihood.counts.sum()), 1)
 
-        target = self.linear.defect + np.tensordot(
-            self.own.values, self.linear.columns(self.own.terms), 1
-        )
-        self.basis = np.zeros((len(range(0, steps, self.block)) * self.rows.sum(), 0))
-        free = self.others.only(
-            i
-            for i, term in enumerate(self.others.terms)
-            if self.rows.all() or term.channel == channel
-        )
-        fixed = self.reduced(self.linear.design(free))
+        self.basis = np.zeros((len(range(0, steps, self.block)) * size, 0))
+        residual = self.linear.defect[None]
+        lost = np.sum(self.whitener(residual) ** 2) - np.sum(self.reduced(residual) ** 2)
+        floor = fit.noise.floor.ravel() / self.whitener.cholesky.factor[0] ** 2
+        self.rest = max(lost, 0) * (fit.shares[mine].max() < 0.5) + floor.sum()
+        fixed = self.reduced(self.linear.design(self.others))
         lengths = np.linalg.norm(fixed, axis=0)
         directions, strengths, _ = np.linalg.svd(fixed / np.where(lengths > 0, lengths, 1), False)
         self.basis = directions[:, strengths > 1e-10]
-        self.target = self.reduced(target[None])[:, 0]
-        residual = self.whitener(self.linear.defect[None]).reshape(steps, size)[:, self.rows]
-        lost = np.sum(residual**2) - np.sum(self._summed(residual[None]) ** 2)
-        floor = fit.noise.floor / self.whitener.cholesky.factor[0].reshape(steps, size) ** 2
-        self.rest = max(lost, 0) * (fit.shares[mine].max() < 0.5) + floor[:, self.rows].sum()
+        explained = np.tensordot(self.own.values, self.linear.columns(self.own.terms), 1)
+        self.target = self.reduced(residual + explained)[:, 0]
 
     def reduced(self, columns: np.ndarray) -> np.ndarray:
         """From (count, steps, channels) to the rows of this regression, (rows, count)."""
-        white = self._summed(self.whitener(columns).T.reshape(columns.shape)[..., self.rows])
-        white = white.reshape(len(columns), len(self.basis)).T
+        white = self.whitener(columns).T.reshape(columns.shape)
+        sums = white[:, :: self.block].copy()  # sums over blocks of steps stay white
+        for first in range(1, self.block):
+            part = white[:, first :: self.block]
+            sums[:, : part.shape[1]] += part
+        white = sums.reshape(len(columns), len(self.basis)).T / math.sqrt(self.block)
         return white - self.basis @ (self.basis.T @ white)
 
     def proposals(
         self, library: Sequence[Term], redundancy: float, per_constant: float, most: int
     ) -> list[tuple[float, Candidate]]:
         """Whole candidates of up to `most` terms here, best first, with the change in score."""
-        shapes = {term.shape for term in (*self.own.terms, *self.others.terms)}
-        terms = list(dict.fromkeys([*self.own.terms, *library, *_with_shapes(library, shapes)]))
+        terms = list(dict.fromkeys([*self.own.terms, *library]))
         self.evidence, self.per_constant = self.count / redundancy, per_constant
         problem, terms = self._problem(terms)
         if not terms:
@@ -93,28 +91,23 @@ class Screen:
         width = int(np.clip(40_000 / len(terms), 24, 100))
         present = frozenset(i for i, term in enumerate(terms) if term in self.own.terms)
         if self.is_exact:
-            problem.budget = problem.prices[list(present)].sum() + SLACK
+            problem.budget = problem.costs[list(present)].sum() + SLACK
         problem.best(most, width, present)
 
         sizes: Counter[int] = Counter()
         found: dict[frozenset, tuple[float, Candidate]] = {}
-        ranked, tried = problem.ranked(), set[tuple[str, int]]()
+        ranked = problem.ranked()
         for chosen in ranked:
-            # Every shape gets its chance beside a few plain terms, however it ranks at first.
-            texts = [terms[i].shape.text for i in chosen if terms[i].shape.inner]
-            is_first = len(texts) == 1 and 2 <= len(chosen) <= 3 and not self.is_noisy
-            is_first = is_first and (texts[0], len(chosen)) not in tried
-            if (sizes[len(chosen)] >= PER_SIZE and not is_first) or len(chosen) > most:
+            if sizes[len(chosen)] >= PER_SIZE or len(chosen) > most:
                 continue
             # Fitting the inner constants can take a subset far beyond its first score.
             least = problem.scores[chosen]
             if any(terms[i].shape.inner for i in chosen):
-                least = problem.prices[list(chosen)].sum() + problem.score(0)
+                least = problem.costs[list(chosen)].sum() + problem.score(0)
                 least = max(least, problem.scores[chosen] - 15) if self.is_noisy else least
             if least > problem.scores[ranked[0]] + SLACK and (sizes[len(chosen)] or self.is_exact):
                 continue
             sizes[len(chosen)] += 1
-            tried |= {(text, len(chosen)) for text in texts if is_first}
             try:
                 score, candidate = self.solved([terms[i] for i in sorted(chosen)])
             except Breakdown:
@@ -160,27 +153,18 @@ class Screen:
         return dict(zip(library, largest * (np.linalg.norm(columns, axis=1) / steps).max(1)))
 
     def solved(self, terms: Sequence[Term]) -> tuple[float, Candidate]:
-        """The score of these terms with their best constants, by variable projection."""
-        part, tied = Candidate(tuple(terms), np.ones(len(terms))), self.others.shapes
-        best, lowest, stride, step = part, math.inf, 1.0, np.zeros(0)
-        for _ in range(24 if len(terms) <= 3 else 8):
-            free = [shape for shape in part.shapes if shape not in tied]
-            design = self.reduced(self.linear.columns(part.terms))
-            part = Candidate(part.terms, regress(design, self.target))
-            misfit = float(np.sum((self.target - design @ part.values) ** 2)) + self.rest + 1e-300
-            gain = self.evidence * math.log(lowest / misfit)
-            if gain > 0:
-                best, lowest, shapes, stride = part, misfit, free, min(1.5 * stride, 2.0)
-            if not free or abs(gain) < 0.5:
+        """Return the score of these terms with their best constants, and the whole candidate."""
+        problem = InnerConstants(self)
+        point = problem.at(Candidate(tuple(terms), np.ones(len(terms))))
+        solver = LevenbergMarquardt(1e-6)  # a damped step along a valley gains too little to go on
+        steps = solver.steps(problem, point) if problem.free(point.part) else iter(())
+        for better, gain in islice(steps, 24 if len(terms) <= 3 else 5):
+            point = better
+            if gain < problem.negligible:
                 break
-            if gain > 0:
-                inner = self.reduced(self.linear.design(part, free)[len(terms) :])
-                step = regress(np.hstack([design, inner]), self.target)[len(terms) :]
-            else:
-                stride = min(stride, np.abs(step).max()) / 3
-            part = best.moved(step * min(1, stride / (np.abs(step).max() + 1e-300)), shapes)
+        best = point.part
         whole = Candidate(self.others.terms + best.terms, np.r_[self.others.values, best.values])
-        return self.evidence * math.log(lowest) + whole.price(self.per_constant), whole
+        return problem.objective(point) + whole.cost(self.per_constant), whole
 
     def _problem(self, terms: list[Term]) -> tuple[Subsets, list[Term]]:
         tied, taken = self.others.shapes, self.others.key
@@ -199,33 +183,57 @@ class Screen:
         for columns in groups.T[1:]:
             design[:, columns[columns >= 0]] -= design[:, groups[columns >= 0, 0]]
         design[:, ~np.isfinite(np.einsum("ij,ij->j", design, design))] = 0
-        alone = self.others.price(self.per_constant)
+        alone = self.others.cost(self.per_constant)
         shared = {term.key[1:] for term in self.others.terms}
-        in_use = {term.shape.kind for term in self.others.terms} - {""}
-        prices = [
-            Candidate((*self.others.terms, term), np.zeros(0)).price(self.per_constant) - alone
-            if term.key[1:] in shared or term.shape.kind in in_use
-            else term.price + term.shape.price + self.per_constant * (1 + len(term.shape.inner))
+        costs = [
+            Candidate((*self.others.terms, term), np.zeros(0)).cost(self.per_constant) - alone
+            if term.key[1:] in shared or term.shape in tied
+            else term.cost + term.shape.cost + self.per_constant * (1 + len(term.shape.inner))
             for term in terms
         ]
         places: dict[tuple, int] = {}
         kinds = np.array([places.setdefault(term.key, len(places)) for term in terms], int)
         return Subsets(
-            design, self.target, np.array(prices), self.evidence, self.rest, groups, kinds
+            design, self.target, np.array(costs), self.evidence, self.rest, groups, kinds
         ), terms
 
-    def _summed(self, white: np.ndarray) -> np.ndarray:
-        """Sums over blocks of steps, of (count, steps, channels). They stay white."""
-        if self.block == 1:
-            return white
-        sums = white[:, :: self.block].copy()
-        for first in range(1, self.block):
-            part = white[:, first :: self.block]
-            sums[:, : part.shape[1]] += part
-        return sums / math.sqrt(self.block)
+
+class Solved(NamedTuple):
+    part: Candidate  # with the best constants before its terms
+    design: np.ndarray
+    residuals: np.ndarray
+    misfit: float
 
 
-def _with_shapes(library: Sequence[Term], shapes: set) -> Iterator[Term]:
-    """The library's terms again, with inner constants that have been fitted."""
-    for shape in sorted(shape for shape in shapes if shape.inner):
-        yield from (term._replace(shape=shape) for term in library if term.shape.text == shape.text)
+class InnerConstants(LeastSquares[Solved]):
+    """The constants inside a screen's shapes, by variable projection."""
+
+    negligible = 0.5  # of the score; a proposal that is worth it is fitted in full later
+
+    def __init__(self, screen: Screen) -> None:
+        self.screen = screen
+
+    def free(self, part: Candidate) -> list[Shape]:
+        return [shape for shape in part.shapes if shape not in self.screen.others.shapes]
+
+    def at(self, part: Candidate) -> Solved:
+        design = self.screen.reduced(self.screen.linear.columns(part.terms))
+        part = Candidate(part.terms, regress(design, self.screen.target))
+        residuals = design @ part.values - self.screen.target
+        return Solved(part, design, residuals, residuals @ residuals + self.screen.rest)
+
+    def objective(self, point: Solved) -> float:
+        return self.screen.evidence * math.log(point.misfit + 1e-300)
+
+    def linearised(self, point: Solved) -> NormalEquations:
+        part, design, residuals, misfit = point
+        inner = self.screen.linear.design(part, self.free(part))[len(part.terms) :]
+        rows = self.screen.reduced(inner)
+        rows -= design @ regress(design, rows)
+        weighted = 2 * self.screen.evidence / (misfit + 1e-300) * rows.T
+        return NormalEquations(*map(torch.from_numpy, (weighted @ rows, weighted @ residuals)))
+
+    def moved(self, point: Solved, step: torch.Tensor) -> Solved:
+        steps = np.nan_to_num(step.numpy())  # most are logarithms, so a long one would overflow
+        steps /= max(1, np.abs(steps).max() / 1.5)
+        return self.at(point.part.moved(steps, self.free(point.part)))

@@ -18,7 +18,6 @@ ROUNDS = 5
 TRIALS = 6  # proposals fitted in full after each screen
 PLAUSIBLE = 8.0  # a proposal whose score is worse by more than this is not fitted
 SHARP = 50  # a constant over its standard error
-RESTARTS = 2  # from close rivals that share few terms with the best
 
 
 class Search:
@@ -36,7 +35,7 @@ class Search:
         self.likelihood, self.offer, self.kept = likelihood, offer, kept
         self.phase, self.most = phase, most
         self.fits: dict[frozenset, Fit] = {}
-        self.prices: dict[frozenset, float] = {}  # all but the information criterion's share
+        self.costs: dict[frozenset, float] = {}  # all but the information criterion's share
         for fit in starts:
             self._enter(fit)
         self.channels: Sequence[int] = ()
@@ -51,37 +50,19 @@ class Search:
             if (best.candidate.key, channel, wide) not in self.screened:
                 self.screened.add((best.candidate.key, channel, wide))
                 if not (wide and self._is_plain(channel)):
-                    self._improve(best, channel, wide)
+                    self._improve(channel, wide)
 
     def doubt(self) -> bool:
         """Whether an answer that seemed exact turns out to leave more than noise."""
         best = self.best
-        if not best.noise.drift.any() and best.shares.max() < 0.5:
+        if not best.noise.process.any() and best.shares.max() < 0.5:
             with suppress(Breakdown):
                 fit = self.likelihood.doubted(best)
-                if fit.noise.drift.any() and fit.deviance < best.deviance - 1.5 * PLAUSIBLE:
+                if fit.noise.process.any() and fit.deviance < best.deviance - 1.5 * PLAUSIBLE:
                     self._enter(fit)
                     self.screened.clear()
                     return True
         return False
-
-    def restart(self) -> None:
-        """A screen sees little beyond the fit that it is taken around, so look around others."""
-        seen = [self.best.candidate.key]
-        for _ in range(RESTARTS):
-            ranked = self.ranked()
-            close = [fit for score, fit in ranked[1:] if score < ranked[0][0] + PLAUSIBLE]
-            others = [fit for fit in close if all(key - fit.candidate.key for key in seen)]
-            channels = [channel for channel in self.channels if not self._is_plain(channel)]
-            if not (others and channels):
-                return
-            start = max(others, key=lambda fit: min(len(key ^ fit.candidate.key) for key in seen))
-            seen.append(start.candidate.key)
-            for channel in channels:
-                start = self._improve(start, channel, True)
-            if self.best is not ranked[0][1]:
-                self.run(self.channels, True)
-                seen.append(self.best.candidate.key)
 
     def moved(self, likelihood: Likelihood, count: int) -> "Search | None":
         """The best `count` fits on other rows, unless they break down there."""
@@ -106,14 +87,15 @@ class Search:
         channel = EVERY if len(self.channels) > 1 else self.channels[0]
         for _ in range(ROUNDS):
             best = self.best
-            if self._improve(best, channel, False) is best:
+            self._improve(channel, False)
+            if self.best is best:
                 return
 
     def beats(self, other: "Search") -> bool:
         """Whether the best fit here is better than that of a search in another form."""
-        validator = min(self, other, key=lambda search: search.best.deviance)
+        closer = min(self, other, key=lambda search: search.best.deviance)
         mine, theirs = (
-            search.score(search.best, validator.redundancy, validator.per_constant)
+            search.score(search.best, closer.redundancy, closer.per_constant)
             for search in (self, other)
         )
         return mine <= theirs
@@ -138,20 +120,18 @@ class Search:
         return sorted(scored, key=lambda pair: pair[0])
 
     def score(self, fit: Fit, redundancy: float, per_constant: float) -> float:
-        price = self.prices[fit.candidate.key] + per_constant * fit.candidate.size
-        return fit.deviance / redundancy + price
+        cost = self.costs[fit.candidate.key] + per_constant * fit.candidate.size
+        return fit.deviance / redundancy + cost
 
     def _enter(self, fit: Fit) -> None:
         key, likelihood = fit.candidate.key, self.likelihood
         if key not in self.fits or fit.deviance < self.fits[key].deviance:
             self.fits[key] = fit
-            self.prices[key] = fit.candidate.price(0) + oddity(
-                likelihood.form, likelihood.track, fit
-            )
+            self.costs[key] = fit.candidate.cost(0) + oddity(likelihood.form, likelihood.track, fit)
 
-    def _improve(self, best: Fit, channel: int, grown: bool) -> Fit:
-        """Try other terms in one equation of `best`, and return the best of those fits."""
-        redundancy = self.redundancy
+    def _improve(self, channel: int, grown: bool) -> None:
+        """Try other terms in one equation of the best fit."""
+        best, redundancy = self.best, self.redundancy
         try:
             screen = Screen(self.likelihood, best, channel, self.kept, self.phase)
             if channel == EVERY and len(self.channels) > 1:
@@ -161,7 +141,7 @@ class Search:
                 terms, most = list(self.offer(channel, grown)), self.most
             proposals = screen.proposals(terms, redundancy, self.per_constant, most)
         except Breakdown:
-            return best
+            return
         fresh = [
             (change, candidate)
             for change, candidate in proposals
@@ -170,21 +150,10 @@ class Search:
         chosen = [
             c for change, c in fresh[:TRIALS] if change < min(fresh[0][0], 0) + 1.5 * PLAUSIBLE
         ]
-        if not best.noise.drift.any():
-            # Once only noise is left, the screen is right about merely adding a term.
-            changes = {candidate.key: change for change, candidate in fresh}
-            chosen = [c for c in chosen if changes[c.key] < 3 or not c.key > best.candidate.key]
-        else:
-            # The screen underrates what a larger equation gains once the drift is gone.
-            larger = max((c.size for c in chosen), default=best.candidate.size)
-            for extra in (1, 2):
-                chosen += [c for _, c in fresh if c.size == larger + extra][:1]
         for candidate in chosen:
-            allowed = self.ranked()[0][0] + PLAUSIBLE - candidate.price(self.per_constant)
+            allowed = self.ranked()[0][0] + PLAUSIBLE - candidate.cost(self.per_constant)
             with suppress(Breakdown):
                 self._enter(self.likelihood.fit(candidate, best, self.redundancy * allowed))
-        keys = {best.candidate.key, *(candidate.key for candidate in chosen)}
-        return next(fit for _, fit in self.ranked() if fit.candidate.key in keys)
 
     def _is_short(self, candidate: Candidate) -> bool:
         """Whether each equation has at most `most` terms. A Lagrangian counts as one."""
@@ -196,9 +165,9 @@ class Search:
         """Whether no nonlinear shape could do better than the equation that there is."""
         best = self.best
         terms = [term for term in best.candidate.terms if term.channel == channel]
-        if best.noise.drift.any() or any(term.shape.kind for term in terms):
+        if best.noise.process.any() or any(term.shape.kind for term in terms):
             return False
-        if sum(term.price + self.per_constant for term in terms) < self.per_constant + 5:
+        if sum(term.cost + self.per_constant for term in terms) < self.per_constant + 5:
             return True
         # Powers that stand in for a shape are nearly dependent, so their constants are vague.
         deviations = np.sqrt(np.diag(self.likelihood.covariance(best)))
