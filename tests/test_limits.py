@@ -23,7 +23,8 @@ if parser == "equation":
 elif parser == "system":
     from physzoo.cli.options import read_system
     import physzoo.system.system
-    read = lambda path: read_system(argparse.Namespace(system=path, channels=None, limits=None))
+    flags = dict.fromkeys(("channels", "limits", "delay"))
+    read = lambda path: read_system(argparse.Namespace(system=path, **flags))
 elif parser == "config":
     from physzoo.io.storage import verified
     read = lambda path: verified(path.parent)

@@ -4,8 +4,10 @@ import torch
 from rigs import PENDULUM, pendulum, simulate
 
 import physzoo as pz
+from physzoo.fitting import compare
 from physzoo.fitting.candidates import candidates, inputs_lead
 from physzoo.fitting.compare import ranked
+from physzoo.models.contenders import Contender
 from physzoo.models.fit_options import FitOptions
 
 DATA = simulate(PENDULUM, pendulum, 5, 120, noise=0.005)
@@ -60,3 +62,13 @@ def test_an_input_that_acts_in_its_own_row_is_noticed(delay):
     assert (
         inputs_lead(data) == any(c.lead for c in candidates(data, None, {}, False)) == (not delay)
     )
+
+
+def test_a_mean_of_fits_comes_back_whole_from_its_trial():
+    data = simulate(PENDULUM, pendulum, runs=2, rows=60, noise=0.01)
+    entry = Contender("sindy", members=2)
+    trial = compare._trial(entry, data, data, FitOptions(), torch.device("cpu"), np.array([np.inf]))
+    model = trial.model(data, torch.device("cpu"))
+    assert (trial.row["model"], model.family) == ("mean of 2 sindy", "ensemble")
+    assert all(member.facts["step"] == model.facts["step"] for member in model.members)
+    assert pz.evaluate(model, data).rmse["q"] < 0.1

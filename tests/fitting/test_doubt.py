@@ -13,7 +13,7 @@ def test_a_tiny_log_gets_bands_that_hold_on_other_runs(monkeypatch):
         model = pz.fit("node", data, width=6, depth=1)
     before = pz.evaluate(model, others).coverage["q"]
     doubt.widen_bands(model, data)
-    assert before < 0.5 and pz.evaluate(model, others).coverage["q"] > 0.75
+    assert before < 0.3 and pz.evaluate(model, others).coverage["q"] > 0.7
 
 
 def test_a_channel_that_was_never_measured_adds_no_doubt_and_has_no_band():

@@ -213,7 +213,7 @@ def test_one_word_changes_and_the_pendulum_is_still_learned(name):
 def test_no_consumer_asks_which_family_it_has():
     classes = {path.split(":")[1] for path in FAMILIES.values() if isinstance(path, str)}
     for path in SOURCE.rglob("*.py"):
-        if path.parent.name in ("models", "discovery"):
+        if path.relative_to(SOURCE).parts[0] in ("models", "discovery"):
             continue
         assert not re.search(r"\bsupports_\w+", path.read_text()), path
         for node in ast.walk(ast.parse(path.read_text())):

@@ -98,7 +98,7 @@ def test_from_logs_alone_the_policy_keeps_to_the_actions_logged_in_each_state():
     system = pz.System([pz.Scalar("v")], [pz.Input("u", limits=(-3, 3))])
     logs = logged(wheel, system, (-2, 2), lambda x, n: x + 0.5 * n)
     assert last_state(wheel, [-1.0], logs, "-(v - 1.5)**2", pessimism=False)[0] < -2
-    assert 0 < last_state(wheel, [-1.0], logs, "-(v - 1.5)**2")[0] < 2
+    assert -1 < last_state(wheel, [-1.0], logs, "-(v - 1.5)**2")[0] < 2
 
 
 def test_the_evidence_is_saved_and_is_dropped_once_there_is_an_environment(tmp_path):

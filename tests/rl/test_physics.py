@@ -66,6 +66,8 @@ def test_each_imagined_run_follows_one_member_of_an_ensemble(tmp_path):
     agent = learned(tmp_path, ensemble=2, model="node", options={"width": 2, "depth": 1})
     for parameter in agent.model.members[0].parameters():  # both fits are exact
         parameter.data += 0.01
+    members = agent.model.members
+    members[1].scales.rate *= 1.1  # both are exact, and so alike
     assert len(imagined_speeds(agent).unique()) == 2
 
 
