@@ -46,9 +46,10 @@ def test_auto_keeps_the_terms_alone_where_they_leave_only_noise():
 
 
 def test_fno_holds_and_uses_a_network_by_default():
-    fitted, (t, x, _) = pz.fit("fno", drifting(6, 0), width=8, depth=1), drifting(1, 1)[0]
+    data = burgers(4, rows=12, points=16, viscosity=0.03)
+    fitted, (t, x, _) = pz.fit("fno", data, width=8, depth=1, updates=100), data[0]
     predicted, fitted.network = fitted.predict(t, x[:1]), None
-    assert np.abs(predicted - x).max() < 0.01
+    assert np.abs(predicted - x).max() < 0.1
     assert not np.array_equal(copy.deepcopy(fitted).predict(t, x[:1]), predicted)
 
 

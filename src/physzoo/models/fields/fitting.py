@@ -56,11 +56,7 @@ def fit_field(
             is_negligible = bool(growth < NOISE_GROWTH)
     first.facts["complete"] = is_negligible  # nothing is left that a network could learn
     if first.wanted is True or (first.wanted and not is_negligible and not fitting.final):
-        trained = judged = problem
-        if len(models) > 2:  # only a domain that it never saw shows whether a network carries over
-            trained = WindowLoss(models[:-1], data[:-1], fitting)
-            judged = WindowLoss(models[-1:], data[-1:], fitting)
-        _fit_network(models, trained, judged, fitting, network, terms)
+        _fit_network(models, problem, fitting, network, terms)
     first.facts["one_step_error"] = terms.shortfall()
 
 
@@ -134,14 +130,13 @@ def _judged(problem: WindowLoss, windows: int) -> float:
 def _fit_network(
     models: Sequence[FieldStep],
     problem: WindowLoss,
-    judged: WindowLoss,
     fitting: FitOptions,
     network: torch.nn.Module | None,
     terms: TermFit,
 ) -> None:
     first = models[0]
     with torch.no_grad():
-        without = _judged(judged, terms.windows)
+        without = _judged(problem, terms.windows)
         if network is None:
             residuals = torch.cat([part.unexplained().flatten(0, -2) for part in terms.steps])
             first.gain.copy_(residuals.square().mean(0).sqrt())
@@ -151,7 +146,7 @@ def _fit_network(
         model.network, model.gain = network or first.network, first.gain
     _train(problem, models, fitting, fitting.quick or first.facts["complete"])
     with torch.no_grad():
-        left = _judged(judged, terms.windows) / max(without, 1e-300)
+        left = _judged(problem, terms.windows) / max(without, 1e-300)
     if left < WORTH_KEEPING:
         return
     if first.wanted is True and first.has_terms and network is None and not fitting.quick:

@@ -39,7 +39,7 @@ SEARCHES = (
 
 
 @dataclass
-class Snapshot:
+class Attempt:
     score: float
     values: list[Tensor]  # the weights, then each model's loads
     facts: list[dict[str, Any]]
@@ -106,9 +106,9 @@ class TermFit:
         errors = [part.unexplained().square().mean() for part in self.steps]
         return float(torch.stack(errors).mean().sqrt()) / max(self.pace, 1e-300)
 
-    def _regress(self) -> tuple[Snapshot, Regression]:
+    def _regress(self) -> tuple[Attempt, Regression]:
         """Choose how much to smooth, then repeat the regression while it gains."""
-        start, is_noisy, tried = self._snapshot(), False, list[tuple[Snapshot, Regression]]()
+        start, is_noisy, tried = self._snapshot(), False, list[tuple[Attempt, Regression]]()
         columns, residuals = [part.columns() for part in self.steps], self._residuals()
         for search in SEARCHES:
             if tried and (self._is_exact() or (search.most < 4 and is_noisy)):
@@ -139,7 +139,7 @@ class TermFit:
                 break
         return snapshot, regression
 
-    def _lengthen(self, *snapshots: Snapshot) -> None:
+    def _lengthen(self, *snapshots: Attempt) -> None:
         """Under noise, weak terms show only over longer windows. Scores are taken again."""
         self.windows = max(8, self.windows * self.horizon // NOISY_HORIZON)
         self.horizon = NOISY_HORIZON
@@ -251,17 +251,17 @@ class TermFit:
     def _is_exact(self) -> bool:
         return self.best.score < self._exact_score()
 
-    def _consider(self) -> Snapshot:
+    def _consider(self) -> Attempt:
         snapshot = self._snapshot()
         self.best = snapshot if snapshot.score < self.best.score else self.best
         return snapshot
 
-    def _snapshot(self) -> Snapshot:
+    def _snapshot(self) -> Attempt:
         cost = 1 + TERM_COST * int(self.models[0].weights.count_nonzero())
         values = [parameter.clone() for parameter in self._parameters()]
-        return Snapshot(cost * self._score(), values, [dict(m.facts) for m in self.models])
+        return Attempt(cost * self._score(), values, [dict(m.facts) for m in self.models])
 
-    def _restore(self, snapshot: Snapshot) -> None:
+    def _restore(self, snapshot: Attempt) -> None:
         for parameter, value in zip(self._parameters(), snapshot.values):
             parameter.copy_(value)
         for model, facts in zip(self.models, snapshot.facts):

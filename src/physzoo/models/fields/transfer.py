@@ -15,6 +15,7 @@ from physzoo.models.fields.step import FieldStep
 from physzoo.system.domains import Grid
 
 MAX_PARTS = 10_000
+SMALL_CORRECTION = 0.3  # of a step; kept whole, one took heat on a finer mesh from 0.5% to 4.7%
 
 
 def carry(model: FieldStep, other: FieldStep) -> None:
@@ -65,6 +66,11 @@ def _to_graph(model: FieldStep, other: FieldStep, old: GraphSpace, new: GraphSpa
         other.loads.copy_(_carried_loads(model.loads, old, new))
         other.free = _carried_free(model.free, old, new)
     other.lay_out()
+    # A small correction to the terms is mostly the error of its own mesh, and misleads on another.
+    if model.network is not None and model.has_terms and old.layout.count and new.layout.count:
+        short, long = sorted(float(s.lengths.median()) * s.layout.unit for s in (old, new))
+        pace = model.facts.get("step", 1.0) * model.scales.rate / model.scales.spread
+        other.gain[model.gain < SMALL_CORRECTION * pace] *= (short / long) ** 6
     mine, theirs = (each.space.stiffness(each.weights) for each in (model, other))
     parts = max(theirs / 2, model.facts["parts"] * theirs / max(mine, 1e-12), 1)
     if parts > MAX_PARTS:
