@@ -47,7 +47,7 @@ class Pace(NamedTuple):
     attempts: int
 
 
-ODE, PDE = Pace(1 / 8, 3e-4, 0.3, 40, 2000), Pace(1 / 4, 1 / 30, 1.0, 128, 60)
+ODE, PDE = Pace(1 / 8, 3e-4, 0.3, 40, 2000), Pace(1 / 4, 1 / 30, 0.85, 128, 60)
 
 
 def solve_pinn(
