@@ -146,8 +146,14 @@ def _fit_network(
         model.network, model.gain = network or first.network, first.gain
     _train(problem, models, fitting, fitting.quick or first.facts["complete"])
     with torch.no_grad():
-        helps = _judged(problem, terms.windows) < WORTH_KEEPING * without
-    if first.wanted == "auto" and not helps:
+        left = _judged(problem, terms.windows) / max(without, 1e-300)
+    if left < WORTH_KEEPING:
+        return
+    if first.wanted is True and first.has_terms and network is None and not fitting.quick:
+        # It has mostly learned its own sites, and would mislead on others: it is shrunk to the
+        # share of the held-out error that it removes.
+        first.gain.mul_(max(0.01, 1 - left))
+    elif first.wanted == "auto":
         for model in models:
             model.network = None
 
