@@ -13,17 +13,20 @@ from physzoo.models.table import build
 from physzoo.system.channels import Momentum, Velocity
 from physzoo.system.system import System
 
+Entries = list[tuple[str, dict[str, Any]]]  # families with their options
+
 BASELINE, PERSISTENCE = "linear", "persistence"
 WITH_PHYSICS = {"known": "ude", "mjcf": "diffsim"}  # tried when the option that they need is given
 
 
-def agent_families(system: System) -> list[str]:
-    """An agent takes the first of these that serves the system."""
-    return ["node"] if system.bodies else ["lnn", "node", "pde"]
+def agent_contenders(system: System) -> Entries:
+    """An agent takes the first of these that serves the system, and compares none."""
+    if system.domain:  # a network joins the terms once they leave something to learn
+        return usual_contenders(system)[1:]
+    return [("lnn", {}), ("node", {})][bool(system.bodies) :]
 
 
-def usual_contenders(system: System) -> list[tuple[str, dict[str, Any]]]:
-    """Return families with their options."""
+def usual_contenders(system: System) -> Entries:
     if system.domain:
         return [("pde", {}), ("fno", {"network": "auto"}), ("gnn", {"network": "auto"})]
     if is_mechanical(system):

@@ -19,6 +19,7 @@ from physzoo.numerics.normal_equations import NormalEquations
 
 TRIES = 12  # of a larger damping, before a point counts as the minimum
 LEAST_DAMPING = 1e-14  # below which it is lost in the rounding of the curvature
+FACTORS = np.array([5, 1.5, 0.5, 0.2])  # of the damping, by how well a step kept its promise
 
 Point = TypeVar("Point")
 
@@ -78,15 +79,14 @@ class LevenbergMarquardt:
             if not self.damping.any():
                 return trial, gain
             promised = equations.promised(step)
-            is_curved = not np.all(gain >= 0.75 * promised)
+            is_curved = not (gain >= 0.75 * promised).all()
             if is_curved and (bend := problem.correction(point, step, trial, solve)) is not None:
                 bent = problem.moved(point, step + bend)
                 further = np.asarray(before - problem.objective(bent))
                 is_better = (further > gain) | np.isnan(gain)
                 trial, gain = problem.chosen(is_better, bent, trial), np.fmax(gain, further)
-            shares = [gain > 0.6 * promised, gain > 0.25 * promised]
-            factor = np.where(gain > 0, np.select(shares, [0.2, 0.5], 1.5), 5)
-            self.damping = np.clip(self.damping * factor, LEAST_DAMPING, 1 / LEAST_DAMPING)
+            factor = FACTORS[(gain > 0) * (1 + (gain > 0.25 * promised) + (gain > 0.6 * promised))]
+            self.damping = (self.damping * factor).clip(LEAST_DAMPING, 1 / LEAST_DAMPING)
             if (gain > 0).any() or np.all(promised < problem.negligible):
                 break
         return problem.chosen(gain > 0, trial, point), np.fmax(gain, 0)

@@ -28,6 +28,8 @@ class NormalEquations:
         factor = torch.linalg.cholesky_ex(reduced)[0]
 
         def solve(gradient: Tensor) -> Tensor:
+            if not len(own):
+                return -torch.cholesky_solve(gradient[:, None], factor)[:, 0]
             by_weight, by_block = self.parts(gradient)
             right = by_block.flatten() @ through.flatten(0, 1) - by_weight
             change = torch.cholesky_solve(right[:, None], factor)[:, 0]
@@ -37,9 +39,10 @@ class NormalEquations:
         return solve
 
     def promised(self, step: Tensor) -> float:
-        change, blocks = self.parts(step)
+        change = step[: len(self.curvature)]
         rise = step @ self.gradient + change @ self.curvature @ change / 2
-        if len(blocks):
+        if len(step) > len(change):
+            blocks = self.parts(step)[1]
             own = (self.block_curvature @ blocks[..., None])[..., 0] / 2
             rise += (blocks * (own + self.coupling @ change)).sum()
         return -float(rise)

@@ -17,7 +17,7 @@ from physzoo.envs.plant import Plant
 from physzoo.errors import PhyszooError
 from physzoo.fitting.learning import learn
 from physzoo.io import storage
-from physzoo.models.contenders import agent_families
+from physzoo.models.contenders import agent_contenders
 from physzoo.models.ensemble import Ensemble
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
@@ -222,10 +222,12 @@ class Trainer:
             return copy.deepcopy(self.prior.agent.model)
         if isinstance(settings.model, Dynamics):
             return _limited(copy.deepcopy(settings.model))
-        for name in agent_families(system) if settings.model == "auto" else [settings.model]:
+        is_auto = settings.model == "auto"
+        for name, usual in agent_contenders(system) if is_auto else [(settings.model, {})]:
             try:
                 members = [
-                    build(name, system, **settings.options) for _ in range(settings.ensemble)
+                    build(name, system, **usual | settings.options)
+                    for _ in range(settings.ensemble)
                 ]
             except PhyszooError as refusal:
                 refusals.append(refusal)
