@@ -23,7 +23,7 @@ def agent_contenders(system: System) -> Entries:
     """An agent takes the first of these that serves the system, and compares none."""
     if system.domain:  # a network joins the terms once they leave something to learn
         return usual_contenders(system)[1:]
-    return [("lnn", {}), ("node", {})][bool(system.bodies) :]
+    return [(name, {}) for name in (["node"] if system.bodies else ["lnn", "node"])]
 
 
 def usual_contenders(system: System) -> Entries:
