@@ -73,6 +73,11 @@ class _Trial(NamedTuple):
     def is_sound(self) -> bool:
         return self.row["error"] is not None and self.row["note"] != DIVERGES
 
+    @property
+    def gap(self) -> float:
+        """The factor that turns the held-out error into Efron's .632 blend with the fitted one."""
+        return (max(self.scores["fitted"], EXACT) / max(self.error, EXACT)) ** 0.368
+
     def model(self, data: Trajectories, place: torch.device) -> Dynamics:
         model = self.entry.build(data.system).to(place)
         restore_facts(model, self.facts)
@@ -157,7 +162,8 @@ def ranked(
                 continue
             held = splits[entry.lead][1]
             margin = CLEARLY if held and held.rows >= FEW_ROWS else CLEARLY_ON_FEW
-            if best is None or merit(trial) < margin * merit(best):
+            # A few held-out runs can favour a model that does not even fit the others.
+            if best is None or merit(trial) * max(trial.gap / best.gap, 1) < margin * merit(best):
                 best = trial
             if not exhaustive:
                 if _leaves_nothing(best.scores, margin) or best.facts[0].get("complete"):
@@ -290,6 +296,7 @@ def _trial(
                 stepper = Stepper(model.eval())
                 tune_estimation(stepper, fitted, thorough=False)
                 scores = free_runs(stepper, fitting.held_out or fitted)
+                scores["fitted"] = free_runs(stepper, fitted)["model"]["error"]
                 whole = long_runs(stepper, data)
         except (PhyszooError, _Hopeless) as error:
             row.update(note=str(error), seconds=time.process_time() - began)
