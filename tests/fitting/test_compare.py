@@ -72,3 +72,12 @@ def test_a_mean_of_fits_comes_back_whole_from_its_trial():
     assert (trial.row["model"], model.family) == ("mean of 2 sindy", "ensemble")
     assert all(member.facts["step"] == model.facts["step"] for member in model.members)
     assert pz.evaluate(model, data).rmse["q"] < 0.1
+
+
+def test_a_lucky_held_out_error_counts_less_if_the_fitted_runs_are_missed():
+    def trial(held, fitted):
+        return compare._Trial(Contender("node"), {"error": held}, {"fitted": fitted}, {}, [])
+
+    sound, lucky = trial(0.3, 0.04), trial(0.2, 0.2)
+    assert lucky.error * lucky.doubt(sound) > sound.error
+    assert sound.doubt(lucky) == trial(0.2, 0.02).doubt(sound) == 1

@@ -73,10 +73,11 @@ class _Trial(NamedTuple):
     def is_sound(self) -> bool:
         return self.row["error"] is not None and self.row["note"] != DIVERGES
 
-    @property
-    def gap(self) -> float:
-        """The factor that turns the held-out error into Efron's .632 blend with the fitted one."""
-        return (max(self.scores["fitted"], EXACT) / max(self.error, EXACT)) ** 0.368
+    def doubt(self, other: "_Trial") -> float:
+        """A few held-out runs can favour a model that does not even fit the others. This factor
+        on its error makes it win by Efron's .632 blend of the two errors as well."""
+        ours, theirs = (max(t.scores["fitted"], EXACT) / max(t.error, EXACT) for t in (self, other))
+        return max((ours / theirs) ** 0.368, 1)
 
     def model(self, data: Trajectories, place: torch.device) -> Dynamics:
         model = self.entry.build(data.system).to(place)
@@ -162,8 +163,7 @@ def ranked(
                 continue
             held = splits[entry.lead][1]
             margin = CLEARLY if held and held.rows >= FEW_ROWS else CLEARLY_ON_FEW
-            # A few held-out runs can favour a model that does not even fit the others.
-            if best is None or merit(trial) * max(trial.gap / best.gap, 1) < margin * merit(best):
+            if best is None or merit(trial) * trial.doubt(best) < margin * merit(best):
                 best = trial
             if not exhaustive:
                 if _leaves_nothing(best.scores, margin) or best.facts[0].get("complete"):
@@ -194,9 +194,13 @@ def ranked(
     notes += warned(_shortfalls(kept, baseline, min(fits, key=merit)))
     notes += [Note("lead", LEAD)] * (kept.entry.lead and not lead)
     for trial in tried:
-        is_passed_over = trial.is_sound and trial.error < kept.error < merit(trial)
-        trial.row["note"] = "baseline" if any(trial is t for t in baselines) else trial.row["note"]
-        trial.row["note"] += "lead must halve the error" * is_passed_over
+        if any(trial is each for each in baselines):
+            trial.row["note"] = "baseline"
+        elif trial.is_sound and trial.error < kept.error < merit(trial):
+            trial.row["note"] = "lead must halve the error"
+        elif trial.is_sound and trial.error < kept.error:
+            is_worse = trial.scores["fitted"] > kept.scores["fitted"]
+            trial.row["note"] = "errs more on the fitted runs" * is_worse
     kept.row["note"] = "kept"
     rows += [trial.row for trial in tried]
     rows.sort(key=lambda row: np.inf if row["error"] is None else row["error"])
