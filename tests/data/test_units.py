@@ -228,3 +228,11 @@ pz.read_logs(dict.fromkeys(titles, [0, 1]), system)
 assert "pint" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
+
+
+def test_a_gyro_in_degrees_is_converted():
+    body = pz.System([pz.Quaternion("o"), pz.AngularVelocity("w", of="o")])
+    columns = {"t": [0, 1], "o_w": 1, "o_x": 0, "o_y": 0, "o_z": 0}
+    log = pd.DataFrame(columns | {f"w_{axis} [deg/s]": 90.0 for axis in "xyz"})
+    with pytest.warns(UserWarning, match="converted to radians"):
+        np.testing.assert_allclose(pz.read_logs(log, body).x[0][:, 4:], np.pi / 2)
