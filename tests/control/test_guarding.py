@@ -1,6 +1,7 @@
 """The safety filter under wrappers, at any rate, with failing sensors and with bad barriers."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 import physzoo as pz
 from physzoo.constraints import FrictionCone, Inequality, Plane, Sphere, Surface
 from physzoo.control.observer import Observer
+from physzoo.models.delayed import Delayed
 
 NAN = np.nan
 
@@ -181,3 +183,38 @@ def test_a_barrier_that_is_undefined_past_the_border_is_kept():
 def test_a_constraint_that_gives_booleans_is_refused():
     with pytest.raises(pz.PhyszooError, match="real numbers"):
         pz.Projected(trolley(), Inequality(lambda x: x[:, 0] < 0.5)).project([[0.0, 0.0]])
+
+
+def late_trolley(steps):
+    model = trolley()
+    inputs = [replace(model.system.inputs[0], delay=0.05 * steps)]
+    return Delayed(model, replace(model.system, inputs=inputs))
+
+
+def delayed(correction, steps):
+    pending = [np.zeros(1)] * steps
+
+    def acting(x, u):
+        pending.append(correction(x, u))
+        return pending.pop(0)
+
+    return acting
+
+
+@pytest.mark.parametrize("steps", [1, 4, 40])
+def test_it_brakes_early_for_an_input_that_acts_late(steps):
+    guard = pz.SafetyFilter(late_trolley(steps), 0.05)
+    acting, x, places = delayed(guard, steps), np.zeros(2), []
+    for _ in range(200):
+        push = acting(x, [2.0])[0]
+        x = x + 0.05 * np.array([x[1] + 0.025 * push, push])
+        places.append(x[0])
+    assert 0.9 < max(places) <= 1 and not guard.failures
+
+
+def test_a_load_is_cancelled_through_an_input_that_acts_late():
+    acting, x = delayed(pz.Compensator(late_trolley(4), 0.05), 4), np.zeros(2)
+    for _ in range(30):
+        push = acting(x, [0.0])[0] + 0.3
+        x = x + 0.05 * np.array([x[1] + 0.025 * push, push])
+    assert abs(push) < 0.01

@@ -101,7 +101,9 @@ class Compensator:
         def rates(probes: Tensor) -> Tensor:
             copies = (p[:, None].expand(-1, count + 1, *p.shape[1:]).flatten(0, 1) for p in state)
             lengths = u.new_full((batch * (count + 1),), h)
-            after = Filtered.advance(self.model, State(*copies), probes.flatten(0, 1), lengths)
+            probes = probes.flatten(0, 1)  # which have acted for long, if they act late
+            before = self.model.with_held_inputs(State(*copies), probes)
+            after = Filtered.advance(self.model, before, probes, lengths)
             return (after.x * self._weights / h).reshape(batch, count + 1, -1)
 
         gains = (jacobian(rates, held, nudges[:, None])[1] * scale).mT

@@ -113,7 +113,8 @@ class SafetyFilter:
         self._pairs = system.pairs(Velocity)
         self._weakest, self._strongest = input_range(model)
         frequency = max(float((scales.rate / scales.spread).max()), 1e-300)
-        self._strides = strides(self._observer)
+        self._lag = math.ceil(max(system.delays) / dt)  # calls before an action acts
+        self._strides = np.r_[np.ones(self._lag), strides(self._observer)]
         self._times, self._swing = dt * self._strides.cumsum(), np.pi / frequency
         with np.errstate(invalid="ignore"):
             read = [self._slopes(x) > 0 for x in array(typical_states(model, 1.0, 4))]
@@ -200,7 +201,7 @@ class SafetyFilter:
         over_sites: list[Callable] = [np.min, np.mean]
 
         def reached(actions: np.ndarray) -> np.ndarray:
-            after, later = observer.ahead(z, actions, (1, 1)).swapaxes(0, 1)
+            after, *_, later = observer.ahead(z, actions, np.ones(2 + self._lag)).swapaxes(0, 1)
             values = (
                 self.values(observer.physical(later), each)
                 for each in over_sites[: len(observer.shape)]
@@ -261,7 +262,7 @@ class SafetyFilter:
 
     def _chunk(self, done: int) -> slice:
         """The next steps to simulate: half a typical swing at least, and never a last few alone."""
-        now = self._times[done - 1] if done else 0.0
+        now = self._times[done - 1] if done else self._lag * self._observer.dt
         end = np.searchsorted(self._times, now + max(self._swing, now / 2), "right")
         end = max(end, done + FEWEST_STEPS)
         return slice(done, end if end + FEWEST_STEPS <= len(self._times) else None)
