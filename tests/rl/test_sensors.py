@@ -46,6 +46,8 @@ def test_an_agent_learns_from_an_output():
     options = {"outputs": {"volts": "2.5 + s/2"}}
     agent = pz.train(Gauge(lambda s: 2.5 + s / 2), system, **QUICK, seed=1, options=options)
     assert score(agent, Gauge(lambda s: 2.5 + s / 2)) > GOOD
+    with pytest.raises(pz.PhyszooError, match="mirror cannot tell"):
+        pz.train(Gauge(float), system, **QUICK, options=options, mirror="all")
 
 
 def test_an_agent_learns_under_a_declared_delay(tmp_path):

@@ -8,6 +8,7 @@ from physzoo.data.trajectories import Run, Trajectories
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import stepper_for
 from physzoo.envs.observations import Reader
+from physzoo.errors import PhyszooError
 from physzoo.estimation.history import Histories
 from physzoo.estimation.prediction import follow
 from physzoo.numerics.matrices import array
@@ -42,6 +43,8 @@ class Experience:
             for episode in episodes
         ]
         self.seen, self.played = logged + played, episodes
+        if settings.mirror and reader.system.derived:
+            raise PhyszooError("mirror cannot tell what becomes of an output. Leave it out.")
         if settings.mirror:
             signs = mirror_signs(reader.system, settings, torch.tensor(1.0))
             logged, played = (
