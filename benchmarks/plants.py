@@ -1,85 +1,74 @@
-"""Fit public logs of plants with `auto` and its defaults, and score free runs on their test files.
+"""Fit public logs of plants with the defaults, beside ARX, SIPPY and deepSI, and print a table.
 
-python benchmarks/plants.py [NAME ...] [--seed N]
+python benchmarks/plants.py [NAME ...] [--methods arx auto ...] [--seeds 0 ...] [--validate]
 
-The files are read from $PHYSZOO_DATA. A score is the RMSE over each channel's standard deviation in
-the test data, averaged over the channels. Free runs start after 50 rows.
+With --validate, the test files are not read: the last quarter of the training runs is scored.
 """
 
 import argparse
-import os
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
+import plant_peers
+from plant_logs import PLANTS, last_quarter
 
 import physzoo as pz
 
-
-def daisy(name, outputs, inputs, window=None):
-    names = (
-        [f"{letter}{i + 1}" for i in range(n)] for letter, n in (("y", outputs), ("u", inputs))
-    )
-    return f"daisy/{name}", *names, window
+PEERS = ("arx", "sippy", "deepsi")
 
 
-# name: (folder, outputs, inputs, rows in a free run or None for all)
-CASES = {
-    "exchanger": daisy("exchanger", 1, 1),
-    "dryer": daisy("dryer", 1, 1),
-    "robot_arm": daisy("robot_arm", 1, 1),
-    "glassfurnace": daisy("glassfurnace", 6, 3),
-    "cd_player_arm": daisy("cd_player_arm", 2, 2),
-    "steamgen": daisy("steamgen", 4, 4),
-    "thermic_res_wall": daisy("thermic_res_wall", 1, 2),
-    "ballbeam": daisy("ballbeam", 1, 1, 20),
-    "tclab": ("tclab", ["T1", "T2"], ["Q1"], None),
-    "race_car": (
-        "race_car",
-        ["vx", "vy", "omega"],
-        ["delta", "throttle_ped_cmd", "brake_ped_cmd"],
-        50,
-    ),
-}
+def coverage(plant, model, test):
+    inside = []
+    for t, past, u, x in plant.windows(test):
+        _, low, high = (part[len(past) :] for part in pz.band(model, t, past, u))
+        inside.append(((low <= x) & (x <= high))[:, plant.scored])
+    return np.concatenate(inside).mean()
 
 
-def read(case, split):
-    folder, outputs, inputs, _ = CASES[case]
-    system = pz.System(list(map(pz.Scalar, outputs)), list(map(pz.Input, inputs)))
-    return pz.read_logs(Path(os.environ["PHYSZOO_DATA"], folder, f"{split}*.csv"), system)
-
-
-def score(model, test, rows):
-    """The model's, and that of holding the last value."""
-    horizon = rows and rows * float(np.median(test.intervals))
-    scores = pz.evaluate(model, test, past=50, horizon=horizon)
-    deviations = np.nanstd(np.concatenate(test.x), 0)
-    return [
-        np.mean([*errors.values()] / deviations) for errors in (scores.rmse, scores.persistence)
-    ]
-
-
-def measure(case, seed):
-    train, test = read(case, "train"), read(case, "test")
+def measure(name, method, seed, arguments):
+    plant = PLANTS[name]
+    train = plant.read("train")
+    train, test = last_quarter(train) if arguments.validate else (train, plant.read("test"))
     began = time.process_time()
-    with warnings.catch_warnings(action="ignore", category=pz.FitWarning):
-        model = pz.fit("auto", train, seed=seed)
-    seconds = time.process_time() - began
-    (error, still), whole = score(model, test, CASES[case][3]), score(model, test, None)
-    print(
-        f"{case}, seed {seed}: {error:.3g} (holding {still:.3g}); over whole files {whole[0]:.3g} "
-        f"(holding {whole[1]:.3g}); {seconds:.0f} CPU s"
-    )
-    for row in model.facts["ranking"]:
+    if method in PEERS:
+        model, predict = None, getattr(plant_peers, method)(plant, train, seed)
+    else:
+        model = pz.fit(method, train, seed=seed)
+        predict = model.predict
+    seconds, error = time.process_time() - began, plant.score(predict, test)
+    line = f"{name}, {method}, seed {seed}: {error:.3g}, {seconds:.1f} CPU s"
+    if model:
+        line += f", {model.family}, {coverage(plant, model, test):.0%} in the 90% band"
+    print(line, flush=True)
+    for row in model.facts.get("ranking", ()) if model and arguments.ranking else ():
         print(f"    {row['model']}: {row['error'] and round(row['error'], 4)} {row['note']}")
-    print("    notes:", *(note["kind"] for note in model.facts["notes"]), flush=True)
+    return error, seconds
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("plants", nargs="*", metavar="NAME", help=", ".join(PLANTS))
+    parser.add_argument("--methods", nargs="+", default=[*PEERS, "linear", "auto"])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--validate", action="store_true")
+    parser.add_argument("--ranking", action="store_true", help="show what auto compared")
+    arguments = parser.parse_args()
+    names, methods = arguments.plants or list(PLANTS), [*dict.fromkeys(["arx", *arguments.methods])]
+    warnings.simplefilter("ignore")
+
+    def over_seeds(name, method):
+        seeds = arguments.seeds[: 1 if method in ("arx", "sippy") else None]  # they draw nothing
+        return np.exp(np.log([measure(name, method, seed, arguments) for seed in seeds]).mean(0))
+
+    table = np.array([[over_seeds(name, method) for method in methods] for name in names])
+    ratios = table[..., 0] / table[:, :1, 0]
+    lines = [["log", *methods], ["---"] * (1 + len(methods))]
+    lines += [[n, *(f"{e:.3g} ({s:.0f} s)" for e, s in row)] for n, row in zip(names, table)]
+    lines += [["over ARX, geometric mean", *(f"{r:.2f}" for r in np.exp(np.log(ratios).mean(0)))]]
+    lines += [["over ARX, worst", *(f"{r:.2f}" for r in ratios.max(0))]]
+    print("", *(f"| {' | '.join(line)} |" for line in lines), sep="\n")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="NAME", help=", ".join(CASES))
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    for case in arguments.cases or CASES:
-        measure(case, arguments.seed)
+    main()
