@@ -17,9 +17,9 @@ from physzoo.discovery.result import VERDICTS, Discovery
 from physzoo.discovery.search import Search
 from physzoo.discovery.term_constraints import TermConstraints, Terms
 from physzoo.discovery.track import Track, frequency, prepared
-from physzoo.discovery.whitening import Breakdown
 from physzoo.errors import PhyszooError, unknown
 from physzoo.estimation.prediction import ranges
+from physzoo.estimation.whitening import Breakdown
 from physzoo.fitting.diagnostics import Note, check_data, cleaned, warned
 from physzoo.fitting.validation import UNEXPLAINED, validate
 from physzoo.models.delayed import Delayed

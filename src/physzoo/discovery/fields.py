@@ -12,8 +12,8 @@ from physzoo.discovery.field_rows import FieldRows, pointwise
 from physzoo.discovery.findings import IN_THE_RUNNING, SAME_FIT, SURE, UNEXPLAINED
 from physzoo.discovery.result import DIGITS, Discovery
 from physzoo.discovery.term_constraints import TermConstraints
-from physzoo.discovery.whitening import regress
 from physzoo.errors import PhyszooError
+from physzoo.estimation.whitening import regress
 from physzoo.models.table import build
 from physzoo.sparse.library import (
     derivative_names,

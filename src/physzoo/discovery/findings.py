@@ -12,7 +12,7 @@ from physzoo.discovery.likelihood import Fit, Likelihood, advanced
 from physzoo.discovery.plausibility import are_one
 from physzoo.discovery.screen import Screen
 from physzoo.discovery.search import Search
-from physzoo.discovery.whitening import Breakdown
+from physzoo.estimation.whitening import Breakdown
 from physzoo.sparse.terms import Term
 
 DIGITS = 4

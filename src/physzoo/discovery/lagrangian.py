@@ -16,7 +16,7 @@ import numpy as np
 from physzoo.discovery.candidates import EVERY, Candidate, Explicit, placeholder
 from physzoo.discovery.library import Library
 from physzoo.discovery.likelihood import Fit, Likelihood
-from physzoo.discovery.whitening import Breakdown, regress
+from physzoo.estimation.whitening import Breakdown, regress
 from physzoo.models.known import as_text, parsed
 from physzoo.sparse.library import energy_terms, term_class
 from physzoo.sparse.subsets import Subsets

@@ -5,23 +5,20 @@ import copy
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from physzoo.discovery.candidates import Candidate, Explicit
+from physzoo.discovery.defects import Defects
 from physzoo.discovery.track import Track
-from physzoo.discovery.whitening import Breakdown, Defects, Noise, Whitener, regress
+from physzoo.estimation.covariances import Noise, NoiseLikelihood, covariance
+from physzoo.estimation.whitening import Breakdown, regress
 from physzoo.numerics.integrators import rk4
 
-PROBES = 6  # random residuals, which show how much of each kind of error is to be expected
-PROCESS_COST = 6.0  # of admitting that a channel's equation is not exact
-UNMEASURED = 1e4  # the variance of a missing value, in units of what its neighbours leave open
 # An error of the model repeats along the path, so it is worth only so many independent rows.
 MOST_ROWS = 50
 ITERATIONS = 10
-STRETCHES = 12  # of the data, whose disagreement widens the intervals
 DOUBT = 1000  # steps in which a trial process noise grows as large as the noise
 
 
@@ -36,26 +33,16 @@ class Fit:
     shares: np.ndarray  # (channels,) how much of the misfit is the model's and not the sensors'
 
 
-class Whitened(NamedTuple):
-    deviance: float
-    noise: Noise
-    whitener: Whitener
-    white: np.ndarray  # the defects, then the design
-    residual: np.ndarray
-
-
-class Likelihood:
+class Likelihood(NoiseLikelihood):
     """`tolerance` is the share of a derivative that no term is brought in to explain."""
 
     def __init__(self, form: Explicit, track: Track, tolerance: float, seed: int) -> None:
         self.form, self.track, self.tolerance = form, track, tolerance
-        self.seen = ~np.isnan(track.measured)
-        self.counts = self.seen[track.left + 1].sum(0)
-        self.step = float(np.median(track.dt))
-        self.probes = np.random.default_rng(seed).standard_normal(
-            (track.dt.size * len(track.rule), PROBES)
-        )
+        seen, ties = ~np.isnan(track.measured), np.eye(len(track.rule))
+        super().__init__(seen, track.variance, track.left, track.dt, ties, seed)
         self.exact = [q for q, v in form.velocities.items() if not self.counts[v]]
+        for q in self.exact:
+            ties[form.velocities[q], q] = self.step**-2
         spans = np.ptp(track.guess, axis=0)
         self.reach = np.where(spans > 0, 2 * spans, np.inf)  # of a path, from the measurements
         self._measure(track.guess)
@@ -78,16 +65,8 @@ class Likelihood:
         linear = Defects(self.form, self.track, fit.candidate, fit.path)
         whitener = self.whitener(linear, fit.noise)
         design = whitener(linear.design(fit.candidate))
-        lengths = np.linalg.norm(design, axis=0) + 1e-300
-        _, strengths, directions = np.linalg.svd(design / lengths, full_matrices=False)
-        root = directions / lengths / np.maximum(strengths, 1e-14)[:, None]
-        if not fit.noise.process.any():
-            return root.T @ root
-        # An error of the model repeats, so see also how far stretches of the data disagree.
-        pulls = (design @ root.T) * whitener(linear.defect[None])
-        pulls = np.array([block.sum(0) for block in np.array_split(pulls, STRETCHES)])
-        pulls = (pulls - pulls.mean(0)) @ root
-        return root.T @ root + 1.5 * pulls.T @ pulls
+        is_exact = not fit.noise.process.any()
+        return covariance(design, None if is_exact else whitener(linear.defect[None])[:, 0])
 
     def loose_noise(self) -> Noise:
         process = (0.3 * self.rate) ** 2 * self.step
@@ -104,19 +83,6 @@ class Likelihood:
             fit.candidate, replace(fit, noise=fit.noise._replace(process=variance / self.step))
         )
 
-    def whitener(self, linear: Defects, noise: Noise) -> Whitener:
-        variance = noise.level * self.track.variance + self.least_variance
-        if not self.seen.all():
-            open_ = variance.mean(0) + noise.process * self.step + noise.floor.mean(0)
-            for q, v in self.form.velocities.items():
-                if not self.counts[v]:
-                    open_[v] += open_[q] / self.step**2
-            variance = np.where(self.seen, variance, UNMEASURED * open_)
-        whitener = Whitener(linear, variance, noise.process * self.track.dt[:, None] + noise.floor)
-        # What was never measured has no density, whatever variance stands in for it.
-        whitener.log_determinant -= np.log(variance[~self.seen]).sum()
-        return whitener
-
     def fit(self, candidate: Candidate, near: Fit, hopeless: float = math.inf) -> Fit:
         """Gauss-Newton from `near`'s path and noise. It gives up early on a deviance that stays
         above `hopeless`, and raises `Breakdown` if the candidate leaves the finite numbers.
@@ -130,16 +96,15 @@ class Likelihood:
             if iteration == 1:
                 noise = noise._replace(floor=self._floor(candidate, path))
             design, previous = linear.design(candidate), deviance
-            (deviance, noise, whitener, white, _), shares = self._settle(
-                linear, design, noise, iteration < 3
+            (deviance, noise, whitener, white, _), shares = self.settled(
+                linear, design, count, noise, iteration < 3
             )
             change, gain = regress(white[:, 1:], white[:, 0]), abs(previous - deviance)
             if (reach := np.abs(change[count:]).max(initial=0)) > 1:  # most are logarithms
                 inner = change[count:] / reach
                 rest = white[:, 0] - white[:, 1 + count :] @ inner
                 change = np.r_[regress(white[:, 1 : 1 + count], rest), inner]
-            errors, _ = whitener.blame(white[:, :1] - white[:, 1:] @ change[:, None])
-            path = path + linear.offset - whitener.variance * errors[..., 0]
+            path = path + linear.offset - whitener.noise(white[:, 0] - white[:, 1:] @ change)
             candidate = candidate._replace(values=candidate.values + change[:count])
             candidate = candidate.moved(change[count:])
             if (np.abs(path - self.track.guess) > self.reach).any():
@@ -152,51 +117,6 @@ class Likelihood:
         sizes = np.abs(candidate.values) * np.sqrt(np.mean(rates**2, 1).sum(1))
         redundancy = np.exp(np.log1p(shares[self.form.channels] * rows / MOST_ROWS).mean())
         return Fit(candidate, path, noise, deviance, float(redundancy), sizes, shares)
-
-    def _settle(
-        self, linear: Defects, design: np.ndarray, noise: Noise, afresh: bool
-    ) -> tuple[Whitened, np.ndarray]:
-        """Move each variance to where the errors put down to it are as large as expected."""
-        columns, count = np.concatenate([linear.defect[None], design]), len(linear.candidate.terms)
-
-        def tried(noise: Noise, best: Whitened | None = None) -> Whitened:
-            white = (whitener := self.whitener(linear, noise))(columns)
-            target, terms = white[:, 0], white[:, 1 : 1 + count]
-            residual = target - terms @ regress(terms, target)
-            deviance = residual @ residual + whitener.log_determinant
-            deviance += PROCESS_COST * np.count_nonzero(noise.process)
-            if best is None or deviance < best.deviance:
-                return Whitened(deviance, noise, whitener, white, residual)
-            return best
-
-        best = tried(noise)
-        # Process noise can pass for the sensors', and the steps below never find the way back.
-        mimicked = noise.process * self.step / (self.track.variance.mean(0) + 1e-300)
-        revived = np.maximum(noise.level, np.where(noise.process > 0, np.minimum(mimicked, 1), 1))
-        if afresh and noise.process.any() and (noise.level < 0.5)[self.counts > 0].any():
-            best = tried(Noise(revived, 0.02 * noise.process, noise.floor), best)
-        for _ in range(4):
-            before, noise, whitener, _, residual = best
-            rows, steps = (part**2 for part in whitener.blame(np.c_[residual, self.probes]))
-            sensors = np.einsum("ki,kip->ip", self.seen * self.track.variance, rows)
-            model = np.einsum("k,kip->ip", self.track.dt, steps)
-            shares = np.einsum("ki,kip->i", whitener.process, steps[..., 1:]) / PROBES
-            level, process = (
-                np.clip(part[:, 0] / (part[:, 1:].mean(1) + 1e-300), 1e-6, 1e6)
-                for part in (sensors, model)
-            )
-            level = np.minimum(noise.level * level, 2)
-            best = tried(Noise(level, noise.process * process, noise.floor), best)
-            if before - best.deviance < 3:
-                break
-        # Those steps only ever approach zero, so zero is tried: for all channels, then for each.
-        if afresh and best.noise.process.any():
-            level = np.where(best.noise.level < 1e-3, revived, best.noise.level)
-            best = tried(Noise(level, 0 * level, noise.floor), best)
-        is_small = (process < 2) & (model[:, 0] * noise.process < 0.2 * self.counts.max())
-        for others in 1 - np.eye(len(process))[is_small & (best.noise.process > 0)]:
-            best = tried(best.noise._replace(process=best.noise.process * others), best)
-        return best, np.minimum(shares / self.counts.max(), 1)
 
     def _measure(self, path: np.ndarray) -> None:
         left, dt = self.track.left, self.track.dt[:, None]

@@ -8,9 +8,9 @@ import torch
 from physzoo.data.trajectories import Trajectories
 from physzoo.data.windows import Windows
 from physzoo.discovery.candidates import Candidate, Explicit, with_numbers
+from physzoo.discovery.defects import Defects
 from physzoo.discovery.result import DIGITS, Discovery
 from physzoo.discovery.search import Search
-from physzoo.discovery.whitening import Defects
 from physzoo.dynamics.stepper import Stepper
 from physzoo.estimation.history import default_settings
 from physzoo.estimation.prediction import ranges

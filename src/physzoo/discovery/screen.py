@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from physzoo.discovery.candidates import EVERY, Candidate
+from physzoo.discovery.defects import Defects
 from physzoo.discovery.likelihood import Fit, Likelihood
-from physzoo.discovery.whitening import Breakdown, Defects, regress
+from physzoo.estimation.whitening import Breakdown, regress
 from physzoo.numerics.least_squares import LeastSquares, LevenbergMarquardt
 from physzoo.numerics.normal_equations import NormalEquations
 from physzoo.sparse.subsets import Subsets

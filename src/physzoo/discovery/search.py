@@ -11,7 +11,7 @@ from physzoo.discovery.candidates import EVERY, Candidate, Explicit
 from physzoo.discovery.likelihood import Fit, Likelihood
 from physzoo.discovery.plausibility import oddity
 from physzoo.discovery.screen import Screen
-from physzoo.discovery.whitening import Breakdown
+from physzoo.estimation.whitening import Breakdown
 from physzoo.sparse.terms import Term
 
 ROUNDS = 5

@@ -13,13 +13,14 @@ class Chart:
     follows from them; then the first `hidden` entries of the hidden state. All are in spreads.
 
     `rows` lists the columns that stand for a measurement's coordinates, and `entries` the places
-    in a flat state that stand for the unknowns.
+    in a flat state that stand for the unknowns. `columns` adds the outputs to those.
     """
 
     def __init__(self, model: Process, hidden: int = 0) -> None:
         self.model, self.channels, self.rows = model, model.system.size, model.geometry.tangent
         self.entries = [column for column in self.rows if column not in model.derived]
         self.entries += range(self.channels, self.channels + hidden)
+        self.columns = self.entries + model.derived
         self.size, self.width = len(self.entries), self.channels + hidden
         self.scale = torch.cat([model.scales.spread, model.scales.spread.new_ones(hidden)])
         for start in model.geometry.quaternions:

@@ -1,11 +1,12 @@
 """The likeliest states behind measured rows, given a model that may be a little wrong.
 
 It minimises  Σ |(h(z[k]) - y[k]) / noise|² + Σ |(z[k+1] - f(z[k], u[k])) / process noise|²  over
-all states by Gauss-Newton. The normal equations are banded, so the cost is linear in the rows. The
-last state is what an iterated Kalman filter would give. Jacobians come from finite differences, so
-any family serves.
+all states by Gauss-Newton, each step of which is the linear smoother of `whitening`. The last state
+is what an iterated Kalman filter would give. Jacobians come from finite differences, so any family
+serves.
 """
 
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -16,14 +17,14 @@ from physzoo.data.trajectories import GAP
 from physzoo.data.windows import Batch
 from physzoo.dynamics.chart import Chart, nudge
 from physzoo.dynamics.stepper import Stepper
-from physzoo.numerics.banded import BandedEquations
+from physzoo.estimation.whitening import Breakdown, Chain, Whitener
 from physzoo.numerics.jacobian import jacobian
-from physzoo.numerics.least_squares import LeastSquares, LevenbergMarquardt
 from physzoo.numerics.matrices import array
 
 ITERATIONS = 6
 NEGLIGIBLE = 1e-7  # of a channel's spread
-WIDEST_RATIO = 1e-6  # of process noise to noise; past it the normal equations lose their digits
+WIDEST_RATIO = 1e-6  # of process noise to noise, in the cost by which steps are compared
+UNKNOWN = 1e7  # the variance that stands in for no measurement, over the largest other one
 FAR = 1e3  # spreads; a step that diverges counts as this far off
 
 
@@ -49,19 +50,35 @@ class Path:
         return _bounded(self.chart.minus(self.z[:, 1:], self.after), FAR)
 
     @cached_property
-    def jacobians(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of the steps, (batch, T, n, n), and of the measurements, (..., rows, n)."""
-        chart, before = self.chart, self.z[:, :-1, None]
+    def chains(self) -> list[Chain]:
+        """Each window's steps, in the chart's `columns`. An output follows from its own row.
+
+        A step from nowhere comes first. It holds the first state to its guess.
+        """
+        chart, smoother, before = self.chart, self.smoother, self.z[:, :-1, None]
+        (windows, rows), size, width = self.z.shape[:2], chart.size, len(chart.columns)
 
         def moves(change: Tensor) -> Tensor:
-            after = self.smoother.stepped(chart.plus(before, change))
+            after = smoother.stepped(chart.plus(before, change))
             return chart.minus(after, after[:, :, :1])
 
-        steps = jacobian(moves, before.new_zeros(chart.size), nudge(before))[1]
-        return _bounded(steps, 0), _bounded(chart.sensitivity(self.z), 0)
+        a, b = np.zeros((2, windows, rows, width, width))
+        steps = jacobian(moves, before.new_zeros(size), nudge(before))[1]
+        a[:, 1:, :size, :size], b[:] = -_bounded(steps, 0), np.eye(width)
+        if width > size:
+            b[..., size:, :size] = -_bounded(chart.sensitivity(self.z), 0)[..., size - width :, :]
+        first = array(chart.minus(self.z[:, :1], smoother.prior[:, None]))
+        defects = (b @ self.offsets[:, 1:, :, None] + a @ self.offsets[:, :-1, :, None])[..., 0]
+        defects[..., :size] += np.concatenate([first, self.defects], 1)
+        return list(map(Chain, a, b, [np.arange(rows)] * windows, defects))
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """Each measurement less its state, (batch, T + 2, columns), after a row for nowhere."""
+        return self.smoother.by_column(-self.residuals)
 
 
-class Smoother(LeastSquares[Path]):
+class Smoother:
     """`noise` and the `process` noise per usual step have an entry for each place in a flat state,
     in spreads, and may have a leading batch axis. What the chart leaves out stays as it is in `z`.
     """
@@ -77,15 +94,15 @@ class Smoother(LeastSquares[Path]):
         paused = batch.dt > GAP * usual
         self.batch = batch._replace(dt=batch.dt.masked_fill(paused, 0))
         self.lengths[paused.cpu().numpy()] = np.inf
-        self.first = Path(self, z)
+        self.first, self.seen = Path(self, z), self.by_column(self.measured)
 
     def solve(self, noise: np.ndarray, process: np.ndarray) -> tuple[Tensor, np.ndarray]:
         """Return the states, and each window's cost per measurement: near 1 if the noise fits."""
         self.weigh(noise, process)
         path, best, lowest = self.first, self.first.z, np.full(len(self.prior), np.inf)
         for _ in range(ITERATIONS):
-            before, (path, _) = path, LevenbergMarquardt(0.0).step(self, path)
-            cost, moved = self.objective(path), array(self.chart.minus(path.z, before.z))
+            before, path = path, self._improved(path)
+            cost, moved = self._cost(path), array(self.chart.minus(path.z, before.z))
             is_better = torch.from_numpy(cost < lowest).to(best.device)
             best = torch.where(is_better[:, None, None], path.z, best)
             is_settled = np.quantile(np.abs(moved).max((1, 2)), 0.9) < 1e-4
@@ -97,35 +114,46 @@ class Smoother(LeastSquares[Path]):
     def one_step(self, path: Path, noise: np.ndarray, process: np.ndarray) -> Tensor:
         """Return the states that are best if the model is linear about `path`."""
         self.weigh(noise, process)
-        equations = self.linearised(path)
-        return self.moved(path, equations.solver(np.zeros(()))(equations.gradient)).z
+        return self._improved(path).z
 
     def weigh(self, noise: np.ndarray, process: np.ndarray) -> None:
-        noise = np.maximum(noise, NEGLIGIBLE)[..., None, self.chart.rows]
-        least = np.maximum(WIDEST_RATIO * noise.max(-1, keepdims=True), NEGLIGIBLE)
-        variance = process[..., None, self.chart.entries] ** 2
-        variance = variance * np.maximum(self.lengths, 1e-2)[..., None]
-        self.trust, self.stiffness = self.measured / noise**2, 1 / (variance + least**2)
+        noise = np.maximum(noise, NEGLIGIBLE)[..., None, self.chart.rows] ** 2
+        process = process[..., None, self.chart.entries] ** 2
+        least = np.maximum(WIDEST_RATIO**2 * noise.max(-1, keepdims=True), NEGLIGIBLE**2)
+        largest = np.maximum(noise.max(-1, keepdims=True), process.max(-1, keepdims=True))
+        process = process * self.lengths.clip(1e-2, 1e30)[..., None] + least
+        self.trust, self.stiffness = self.measured / noise, 1 / process
+        unknown = np.minimum(UNKNOWN * largest, FAR)
+        self.variance = np.where(self.seen, self.by_column(self.measured * noise), unknown)
+        self.process = np.zeros_like(self.variance[:, 1:])
+        self.process[:, 0, : self.chart.size] = 1
+        paused = np.isinf(self.lengths)[..., None]
+        self.process[:, 1:, : self.chart.size] = np.where(paused, FAR**2, process)
 
-    def linearised(self, point: Path) -> BandedEquations:
-        (steps, sensors), size = point.jacobians, self.chart.size
-        pulled, trusted = self.stiffness[..., None] * steps, self.trust[..., None] * sensors
-        blocks, gradient = sensors.mT @ trusted, (point.residuals[:, :, None] @ trusted)[:, :, 0]
-        blocks[:, :-1] += steps.mT @ pulled
-        # The first state is held to its guess, and one after a pause to nearly nothing.
-        later = np.where(np.isinf(self.lengths)[..., None], 1e-6, self.stiffness)
-        blocks[..., range(size), range(size)] += np.concatenate([later[:, :1] ** 0, later], 1)
-        gradient[:, 0] += array(self.chart.minus(point.z[:, 0], self.prior))
-        gradient[:, 1:] += self.stiffness * point.defects
-        gradient[:, :-1] -= (point.defects[:, :, None] @ pulled)[:, :, 0]
-        return BandedEquations(blocks, -pulled, gradient)
+    def by_column(self, values: np.ndarray) -> np.ndarray:
+        """Return `values` of the chart's rows in its columns, after a row of zeros."""
+        placed = np.zeros((len(values), values.shape[1] + 1, len(self.chart.columns)), values.dtype)
+        placed[:, 1:, [self.chart.columns.index(row) for row in self.chart.rows]] = values
+        return placed
 
-    def objective(self, point: Path) -> np.ndarray:
-        misfit, defects = self.trust * point.residuals**2, self.stiffness * point.defects**2
+    def moved(self, path: Path, steps: np.ndarray) -> Path:
+        """`steps` are shaped like `path.offsets`."""
+        change = torch.from_numpy(steps[:, 1:, : self.chart.size]).to(path.z)
+        return Path(self, self.chart.plus(path.z, change))
+
+    def _improved(self, path: Path) -> Path:
+        """A window that breaks down takes no step."""
+        steps = np.zeros_like(path.offsets)
+        for window, chain in enumerate(path.chains):
+            with suppress(Breakdown):
+                whitener = Whitener(chain, self.variance[window], self.process[window])
+                noise = whitener.noise(whitener(chain.defect[None])[:, 0])
+                steps[window] = np.nan_to_num(path.offsets[window] - noise, posinf=0, neginf=0)
+        return self.moved(path, steps)
+
+    def _cost(self, path: Path) -> np.ndarray:
+        misfit, defects = self.trust * path.residuals**2, self.stiffness * path.defects**2
         return (misfit.sum((1, 2)) + defects.sum((1, 2))) / self.measured.sum((1, 2)).clip(min=1)
-
-    def moved(self, point: Path, step: np.ndarray) -> Path:
-        return Path(self, self.chart.plus(point.z, torch.from_numpy(step).to(point.z)))
 
     def stepped(self, z: Tensor) -> Tensor:
         """Return each of the states (batch, T, points, flat size) after its row's step."""

@@ -1,8 +1,5 @@
 """Block tridiagonal systems, as sums over the steps of a run give, by LAPACK's banded Cholesky."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 
 
@@ -36,30 +33,3 @@ class BandedCholesky:
     def solve_lower(self, right: np.ndarray, *, transposed: bool = False) -> np.ndarray:
         """Return L⁻¹ `right`, or L⁻ᵀ `right`."""
         return self._lapack.dtbtrs(self.factor, right, uplo="L", trans="NT"[transposed])[0]
-
-
-@dataclass
-class BandedEquations:
-    """The normal equations of a batch of runs. A run whose matrix is singular takes no step."""
-
-    diagonal: np.ndarray  # (batch, T, n, n)
-    below: np.ndarray  # (batch, T - 1, m, n)
-    gradient: np.ndarray  # (batch, T, n)
-
-    def solver(self, damping: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        shifts = np.broadcast_to(damping, len(self.diagonal))
-        factors = list(map(BandedCholesky, self.diagonal, self.below, shifts))
-
-        def solve(gradient: np.ndarray) -> np.ndarray:
-            steps = np.zeros_like(gradient)
-            for step, factor, right in zip(steps, factors, gradient):
-                if not factor.failed and np.isfinite(found := factor.solve(-right.ravel())).all():
-                    step[:] = found.reshape(step.shape)
-            return steps
-
-        return solve
-
-    def promised(self, step: np.ndarray) -> np.ndarray:
-        later = step[:, 1:, : self.below.shape[2]]
-        rise = (step * (self.gradient + (self.diagonal @ step[..., None])[..., 0] / 2)).sum((1, 2))
-        return -rise - (later * (self.below @ step[:, :-1, :, None])[..., 0]).sum((1, 2))

@@ -1,42 +1,29 @@
-"""Candidate equations, linearised along a path, as a regression with white errors.
+"""Candidate equations, linearised along a path, for the smoother to weigh.
 
-Each step has a defect  d = x₁ - x₀ - ∫ f dt  by the Hermite-Simpson rule. Noise in the measurements
-enters it through A = ∂d/∂x₀ and B = ∂d/∂x₁, and an error of the model enters it directly, so the
-defects have a banded covariance. Dividing by its Cholesky factor gives the integral form with the
-best weights. With no error of the model, that is the likelihood of one simulated run through all
-the data, and it stays well conditioned on chaos.
+Each step has a defect  d = x₁ - x₀ - ∫ f dt  by the Hermite-Simpson rule. It is linear in the
+constants before the terms, so a whole library is screened by regression on whitened columns.
 """
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from physzoo.discovery.candidates import Candidate, Explicit
 from physzoo.discovery.track import Track
-from physzoo.numerics.banded import BandedCholesky
+from physzoo.estimation.whitening import Breakdown, Chain
 from physzoo.numerics.jacobian import jacobian
 from physzoo.sparse.terms import NUDGE, Points, Shape, Term
 
 STIFFEST = 5.0  # a channel's own rate times a step; the rule means nothing beyond it
 
 
-class Noise(NamedTuple):
-    level: np.ndarray  # (channels,) a factor on the variance of the measurements
-    process: np.ndarray  # (channels,) the variance that the model's error adds in unit time
-    floor: np.ndarray  # (steps, channels) variance of a defect that no model is asked to explain
-
-
-class Breakdown(ArithmeticError):
-    """A candidate is not finite along the path, or far too stiff for its steps."""
-
-
-class Defects:
+class Defects(Chain):
     def __init__(
         self, form: Explicit, track: Track, candidate: Candidate, path: np.ndarray
     ) -> None:
         self.form, self.track, self.candidate, self.path = form, track, candidate, path
+        self.left = track.left
         size, dt, left = path.shape[1], track.dt[:, None], track.left
         unit, nudges = np.eye(size), 0.1 * NUDGE * (path.std(0) + 1e-3 * np.abs(path).max(0))
         nudges = np.where(nudges > 0, nudges, NUDGE)
@@ -81,44 +68,3 @@ class Defects:
                 change = (self.columns(nudged) - columns[users]) / NUDGE
                 parts.append(np.tensordot(candidate.values[users], change, 1)[None])
         return np.concatenate(parts)
-
-
-class Whitener:
-    """Measurements have `variance` (rows, channels), and steps `process` (steps, channels)."""
-
-    def __init__(self, linear: Defects, variance: np.ndarray, process: np.ndarray) -> None:
-        self.linear, self.variance, self.process = linear, variance, process
-        a, b, left = linear.a, linear.b, linear.track.left
-        before, after = a * variance[left, None], b * variance[left + 1, None]
-        below = before[1:] @ b[:-1].mT * (np.diff(left) == 1)[:, None, None]
-        self.cholesky = BandedCholesky(before @ a.mT + after @ b.mT, below, process)
-        if self.cholesky.failed:
-            raise Breakdown
-        self.log_determinant = self.cholesky.log_determinant - linear.volume
-        if not np.isfinite(self.log_determinant):
-            raise Breakdown
-
-    def __call__(self, columns: np.ndarray) -> np.ndarray:
-        """From (count, steps, channels) to white rows, (steps · channels, count)."""
-        rows = columns.reshape(len(columns), self.process.size).T
-        return self.cholesky.solve_lower(rows) if len(columns) else rows
-
-    def blame(self, white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The likeliest errors of measurements and of steps behind white residuals, over their
-        variances: (rows, channels, count) and (steps, channels, count)."""
-        linear, left = self.linear, self.linear.track.left
-        steps = self.cholesky.solve_lower(white, transposed=True)
-        steps = np.ascontiguousarray(steps).reshape(*self.process.shape, -1)
-        rows = np.zeros((*self.variance.shape, white.shape[1]))
-        rows[left] = linear.a.mT @ steps
-        rows[left + 1] += linear.b.mT @ steps
-        return rows, steps
-
-
-def regress(design: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Least squares on columns scaled to one length, so that units do not matter."""
-    lengths = np.sqrt(np.einsum("ij,ij->j", design, design))
-    if not (np.isfinite(lengths).all() and np.isfinite(target).all()):
-        raise Breakdown
-    lengths[lengths == 0] = 1
-    return (np.linalg.lstsq(design / lengths, target, rcond=1e-11)[0].T / lengths).T
