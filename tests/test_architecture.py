@@ -16,7 +16,18 @@ from physzoo.models.table import FAMILIES
 
 SOURCE = Path(__file__).parents[1] / "src" / "physzoo"
 LAYERS = [
-    *("errors", "runtime", "parallel", "system", "compile", "numerics", "io", "data", "dynamics"),
+    *(
+        "errors",
+        "runtime",
+        "budget",
+        "parallel",
+        "system",
+        "compile",
+        "numerics",
+        "io",
+        "data",
+        "dynamics",
+    ),
     *("estimation", "sparse", "models", "uncertainty", "fitting", "discovery", "pde"),
     *("constraints", "filtering", "control", "envs", "rl", "hub", "exports", "reports"),
     *("__init__", "cli", "__main__"),

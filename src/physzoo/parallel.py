@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, Literal, TypeVar
 
+from physzoo.budget import Pool
 from physzoo.runtime import one_thread
 
 Result = TypeVar("Result")
@@ -36,10 +37,16 @@ def side_by_side(
     if min(cores, count) < 2 or not may_fork:
         yield from map(job, range(count))
         return
+    shared = Pool(count)
+
+    def counted(index: int) -> Result:
+        shared.join(index)
+        return job(index)
+
     is_crowded = start == "together" and count <= CROWDING * cores
     context, others = multiprocessing.get_context("fork"), set(multiprocessing.active_children())
     pool = ProcessPoolExecutor(
-        count if is_crowded else min(cores, count), context, _prepare, (job,)
+        count if is_crowded else min(cores, count), context, _prepare, (counted,)
     )
     order = reversed(range(count)) if start == "last" else range(count)
     with one_thread(), warnings.catch_warnings(action="ignore"):  # of idle thread pools

@@ -37,7 +37,12 @@ def add_fitting_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--set", **pair, metavar="NAME=VALUE", help="a family's option, as JSON")
     group.add_argument("--seed", type=int, default=0)
     group.add_argument("--holdout", type=float, default=0.2, help="share to judge by (0.2)")
-    group.add_argument("--lead", action="store_true", help="a step takes the input at its end")
+    group.add_argument(
+        "--lead",
+        action=argparse.BooleanOptionalAction,
+        help="a step takes the input at its end; by default the data decide",
+    )
+    group.add_argument("--seconds", type=float, help="CPU seconds that the fit may take")
     group.add_argument("--device", default="cpu")
     group = parser.add_argument_group("output")
     group.add_argument("--report", type=Path, metavar="FILE", help=f"default: {REPORT} in --out")
@@ -70,7 +75,9 @@ def settings(options: argparse.Namespace, data: "Trajectories") -> dict[str, Any
     for name, text in options.known:
         option = "outputs" if name in outputs else "known"
         given[option] = given.get(option, {}) | {name: text}
-    flags = {name: getattr(options, name) for name in ("seed", "holdout", "lead", "device")}
+    flags = {
+        name: getattr(options, name) for name in ("seed", "holdout", "lead", "seconds", "device")
+    }
     for name in given.keys() & {"model", "data", "families", "progress", *flags}:
         raise PhyszooError(f"{name} is not an option of a family.")
     return given | flags | {"progress": not options.quiet}

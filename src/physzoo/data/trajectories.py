@@ -33,8 +33,8 @@ class Trajectories:
     """One array a run in each of `t`, `x` and `u`. NaN in `x` means not measured.
 
     Frames and mappings are read by their labels, and what is masked is not measured.
-    The last row of each `u` is unused and may be left out. Indexing and iteration give `Run`s.
-    `labels` name the runs in messages and reports.
+    The last row of each `u` matters only with `lead`, and may be left out.
+    Indexing and iteration give `Run`s. `labels` name the runs in messages and reports.
     """
 
     def __init__(
@@ -104,6 +104,12 @@ class Trajectories:
         size = self.system.size
         return np.any([~np.isnan(x).reshape(-1, size).all(0) for x in self.x], 0)
 
+    @property
+    def has_smooth_inputs(self) -> bool:
+        """Whether the inputs that change keep their slope from one row to the next, mostly."""
+        first, second = (sum(np.square(np.diff(u, n, 0)).sum(0) for u in self.u) for n in (1, 2))
+        return bool(np.any(first) and np.all(second <= 0.5 * first))
+
     def filled(self, *, smooth: bool = False) -> "Trajectories":
         """A guess at every value, to start a fit from. It looks ahead, so it cannot predict.
 
@@ -127,9 +133,10 @@ class Trajectories:
         is_whole = sum(len(run.t) - 1 for run in runs) == self.rows - len(self)
         return self if is_whole else Trajectories.from_runs(self.system, runs, labels)
 
-    def led(self) -> "Trajectories":
-        """Each step under the input logged at its end."""
-        return Trajectories(self.system, self.t, self.x, [u[1:] for u in self.u], self.labels)
+    def led(self, share: float = 1) -> "Trajectories":
+        """Each step under the input logged at its end, or at this share of the way there."""
+        u = [led_inputs(u, share) for u in self.u]
+        return Trajectories(self.system, self.t, self.x, u, self.labels)
 
     def delayed(self, delays: Sequence[float]) -> "Trajectories":
         """Each step under the mean of the inputs that acted on it, so many seconds after logging.
@@ -170,6 +177,10 @@ class Trajectories:
                 "their units."
             )
         return Trajectories.from_runs(self.system, runs)
+
+
+def led_inputs(u: np.ndarray, share: float) -> np.ndarray:
+    return (1 - share) * u + share * np.concatenate([u[1:], u[-1:]])
 
 
 def guesses(system: System, runs: Sequence[Run], smooth: bool = False) -> list[np.ndarray]:
@@ -272,8 +283,9 @@ def checked_inputs(system: System, u: ArrayLike | None, rows: int, where: str = 
         inputs = inputs[None] if labelled(u) else inputs[:, None]
     if inputs.shape not in ((rows, len(names)), (rows - 1, len(names))):
         raise PhyszooError(f"{where}u must be shaped ({rows}, {len(names)}), not {inputs.shape}.")
-    inputs = inputs[: rows - 1]
+    last, inputs = inputs[rows - 1 :], inputs[: rows - 1]
     if not np.isfinite(inputs).all():
         row, column = np.argwhere(~np.isfinite(inputs))[0]
         raise PhyszooError(f"{where}the input {names[column]!r} is not finite in row {row}.")
-    return np.concatenate([inputs, inputs[-1:] if len(inputs) else np.zeros((1, len(names)))])
+    held = inputs[-1:] if len(inputs) else np.zeros((1, len(names)))
+    return np.concatenate([inputs, np.where(np.isfinite(last), last, held) if len(last) else held])

@@ -36,6 +36,36 @@ class Linearisation:
     C: np.ndarray
     drift: np.ndarray
     dt: float
+    D: np.ndarray | None = None  # where the inputs act on x in the same row
+
+    @property
+    def poles(self) -> np.ndarray:
+        """The eigenvalues of A, the slowest first."""
+        values = np.linalg.eigvals(self.A).astype(complex)
+        return values[np.argsort(-(np.abs(values) if self.dt else values.real), kind="stable")]
+
+    def frequency_response(self, frequencies: ArrayLike) -> np.ndarray:
+        """Return the complex gains (frequencies, channels, inputs) at these frequencies in Hz."""
+        rates = 2j * np.pi * np.atleast_1d(np.asarray(frequencies, float))
+        points, unit = np.exp(rates * self.dt) if self.dt else rates, np.eye(len(self.A))
+        gains = [self.C @ np.linalg.solve(point * unit - self.A, self.B) for point in points]
+        return np.array(gains) + self._direct
+
+    def step_response(self, steps: int) -> np.ndarray:
+        """Return each channel's answer to a unit step in each input, (steps, channels, inputs)."""
+        if not self.dt:
+            raise PhyszooError("A step response is counted in steps. Take it before continuous().")
+        states = [0 * self.B]
+        for _ in range(steps - 1):
+            states.append(self.A @ states[-1] + self.B)
+        return self.C @ np.array(states) + self._direct
+
+    def delayed(self, place: int, share: float) -> "Linearisation":
+        """Return it with one more state, through which this share of an input acts a step late."""
+        late = share * np.eye(self.B.shape[1])[place]
+        a = np.pad(np.column_stack([self.A, self.B @ late]), ((0, 1), (0, 0)))
+        b, c = np.vstack([self.B * (1 - late), late / share]), np.c_[self.C, self._direct @ late]
+        return Linearisation(a, b, c, np.r_[self.drift, 0], self.dt, self._direct * (1 - late))
 
     def continuous(self) -> "Linearisation":
         """The differential equation that gives these steps when u is held."""
@@ -55,8 +85,19 @@ class Linearisation:
 
     def to_control(self) -> Any:
         """A `control.StateSpace`."""
-        direct = np.zeros((len(self.C), self.B.shape[1]))
-        return require("control", "export").ss(self.A, self.B, self.C, direct, self.dt)
+        return require("control", "export").ss(self.A, self.B, self.C, self._direct, self.dt)
+
+    def to_scipy(self) -> Any:
+        """A `scipy.signal.StateSpace`."""
+        from scipy.signal import StateSpace
+
+        return StateSpace(
+            self.A, self.B, self.C, self._direct, **{"dt": self.dt} if self.dt else {}
+        )
+
+    @property
+    def _direct(self) -> np.ndarray:
+        return np.zeros((len(self.C), self.B.shape[1])) if self.D is None else self.D
 
 
 @ordinary_tensors()

@@ -1,6 +1,7 @@
 """`Process`: what rollouts and estimators need of a model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -120,6 +121,14 @@ class Process(nn.Module, ABC):
     def derived(self) -> list[int]:
         """The columns that `with_outputs` sets."""
         return []
+
+    @property
+    def parts_apart(self) -> "Sequence[Process]":
+        """Models inside this one whose states are each estimated alone, and then `joined`."""
+        return ()
+
+    def joined(self, states: Sequence[State]) -> State:
+        raise NotImplementedError
 
     def guessed(self, data: Trajectories, smooth: bool = False) -> list[np.ndarray]:
         """Return a guess at each run's states, to start a fit from; NaN where there is none."""

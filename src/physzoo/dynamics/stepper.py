@@ -93,6 +93,10 @@ class Stepper:
         return self._build(self._advance, self._rest.x.new_zeros(1, 0))
 
     @cached_property
+    def parts_apart(self) -> "list[Stepper]":
+        return [Stepper(part, compile=self.compile) for part in self.model.parts_apart]
+
+    @cached_property
     def _observing(self) -> Eager:
         def advance_and_observe(row: Tensor) -> Tensor:
             state = State.from_flat(self._advance(row), self.model.system)
@@ -135,6 +139,31 @@ class Stepper:
         places = torch.arange(total, device=dt.device).repeat(len(dt), 1)
         padded = torch.cat([sequence, torch.zeros_like(sequence[:, :1])], 1)
         return _at(padded, torch.searchsorted(ends, places)), ends
+
+
+class Predictor(Stepper):
+    """Its inputs end with a row that is observed before each step, unless that is NaN.
+
+    Its sensitivities are therefore those of the model's own observer.
+    """
+
+    def _advance(self, row: Tensor) -> Tensor:
+        first, last = self.size + self._inputs, self.size + self._inputs + self.model.system.size
+        state = State.from_flat(row[:, : self.size], self.model.system)
+        z = self.model.observe(state, row[:, first:last]).flat()
+        return super()._advance(torch.cat([z, row[:, self.size : first], row[:, last:]], 1))
+
+    @cached_property
+    def kernel(self) -> Eager:
+        return self._build(self._advance, self._rest.x)
+
+    def _subdivide(self, u: Tensor, dt: Tensor) -> tuple[Tensor, Tensor]:
+        sequence, ends = super()._subdivide(u, dt)
+        if sequence.shape[1] > dt.shape[1]:  # a row is seen only before the first part of its step
+            is_first = torch.zeros_like(sequence[..., 0]).scatter(1, ends, 1).roll(1, 1) > 0
+            is_first[:, 0] = True
+            sequence[..., self._inputs : -1].masked_fill_(~is_first[..., None], torch.nan)
+        return sequence, ends
 
 
 def is_foreign(model: Process) -> bool:

@@ -150,4 +150,4 @@ def aligned(model: Process, data: Trajectories) -> Trajectories:
     ours, theirs = (s.names + s.input_names for s in (model.system, data.system))
     if ours != theirs or model.system.size != data.system.size:
         raise PhyszooError(f"The model's channels are {ours}, and the data's are {theirs}.")
-    return data.led() if model.facts.get("lead") else data
+    return data.led(lead) if (lead := model.facts.get("lead")) else data

@@ -16,6 +16,7 @@ from physzoo.data.trajectories import Run, guesses
 from physzoo.data.windows import Batch
 from physzoo.dynamics.chart import Chart
 from physzoo.dynamics.process import Process
+from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
 from physzoo.estimation.smoother import Smoother
 from physzoo.system.channels import Velocity
@@ -79,6 +80,10 @@ class Histories:
         self, stepper: Stepper, settings: dict[str, Any] | None = None, whole: bool = False
     ) -> Tensor:
         """The flat state at each row. Unless `whole`, only what the last row needs is smoothed."""
+        if parts := stepper.parts_apart:
+            found = [self.estimated(part, None, whole) for part in parts]
+            states = [State.from_flat(z.flatten(0, 1), stepper.model.system) for z in found]
+            return stepper.model.joined(states).flat().unflatten(0, found[0].shape[:2])
         model, z = stepper.model, self.followed(stepper)
         if z.shape[1] == 1 or not can_smooth(model):
             return z
@@ -91,7 +96,7 @@ class Histories:
             return z
         smoother, rows = self.smoother(stepper, z, hidden, z.shape[1] if whole else SMOOTHED_STEPS)
         noise, seen = np.array(settings["noise"]), smoother.noise_seen()
-        noisier = seen > np.maximum(3 * noise, 1e-3)
+        noisier = seen > np.maximum(3 * noise, settings["drift"][: len(noise)]).clip(min=1e-3)
         if complete and not always and not noisier.any():
             return z
         noise = np.where(noisier, seen, noise)

@@ -14,6 +14,7 @@ from physzoo.data.trajectories import (
     checked_inputs,
     checked_states,
     checked_times,
+    led_inputs,
 )
 from physzoo.dynamics.process import Process
 from physzoo.dynamics.state import State
@@ -60,9 +61,7 @@ def checked_history(model: Process, times: np.ndarray, past: ArrayLike, u: Array
         rows = without_codes(rows, *np.array(model.facts["range"], float)[:, : system.size])
     if np.isnan(rows).all():
         raise PhyszooError("past holds no measurement.")
-    if model.facts.get("lead"):
-        inputs = np.concatenate([inputs[1:], inputs[-1:]])
-    return Run(times, rows, inputs)
+    return Run(times, rows, led_inputs(inputs, model.facts.get("lead", 0)))
 
 
 @torch.no_grad()

@@ -50,10 +50,11 @@ class Path:
         return _bounded(self.chart.minus(self.z[:, 1:], self.after), FAR)
 
     @cached_property
-    def chains(self) -> list[Chain]:
-        """Each window's steps, in the chart's `columns`. An output follows from its own row.
+    def steps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A chain's A, B and defects, (batch, T + 1, ...), in the chart's `columns`.
 
-        A step from nowhere comes first. It holds the first state to its guess.
+        A step from nowhere comes first, and holds the first state to its guess. An output follows
+        from its own row.
         """
         chart, smoother, before = self.chart, self.smoother, self.z[:, :-1, None]
         (windows, rows), size, width = self.z.shape[:2], chart.size, len(chart.columns)
@@ -70,7 +71,7 @@ class Path:
         first = array(chart.minus(self.z[:, :1], smoother.prior[:, None]))
         defects = (b @ self.offsets[:, 1:, :, None] + a @ self.offsets[:, :-1, :, None])[..., 0]
         defects[..., :size] += np.concatenate([first, self.defects], 1)
-        return list(map(Chain, a, b, [np.arange(rows)] * windows, defects))
+        return a, b, defects
 
     @cached_property
     def offsets(self) -> np.ndarray:
@@ -96,11 +97,13 @@ class Smoother:
         self.lengths[paused.cpu().numpy()] = np.inf
         self.first, self.seen = Path(self, z), self.by_column(self.measured)
 
-    def solve(self, noise: np.ndarray, process: np.ndarray) -> tuple[Tensor, np.ndarray]:
+    def solve(
+        self, noise: np.ndarray, process: np.ndarray, iterations: int = ITERATIONS
+    ) -> tuple[Tensor, np.ndarray]:
         """Return the states, and each window's cost per measurement: near 1 if the noise fits."""
         self.weigh(noise, process)
         path, best, lowest = self.first, self.first.z, np.full(len(self.prior), np.inf)
-        for _ in range(ITERATIONS):
+        for _ in range(iterations):
             before, path = path, self._improved(path)
             cost, moved = self._cost(path), array(self.chart.minus(path.z, before.z))
             is_better = torch.from_numpy(cost < lowest).to(best.device)
@@ -141,15 +144,29 @@ class Smoother:
         change = torch.from_numpy(steps[:, 1:, : self.chart.size]).to(path.z)
         return Path(self, self.chart.plus(path.z, change))
 
+    def whitened(self, path: Path, windows: slice = slice(None)) -> tuple[Whitener, np.ndarray]:
+        """Return the smoother of these windows, laid end to end, and their white defects."""
+        a, b, defects, variance, process = (
+            np.concatenate(part[windows]) for part in (*path.steps, self.variance, self.process)
+        )
+        rows = np.arange(len(variance))
+        chain = Chain(a, b, rows[(rows + 1) % self.variance.shape[1] > 0], defects)
+        whitener = Whitener(chain, variance, process)
+        return whitener, whitener(defects[None])[:, 0]
+
     def _improved(self, path: Path) -> Path:
-        """A window that breaks down takes no step."""
-        steps = np.zeros_like(path.offsets)
-        for window, chain in enumerate(path.chains):
-            with suppress(Breakdown):
-                whitener = Whitener(chain, self.variance[window], self.process[window])
-                noise = whitener.noise(whitener(chain.defect[None])[:, 0])
-                steps[window] = np.nan_to_num(path.offsets[window] - noise, posinf=0, neginf=0)
-        return self.moved(path, steps)
+        return self.moved(path, self._steps(path, 0, len(path.z)))
+
+    def _steps(self, path: Path, first: int, last: int) -> np.ndarray:
+        """A window that breaks down takes no step, and spares the others."""
+        offsets, middle = path.offsets[first:last], (first + last) // 2
+        with suppress(Breakdown):
+            whitener, white = self.whitened(path, slice(first, last))
+            if np.isfinite(noise := whitener.noise(white)).all():
+                return offsets - noise.reshape(offsets.shape)
+        if middle == first:
+            return 0 * offsets
+        return np.concatenate([self._steps(path, first, middle), self._steps(path, middle, last)])
 
     def _cost(self, path: Path) -> np.ndarray:
         misfit, defects = self.trust * path.residuals**2, self.stiffness * path.defects**2

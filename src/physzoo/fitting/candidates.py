@@ -3,71 +3,72 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from physzoo.data.trajectories import Trajectories
 from physzoo.errors import PhyszooError, unknown
 from physzoo.models.contenders import (
     BASELINE,
     WITH_PHYSICS,
     Contender,
+    is_identified,
     is_mechanical,
     usual_contenders,
 )
+from physzoo.models.linear.timing import Timing
 from physzoo.models.table import family_class, option_names
-
-LAGS = 8
+from physzoo.runtime import seeded
 
 
 def candidates(
-    data: Trajectories, families: Sequence[str] | None, options: Mapping[str, Any], lead: bool
+    data: Trajectories,
+    families: Sequence[str] | None,
+    options: Mapping[str, Any],
+    lead: float | None,
 ) -> list[Contender]:
-    """The linear baseline comes first."""
+    """Return them in the order of preference: those asked for, then from the fewest weights."""
     system = data.system
     if families is None:
         asked = [family for option, family in WITH_PHYSICS.items() if option in options]
-        usual = usual_contenders(system)
+        usual = usual_contenders(data)
     else:
-        asked, usual = [families] if isinstance(families, str) else list(families), []
+        asked = [families] if isinstance(families, str) else list(families)
+        usual = [(BASELINE, {})] if system.domain is None and BASELINE not in asked else []
         if not asked:
             raise PhyszooError("Name at least one family.")
-    may_lead = (
-        families is None
-        and not (lead or is_mechanical(system) or system.domain or any(system.delays))
-        and inputs_lead(data)
-    )
-    leads = (False, True) if may_lead else (lead,)
-    entries = [] if system.domain else [Contender(BASELINE, lead=led) for led in leads]
-    accepted = set()
-    for family, settings in [*((family, {}) for family in asked), *usual]:
-        names = option_names(family_class(family), system)
+    found, declared = Timing.of(data, lead), Timing(lead or 0)
+    late = declared._replace(delays=found.delays)
+    entries, accepted = [], set()
+    for place, (family, settings) in enumerate([*((family, {}) for family in asked), *usual]):
+        kind = family_class(family)
+        names = option_names(kind.variant(options), system)
         accepted.update(names)
         given = {name: value for name, value in options.items() if name in names}
-        for led in leads if "hidden" in names else (lead,):
-            entries.append(Contender(family, settings, given, family in asked, led))
+        is_asked = place < len(asked)
+        if is_identified(family, {**settings, **given}, data):
+            entries.append(Contender(family, settings, given, is_asked, found, True))
+            continue
+        # Behind unmeasured states, an input only seems late. Physics is tried both ways.
+        timings = [late if data.measured.all() and families is None else declared]
+        if is_asked or is_mechanical(system):
+            timings = [declared, *timings * (not place and timings != [declared])]
+        entries += [Contender(family, settings, given, is_asked, timing) for timing in timings]
     for option in options.keys() - accepted:
         raise unknown("option", option, sorted(accepted))
     return entries
 
 
-def inputs_lead(data: Trajectories) -> bool:
-    """Whether a row's own inputs explain much of what the rows before it leave unexplained."""
-    if not data.system.inputs:
-        return False
-    blocks, size, inputs = [], int(data.measured.sum()), len(data.system.inputs)
-    for run in data.filled():
-        rows = np.hstack([run.x[:-1, data.measured], run.u[:-1]])[: 20_000 // len(data) + 100]
-        if len(rows) > LAGS:
-            blocks.append(
-                np.hstack([rows[LAGS - lag : len(rows) - lag] for lag in range(LAGS + 1)])
-            )
-    if sum(map(len, blocks)) < 10 * LAGS * (size + inputs):
-        return False
-    block = np.concatenate(blocks)
-    block = (block - block.mean(0)) / np.maximum(block.std(0), 1e-300)
-    target = block[:, :size]
-    without, with_own = (
-        np.std(target - causes @ np.linalg.lstsq(causes, target)[0], axis=0)
-        for causes in (block[:, size + inputs :], block[:, size:])
-    )
-    return bool((with_own < 0.8 * without).any())
+def buildable(
+    entries: list[Contender], data: Trajectories, rows: list[dict[str, Any]], exhaustive: bool
+) -> list[Contender]:
+    """A family that cannot serve the system is passed over; if it was asked for, with a row."""
+    found = []
+    for entry in entries:
+        try:
+            with seeded(0):
+                entry.build(data.system)
+            found.append(entry)
+        except PhyszooError as error:
+            if entry.is_asked_for and not exhaustive:
+                raise
+            if entry.is_asked_for:
+                rows.append({"model": entry.label, "error": None, "seconds": 0, "note": str(error)})
+    return found

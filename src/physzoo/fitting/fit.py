@@ -1,21 +1,36 @@
 """`fit`: the one way from runs to a model, whatever the family."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from physzoo.budget import budget, is_spent
 from physzoo.data.splitting import held_out
 from physzoo.data.trajectories import Trajectories
 from physzoo.errors import PhyszooError
 from physzoo.estimation.forecasts import aligned
 from physzoo.fitting.compare import ranked
+from physzoo.fitting.contest import Contest
 from physzoo.fitting.graphs import fit_graphs
-from physzoo.fitting.learning import checked, conclude, learn
+from physzoo.fitting.learning import (
+    checked,
+    checked_seconds,
+    conclude,
+    learn,
+    refuse_spent,
+    searching,
+    timing_notes,
+)
+from physzoo.models.contenders import Contender, is_identified
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
+from physzoo.models.linear.timing import Timing
 from physzoo.models.table import build
 from physzoo.runtime import seeded, usable_device
+
+SEARCH_SECONDS = 120.0
 
 
 def fit(
@@ -24,7 +39,8 @@ def fit(
     *,
     seed: int = 0,
     holdout: float = 0.2,
-    lead: bool = False,
+    lead: float | None = None,
+    seconds: float | None = None,
     penalties: Sequence[Any] = (),
     device: str = "cpu",
     devices: int = 1,
@@ -36,33 +52,56 @@ def fit(
 
     "auto" takes the best of the families that suit the system. A share `holdout` of the data
     decides when to stop and how wide the bands are, and is fitted last. With `lead`, each step
-    takes the input that is logged at its end. A list of data, one for each graph or grid, is fitted
-    whole.
+    takes the input that is logged at its end; with 0.5, the mean of its two ends. `seconds` limits
+    the CPU time. A list of data, one for each graph or grid, is fitted whole.
     """
+    if lead not in (None, 0, 0.5, 1):
+        raise PhyszooError(f"lead must be True, False or 0.5, not {lead!r}.")
     fitting = FitOptions(
-        seed, progress, penalties=tuple(penalties), devices=devices, updates=updates
+        seed, progress, lead=lead, penalties=tuple(penalties), devices=devices, updates=updates
     )
     if isinstance(data, list | tuple):
         if lead:
             raise PhyszooError("lead takes one Trajectories. Shift the inputs with data.led().")
-        return fit_graphs(model, data, fitting, device, options)
+        with budget(checked_seconds(seconds, math.inf)):
+            return fit_graphs(model, data, fitting, device, options)
     if not isinstance(data, Trajectories):
         raise PhyszooError(f"fit needs Trajectories, not {type(data).__name__}.")
-    if isinstance(model, str) and model == "auto":
-        return ranked(data, None, fitting, holdout, lead, device, options).best
-    with seeded(seed):
-        if not isinstance(model, Dynamics):
-            model = build(model, data.system, **options)
-        elif options:
-            raise PhyszooError(f"{', '.join(options)}: options are for a new model, given by name.")
-        else:
-            model = copy.deepcopy(model)
-        model.to(usable_device(device))
-        if lead:
-            model.facts["lead"] = True
-        data, notes = checked(data)
-        data = aligned(model, data)
-        fitted, held = held_out(data, holdout)
-        fitting = replace(fitting, warm="step" in model.facts, held_out=held)
+    name = model if isinstance(model, str) else ""
+    is_search = is_identified(name, options, data) or (name == "auto" and not data.system.domain)
+    with budget(checked_seconds(seconds, SEARCH_SECONDS if is_search else math.inf)):
+        if name == "auto":
+            return ranked(data, None, fitting, holdout, device, options).best
+        if is_search:
+            with seeded(seed):
+                build(name, data.system, **options)  # to refuse a wrong option at once
+            data, notes = checked(data)
+            contest = Contest(data, fitting, holdout, usable_device(device))
+            trial = contest.alone(Contender(name, {}, options, True, Timing.of(data, lead), True))
+            return contest.finished(trial, notes, math.inf, averaged=False)
+        with seeded(seed):
+            return _fitted(
+                _started(model, data, options).to(usable_device(device)), data, fitting, holdout
+            )
+
+
+def _started(model: str | Dynamics, data: Trajectories, options: dict[str, Any]) -> Dynamics:
+    if not isinstance(model, Dynamics):
+        return build(model, data.system, **options)
+    if options:
+        raise PhyszooError(f"{', '.join(options)}: options are for a new model, given by name.")
+    return copy.deepcopy(model)
+
+
+def _fitted(model: Dynamics, data: Trajectories, fitting: FitOptions, holdout: float) -> Dynamics:
+    if fitting.lead:
+        model.facts["lead"] = fitting.lead
+    data, notes = checked(data)
+    data = aligned(model, data)
+    fitted, held = held_out(data, holdout)
+    fitting = replace(fitting, warm="step" in model.facts, held_out=held)
+    refuse_spent()
+    with searching():
         learn(model, fitted, fitting)
-        return conclude(model, data, fitted, fitting, notes)
+        notes += timing_notes(Timing(), fitting, data, is_spent())
+    return conclude(model, data, fitted, fitting, notes)

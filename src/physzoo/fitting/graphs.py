@@ -6,8 +6,7 @@ from typing import Any
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.threads import threads_for
 from physzoo.errors import PhyszooError
-from physzoo.fitting.candidates import Contender, candidates
-from physzoo.fitting.compare import buildable
+from physzoo.fitting.candidates import Contender, buildable, candidates
 from physzoo.fitting.diagnostics import cleaned, warned
 from physzoo.fitting.validation import validate
 from physzoo.models.fit_options import FitOptions

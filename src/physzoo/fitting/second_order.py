@@ -12,15 +12,17 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
+from physzoo.budget import is_spent
 from physzoo.compile.kernel import trainable
 from physzoo.data.trajectories import Trajectories
 from physzoo.estimation.forecasts import pace
 from physzoo.fitting.ard import ARDPrior, persistence
+from physzoo.fitting.cross_validation import EXACT
+from physzoo.fitting.likelihood import fit_likelihood
 from physzoo.fitting.online import fit_quickly, try_step, whole_step
 from physzoo.fitting.shooting import Shooting
 from physzoo.fitting.stages import Stages
 from physzoo.fitting.transfer import can_transfer, transfer
-from physzoo.fitting.validation import long_runs
 from physzoo.fitting.validator import Snapshot, Validator
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
@@ -31,7 +33,7 @@ ITERATIONS = 16  # in a stage, at most
 STALLED = 2e-3  # an iteration that lowers the error by less has done nothing
 STRONGER = 4.0  # each prior that is tried, than the one before
 CHANCE = 1.03  # held-out errors within this ratio are as good as equal
-EXACT = 1e-4  # of the spread: held-out free runs this close need no longer windows
+WHITE = 1.3  # rows that are worth one independent row, below which errors pass for white noise
 FEW_CONSTANTS = 12  # a model with no more parameters has none to spare, and cannot overfit
 SCARCE = 60  # measurements for each parameter
 CAUTION = 0.6  # on scarce data, a bolder fit must cut the error to this share
@@ -44,10 +46,15 @@ def fit_second_order(model: Dynamics, data: Trajectories, fitting: FitOptions) -
         fitter = _Fitter(model, data, fitting)
         if fitting.quick:
             fitter.record(fit_quickly(fitter.stages, fitter.prior.anchor, fitting.warm))
-        elif fitting.final:
-            fitter.finish()
-        else:
+            return
+        schedule = model.facts.get("schedule", {})
+        if not fitting.final:
             fitter.thoroughly()
+        elif not schedule.get("likelihood"):
+            fitter.finish()
+        is_due = schedule.get("likelihood") if fitting.final else not fitter.leaves_white_noise
+        if is_due or model.named_constants():
+            fit_likelihood(fitter.stages.stepper, data, fitting, fitter.prior, bool(is_due))
 
 
 def is_scarce(model: Dynamics, data: Trajectories) -> bool:
@@ -61,6 +68,7 @@ class _Fitter:
 
     validator: Validator
     kept: Snapshot
+    leaves_white_noise = False
 
     def __init__(self, model: Dynamics, data: Trajectories, fitting: FitOptions) -> None:
         self.model, self.data, self.fitting = model, data, fitting
@@ -82,8 +90,6 @@ class _Fitter:
     def thoroughly(self) -> None:
         model, warm = self.model, self.fitting.warm
         self.validator = Validator(self.stages.stepper, self.data, self.fitting.held_out)
-        if model.facts.get("stable_start") and not warm:
-            return self.refine()
         is_started = warm or self.is_regressed or model.facts.get("matched")
         self.kept = start = Snapshot.of(model, self.score(retune=True) if is_started else np.inf)
         if not warm and is_scarce(model, self.data):
@@ -103,22 +109,6 @@ class _Fitter:
         self.climb()
         self.kept.restore(model)
 
-    def refine(self) -> None:
-        """Long windows first, since short ones cannot tell a slow pole from an unstable one.
-
-        A stage after which free runs diverge is undone.
-        """
-        model, longest = self.model, min(self.stages.longest, self.first_window * GROWTH**5)
-        self.prior, self.anchored = ARDPrior(self.weights), True
-        self.kept = Snapshot.of(model, self.score(retune=True))
-        for steps in (max(longest // GROWTH**k, 2) for k in range(3)):
-            shooting = self.stage(steps, 2 * ITERATIONS, False)
-            score = self.score(retune=True)
-            model.facts["estimation"] = self.validator.settings
-            if score < self.kept.score and not long_runs(self.stages.stepper, self.data).divergence:
-                self.keep(shooting, {"window": steps}, score)
-            self.kept.restore(model)
-
     def climb(self) -> None:
         stages, first = self.stages, self.first_window
         ladder = {min(first * GROWTH**k, stages.longest) for k in range(STAGES)}
@@ -136,7 +126,7 @@ class _Fitter:
                 before = self.kept.score
                 score = self.judged(shooting, steps, steps <= GROWTH * first)
                 bar.update()
-                if self.kept.score < EXACT:
+                if self.kept.score < EXACT or is_spent():
                     return
                 if steps == 1 and score > before:  # single steps between noisy rows have misled
                     self.kept.restore(self.model)
@@ -252,6 +242,8 @@ class _Fitter:
 
     def keep(self, shooting: Shooting, schedule: dict[str, Any], score: float) -> None:
         self.record(shooting)
+        is_long = shooting.batch.dt.shape[1] > self.first_window
+        self.leaves_white_noise = score < EXACT or (is_long and persistence(shooting) < WHITE)
         self.model.facts["schedule"] = schedule | {"anchored": self.anchored, "score": score}
         self.kept = Snapshot.of(self.model, min(score, self.kept.score))
 

@@ -73,7 +73,7 @@ class Shooting(LeastSquares[_Point]):
             self.starts = self.model.initial(batch.start).flat() if starts is None else starts
         self.guess = self.starts
         hidden = self.starts.new_full((stepper.size - self.model.system.size,), 1.0)
-        self.start_scale = torch.cat([self.model.scales.spread, hidden])
+        self.start_scale = torch.cat([self.model.scales.spread, hidden]).expand_as(self.starts)
         self.variance = torch.ones_like(self.model.scales.spread)
         self.prior, self.solver = torch.ones_like(anchor), LevenbergMarquardt()
         self.negligible = NOTHING * float(self.counts.sum())
@@ -141,13 +141,13 @@ class Shooting(LeastSquares[_Point]):
                 block = torch.cat([own @ rows, own @ later[..., None]], 2)
                 block[:, :channels, :channels] += torch.diag_embed(gains[:, 0].square())
                 block[:, :channels, -1] += gains[:, 0] * residuals[:, 0]
-                blocks.append(block * self.start_scale[:, None])
+                blocks.append(block * self.start_scale[windows, :, None])
         for term in self.terms:
             jacobian = term.jacobian()
             curvature.addmm_(jacobian.T, jacobian, alpha=self._penalty_gain())
             gradient.addmv_(jacobian.T, term.residuals(), alpha=self._penalty_gain())
         block = torch.cat(blocks) if blocks else theta.new_zeros(0, size, size + len(theta) + 1)
-        own = block[..., :size] * self.start_scale + torch.diag(torch.ones_like(self.start_scale))
+        own = block[..., :size] * self.start_scale[: len(block), None] + torch.eye(size).to(block)
         drift = ((self.starts - self.guess) / self.start_scale)[: len(block)]
         gradient = torch.cat([gradient, (block[..., -1] + drift).flatten()])
         self.equations = NormalEquations(curvature, gradient, own, block[..., size:-1])
@@ -163,14 +163,14 @@ class Shooting(LeastSquares[_Point]):
         for windows, seen, weights, rows in self._rows:
             rest = ((misses - self.misses)[windows][:, 1:, seen].flatten(1) * weights).float()
             starts = (
-                step[1][windows] * self.start_scale
+                step[1][windows] * self.start_scale[windows]
                 if self.free_starts
                 else 0 * self.starts[windows]
             )
             along = torch.cat([starts, step[0].expand(len(starts), -1)], 1).float()
             pull = ((rest[:, None] - (rows @ along[..., None]).mT) @ rows)[:, 0]
             by_parameter += pull[:, size:].sum(0)
-            by_start.append(pull[:, :size] * self.start_scale)
+            by_start.append(pull[:, :size] * self.start_scale[windows])
         bend = solve(torch.cat([by_parameter, torch.cat(by_start)[: len(step[1])].flatten()]))
         return bend if bend[: len(step[0])].norm() < step[0].norm() else None
 

@@ -4,39 +4,67 @@ A family that cannot serve a system refuses to be built, and is passed over.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from physzoo.models.ensemble import Ensemble
+import numpy as np
+
+from physzoo.data.trajectories import Trajectories
+from physzoo.models.energy.lnn import FEW_JOINTS
 from physzoo.models.interface import Dynamics
+from physzoo.models.linear.timing import Timing
 from physzoo.models.table import build
-from physzoo.system.channels import Momentum, Velocity
+from physzoo.system.channels import Angle, Momentum, Quaternion, Velocity
 from physzoo.system.system import System
 
 Entries = list[tuple[str, dict[str, Any]]]  # families with their options
 
 BASELINE, PERSISTENCE = "linear", "persistence"
+POLYNOMIAL_CHANNELS = 4  # with the inputs; a polynomial in more has too many terms
+FIELDS: Entries = [("pde", {}), ("fno", {"network": "auto"}), ("gnn", {"network": "auto"})]
 WITH_PHYSICS = {"known": "ude", "mjcf": "diffsim"}  # tried when the option that they need is given
 
 
 def agent_contenders(system: System) -> Entries:
     """An agent takes the first of these that serves the system, and compares none."""
     if system.domain:  # a network joins the terms once they leave something to learn
-        return usual_contenders(system)[1:]
+        return FIELDS[1:]
     return [(name, {}) for name in (["node"] if system.bodies else ["lnn", "node"])]
 
 
-def usual_contenders(system: System) -> Entries:
+def usual_contenders(data: Trajectories) -> Entries:
+    """The linear model stands where it belongs among them."""
+    system = data.system
     if system.domain:
-        return [("pde", {}), ("fno", {"network": "auto"}), ("gnn", {"network": "auto"})]
+        return FIELDS
     if is_mechanical(system):
         # Energy models know no free body, and the weights of phnn grow with the joints⁴.
-        count = 0 if system.bodies else 1 + (len(system.pairs(Velocity, Momentum)[0]) <= 4)
-        return [(name, {}) for name in (*("lnn", "phnn")[:count], "sindy", "node", "nss")]
-    # A polynomial in more than two channels has too many terms.
-    cubic = [{"hidden": 3, "degree": 3, "width": 0, "readout": False}] * (system.size <= 2)
-    latent = [("nss", options) for options in ({"hidden": 1, "readout": False}, *cubic, {})]
-    return [("lnn", {}), ("sindy", {}), ("node", {}), *latent]
+        count = 0 if system.bodies else 1 + (len(system.pairs(Velocity, Momentum)[0]) <= FEW_JOINTS)
+        return [(name, {}) for name in (*("lnn", "phnn")[:count], "sindy", BASELINE, "node", "nss")]
+    maps: Entries = [("sindy", {"integrator": "map"})] * is_coarse(data)
+    polynomials: Entries = [("nss", {"degree": degree, "width": 0}) for degree in (2, 3)]
+    is_small = system.size + len(system.inputs) <= POLYNOMIAL_CHANNELS
+    equations: Entries = [("lnn", {}), ("sindy", {}), *maps]
+    return [(BASELINE, {}), *equations, ("nss", {}), *polynomials * is_small, ("node", {})]
+
+
+def is_coarse(data: Trajectories) -> bool:
+    """Whether some channel changes by half its spread from one row to the next."""
+    runs = data.filled().x
+    change = np.concatenate([np.diff(x, axis=0) for x in runs]).std(0)
+    return bool((change > 0.5 * np.concatenate(runs).std(0)).any())
+
+
+def is_identified(family: str, options: Mapping[str, Any], data: Trajectories) -> bool:
+    """Whether it takes the innovations form, with an order that the data choose."""
+    system = data.system
+    if system.domain is not None or family not in (BASELINE, "nss"):
+        return False
+    if family == BASELINE or options.keys() & {"order", "stable"}:
+        return True
+    is_even = np.ptp(np.quantile(data.intervals, [0.1, 0.9])) < 0.25 * np.median(data.intervals)
+    is_plain = not (system.derived or system.indices(Angle, Quaternion, Velocity))
+    return bool(is_even and is_plain and options.keys() <= {"degree", "width"})
 
 
 def is_mechanical(system: System) -> bool:
@@ -51,8 +79,10 @@ class Contender:
     settings: Mapping[str, Any] = field(default_factory=dict)  # ours
     given: Mapping[str, Any] = field(default_factory=dict)  # the user's
     is_asked_for: bool = False
-    lead: bool = False
-    members: int = 1  # of an ensemble
+    timing: Timing = field(default_factory=Timing)
+    is_identified: bool = (
+        False  # whether its order is to be found, with cross-validation of its own
+    )
 
     @property
     def is_baseline(self) -> bool:
@@ -61,15 +91,15 @@ class Contender:
     @property
     def label(self) -> str:
         options = {**self.settings, **self.given}
-        settings = ", ".join(f"{name}={options[name]}" for name in self.settings)
+        shown = [name for name in self.settings if name not in ("order", "stable")]
+        settings = ", ".join(f"{name}={options[name]}" for name in shown)
         name = f"{self.family}({settings})" if settings else self.family
-        name = f"mean of {self.members} {name}" if self.members > 1 else name
-        return name + " with lead" * (self.lead and self.family != PERSISTENCE)
+        return name + " with delay" * bool(self.timing.delays and not self.is_baseline)
 
     def build(self, system: System) -> Dynamics:
-        if self.members > 1:
-            return Ensemble([replace(self, members=1).build(system) for _ in range(self.members)])
         model = build(self.family, system, **{**self.settings, **self.given})
         if self.family == "sindy" and not self.is_asked_for:  # polished by simulation
             model.facts["refined"] = True
+        if self.timing.lead:
+            model.facts["lead"] = self.timing.lead
         return model

@@ -34,6 +34,7 @@ class Delayed(Adapter):
 
     def __init__(self, model: Dynamics, system: System) -> None:
         super().__init__(model, system)
+        self.facts["delays"] = system.delays
         self.late = [place for place, delay in enumerate(system.delays) if delay]
 
     @classmethod

@@ -86,8 +86,17 @@ class Ensemble(Dynamics):
         self.sizes.append(count * rest.numel() * self.has_hidden)
 
     def initial(self, x: Tensor) -> State:
-        weights = x.new_full((len(x), len(self.members)), 1 / len(self.members))
-        return self._joined(weights, [member.initial(x) for member in self.members])
+        return self.joined([member.initial(x) for member in self.members])
+
+    @property
+    def parts_apart(self) -> Sequence[Dynamics]:
+        """Members that bring their own noise models."""
+        is_own = all(m.facts.get("estimation", {}).get("fitted") for m in self.members)
+        return self.members if is_own else ()
+
+    def joined(self, states: Sequence[State]) -> State:
+        x = states[0].x
+        return self._joined(x.new_full((len(x), len(states)), 1 / len(states)), states)
 
     def observe(self, state: State, x: Tensor) -> State:
         weights, states = self._split(state)
@@ -220,6 +229,11 @@ class Ensemble(Dynamics):
             self.facts["longest_step"] = min(
                 m.facts["longest_step"] for m in self.members if "step_range" in m.facts
             )
+        if len(found("lead")) == len(self.members):
+            self.facts["lead"] = found("lead")[0]
+        if self.parts_apart:
+            first = found("estimation")[0]
+            self.facts["estimation"] = first | {"drift": first["drift"][: self.system.size]}
         if errors := found("error"):
             self.facts["error"] = np.mean(errors, 0).tolist()
 

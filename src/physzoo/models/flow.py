@@ -11,12 +11,20 @@ from torch import Tensor
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.state import State, per_sample
 from physzoo.errors import unknown
-from physzoo.models.interface import Dynamics, Learner
+from physzoo.models.interface import Dynamics, Learner, discrete_steps
 from physzoo.numerics import integrators
 from physzoo.system.channels import Velocity
 from physzoo.system.system import System
 
-INTEGRATORS = ("auto", "semi-implicit", *integrators.FIXED, *integrators.ADAPTIVE)
+INTEGRATORS = (
+    "auto",
+    "semi-implicit",
+    "map",
+    "implicit",
+    *integrators.FIXED,
+    *integrators.ADAPTIVE,
+)
+STIFF = 1.0  # the fastest rate times a step, at which RK4 errs by 1% on that mode
 PHASE_PER_STEP = 0.3  # radians of the fastest typical motion; RK4 then errs by 2e-5 a step
 
 
@@ -25,6 +33,7 @@ class Flow(Dynamics):
 
     The integrator "auto" is RK4, unless the data show that each coordinate moved at the velocity
     logged after the step. Then it is the semi-implicit Euler step that made them.
+    It turns "implicit" if the fitted equations are stiff. With "map", x[k+1] = x[k] + dt x'[k].
     """
 
     def __init__(
@@ -47,6 +56,10 @@ class Flow(Dynamics):
         method, arguments = self.facts["integrator"], (state.x, u, per_sample(dt, state.x))
         if method in integrators.FIXED:
             x = integrators.FIXED[method](self.derivative, *arguments)
+        elif method == "map":
+            x = torch.addcmul(state.x, arguments[2], self.derivative(state.x, u))
+        elif method == "implicit":
+            x = integrators.linearly_implicit(self.derivative, *arguments, self.scales.spread)
         elif method == "semi-implicit":
             x = integrators.semi_implicit(self.derivative, *arguments, *self.system.pairs(Velocity))
             x = (
@@ -68,8 +81,34 @@ class Flow(Dynamics):
         super().adapt(data)
         if self.options["integrator"] == "auto":
             self.facts["integrator"] = "semi-implicit" if is_staggered(data) else "rk4"
-        if self.facts["integrator"] != "semi-implicit":
+        if self.facts["integrator"] == "map":
+            discrete_steps(self, data)
+        elif self.facts["integrator"] != "semi-implicit":
             limit_step(self, order=2 if self.facts["integrator"] == "ralston" else 4)
+
+    @property
+    def lateness(self) -> float:
+        """How far through a step its mean rate is taken."""
+        return 0.0 if self.facts["integrator"] in ("semi-implicit", "map") else 0.5
+
+    @torch.no_grad()
+    def adapt_integrator(self, data: Trajectories) -> bool:
+        """Only named constants can stand for a fast mode that the rows do not show."""
+        is_free = (self.options["integrator"], self.facts["integrator"]) == ("auto", "rk4")
+        if not (is_free and self.named_constants()):
+            return False
+        rows = (
+            np.concatenate(part)[:: data.rows // 200 + 1] for part in (self.guessed(data), data.u)
+        )
+        x, u = map(self.tensor, rows)
+        x = self.initial(x).x
+        slopes = integrators.field_jacobian(self.derivative, x, u, self.scales.spread)[1]
+        fastest = torch.linalg.eigvals(slopes.nan_to_num(0, 0, 0)).abs().amax(1).quantile(0.9)
+        step = self.facts["step"] / int(self.substeps(self.tensor(np.float64(self.facts["step"]))))
+        if fastest * step < STIFF:
+            return False
+        self.facts.update(integrator="implicit", longest_step=step / 2)
+        return True
 
     def learner(self) -> Learner:
         is_adaptive = self.facts["integrator"] in integrators.ADAPTIVE

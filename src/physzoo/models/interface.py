@@ -1,7 +1,7 @@
 """`Dynamics`: the one interface that every family and wrapper meets."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -21,7 +21,10 @@ from physzoo.models.fit_options import FitOptions
 from physzoo.system.system import System
 
 # A general learner by name, or the family's own way to fit itself to runs.
-Learner = Literal["second-order", "gradient"] | Callable[[Trajectories, FitOptions], None]
+Learner = (
+    Literal["second-order", "prediction-error", "gradient"]
+    | Callable[[Trajectories, FitOptions], None]
+)
 InertiaSource = Literal["bodies", "given", "motion"]
 
 SMALL_MODEL = 2000  # parameters; a second-order step costs their square for each row
@@ -38,6 +41,11 @@ class Dynamics(Process):
                 f"A system with delays or outputs is fitted by name: fit({self.family!r}, data)."
             )
         super().__init__(system, **options)
+
+    @classmethod
+    def variant(cls, options: Mapping[str, Any]) -> "type[Dynamics]":
+        """The class that serves these options, for a family that has more than one."""
+        return cls
 
     def features(self, state: State) -> Tensor:
         """What an actor or critic may see, (batch, n), of order one."""
@@ -69,6 +77,16 @@ class Dynamics(Process):
         """The constants that the user asked for, each a function of one trainable weight."""
         return {}
 
+    @property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """The 95% confidence interval of each constant."""
+        if self.named_constants() and "intervals" not in self.facts:
+            raise PhyszooError(
+                "This model has no intervals. They come with a fit of at most 300 weights, without "
+                "penalties: fit it again."
+            )
+        return {name: (low, high) for name, (low, high) in self.facts.get("intervals", {}).items()}
+
     def network_free_terms(self) -> dict[str, list[str]] | None:
         """The fitted terms of each channel, for a field that is modelled without a network."""
         return None
@@ -77,6 +95,10 @@ class Dynamics(Process):
         """Take scales and step sizes from the data, before the first fit."""
         self.scales.measure(data)
         self.facts["step"] = self.facts["longest_step"] = float(np.median(data.intervals))
+
+    def adapt_integrator(self, data: Trajectories) -> bool:
+        """Change the integrator if the fitted equations are too stiff for it, and say whether."""
+        return False
 
     def settle(self, data: Trajectories) -> None:
         """Bring in line whatever follows from the fitted weights, after every fit."""
@@ -201,6 +223,9 @@ class Wrapper(Dynamics):
 
     def adapt(self, data: Trajectories) -> None:
         self.model.adapt(data)
+
+    def adapt_integrator(self, data: Trajectories) -> bool:
+        return self.model.adapt_integrator(data)
 
     def settle(self, data: Trajectories) -> None:
         self.model.settle(data)

@@ -1,6 +1,7 @@
 """Networks that several families share."""
 
-from itertools import pairwise
+from itertools import combinations_with_replacement, pairwise
+from math import comb
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +12,7 @@ from physzoo.errors import PhyszooError
 from physzoo.system.channels import Angle, Momentum, Position, Velocity
 from physzoo.system.system import System
 
-MAX_WEIGHTS = 10**8
+MAX_WEIGHTS, MAX_MONOMIALS = 10**8, 2000
 
 
 class Network(nn.Module):
@@ -34,6 +35,24 @@ class Network(nn.Module):
         for layer in self.hidden:
             hidden = layer(hidden).tanh()
         return self.output(torch.cat([x, hidden], -1) if self.hidden else x)
+
+
+class Monomials:
+    """The products of 2 to `degree` entries of a vector of this `size`."""
+
+    def __init__(self, size: int, degree: int) -> None:
+        if comb(size + whole_number(degree, "degree", 1, 9), degree) > MAX_MONOMIALS:
+            raise PhyszooError(f"Degree {degree} gives over {MAX_MONOMIALS} terms; lower it.")
+        self.factors = [
+            list(map(list, zip(*combinations_with_replacement(range(size), power))))
+            for power in range(2, degree + 1)
+        ]
+        self.count = sum(len(factors[0]) for factors in self.factors)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """From (batch, size) to (batch, count)."""
+        terms = (torch.stack([x[:, f] for f in factors]).prod(0) for factors in self.factors)
+        return torch.cat([x[:, :0], *terms], 1)
 
 
 def refuse_domain(system: System, family: str) -> None:

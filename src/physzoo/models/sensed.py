@@ -126,6 +126,9 @@ class Sensed(Adapter):
         self.model.adapt(self._state_alone(self._inverted(data)))
         self._take_scales()
 
+    def adapt_integrator(self, data: Trajectories) -> bool:
+        return self.model.adapt_integrator(self._state_alone(self._inverted(data)))
+
     def settle(self, data: Trajectories) -> None:
         if self.model.memory and self.model.learner() == "second-order":
             self.model.settle(self._state_alone(self._inverted(data)))

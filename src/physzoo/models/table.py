@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from physzoo.system.system import System
 
 FAMILIES: dict[str, "str | type[Dynamics]"] = {
+    "linear": "physzoo.models.linear.linear:Linear",
     "mlp": "physzoo.models.neural.mlp:MLP",
     "node": "physzoo.models.neural.node:NeuralODE",
     "nss": "physzoo.models.latent.nss:StateSpace",
@@ -30,8 +31,7 @@ FAMILIES: dict[str, "str | type[Dynamics]"] = {
 }
 # Models that `auto` and `discover` return. They load like any other, but are not listed.
 RESULTS = {
-    "linear": "physzoo.models.linear.baselines:Linear",
-    "persistence": "physzoo.models.linear.baselines:Persistence",
+    "persistence": "physzoo.models.linear.persistence:Persistence",
     "discovered": "physzoo.discovery.result:Discovery",
     "discovered-field": "physzoo.discovery.field_model:FieldDiscovery",
 }
@@ -70,7 +70,7 @@ def build(name: str, system: "System", **options: Any) -> "Dynamics":
 
     from physzoo.runtime import ordinary_tensors
 
-    family = family_class(name)
+    family = family_class(name).variant(options)
     accepted = option_names(family, system)
     if "outputs" in options and "outputs" not in accepted:
         raise PhyszooError(

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from physzoo.budget import is_spent
 from physzoo.compile.kernel import trainable
 from physzoo.errors import DivergenceError, PhyszooError
 from physzoo.runtime import seeded
@@ -83,6 +84,9 @@ def _descend(problem: Objective, plan: Plan, fabric: "Fabric | None") -> tuple[f
         problem.train()
         return float(loss) if fabric is None else fabric.broadcast(float(loss))
 
+    def is_over() -> bool:
+        return fabric is None and is_spent()  # several processes would not stop at one update
+
     first = best = check()
     kept = [parameter.detach().clone() for parameter in parameters]
     typical, end, taken = math.inf, 0.0, 0
@@ -108,14 +112,14 @@ def _descend(problem: Objective, plan: Plan, fabric: "Fabric | None") -> tuple[f
                     torch._foreach_mul_(gradients, scale / typical)
                     optimizer.step()
                 bar.update()
-                if taken % interval and update + 1 < round(end):
+                if taken % interval and update + 1 < round(end) and not is_over():
                     continue
                 loss = check()
                 stalled = 0 if loss < lowest - PROGRESS * abs(loss) else stalled + 1
                 lowest = min(lowest, loss)
                 if loss < best or best == math.inf:
                     best, kept = loss, [parameter.detach().clone() for parameter in parameters]
-                if stalled == plan.patience:
+                if stalled == plan.patience or is_over():
                     break
             typical = math.inf
     _assign(parameters, kept)

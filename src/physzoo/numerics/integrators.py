@@ -10,6 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from physzoo.numerics.jacobian import jacobian
+from physzoo.numerics.matrices import inverted
+
 Field = Callable[[Tensor, Tensor], Tensor]  # (x, u) -> x'
 
 ADAPTIVE = ("dopri5", "dopri8", "bosh3")
@@ -59,6 +62,33 @@ def semi_implicit(
         -1, x.new_tensor(coordinates, dtype=torch.long), slope[..., velocities]
     )
     return torch.addcmul(x, h, torch.addcmul(slope, h, lead))
+
+
+def field_jacobian(field: Field, x: Tensor, u: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+    """Return x' (batch, n) and its Jacobian, by differences that are small beside `scale`."""
+
+    def rates(points: Tensor) -> Tensor:
+        held = u[:, None].expand(-1, points.shape[1], -1).flatten(0, 1)
+        return field(points.flatten(0, 1), held).unflatten(0, points.shape[:2])
+
+    return jacobian(rates, x, 1e-5 * scale)
+
+
+def linearly_implicit(field: Field, x: Tensor, u: Tensor, h: Tensor, scale: Tensor) -> Tensor:
+    """Fourth order and stable on stiff equations: linearly implicit Euler steps, extrapolated.
+
+    Hairer and Wanner, "Solving Ordinary Differential Equations II" (1996), section IV.9.
+    """
+    first, slopes = field_jacobian(field, x, u, scale)
+    total = torch.zeros_like(x)
+    for count, weight in enumerate((-1 / 6, 4, -27 / 2, 32 / 3), 1):
+        inverse = inverted(torch.eye(x.shape[1]).to(x) - h[..., None] / count * slopes)
+        change = torch.zeros_like(x)
+        for part in range(count):
+            rate = field(x + change, u) if part else first
+            change = change + (inverse @ rate[..., None])[..., 0] * (h / count)
+        total = total + weight * change
+    return x + total
 
 
 def adaptive(

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from physzoo.budget import is_spent
 from physzoo.numerics.matrices import gram
 from physzoo.numerics.normal_equations import NormalEquations
 
@@ -92,8 +93,8 @@ class LevenbergMarquardt:
         return problem.chosen(gain > 0, trial, point), np.fmax(gain, 0)
 
     def steps(self, problem: LeastSquares[Point], point: Point) -> Iterator[tuple[Point, Any]]:
-        """Yield each better point with its gain, for as long as there is one."""
-        while True:
+        """Yield each better point with its gain, for as long as there is one, and time."""
+        while not is_spent():
             point, gain = self.step(problem, point)
             if not np.any(gain):
                 return

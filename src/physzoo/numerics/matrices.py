@@ -20,9 +20,25 @@ def solve_positive(matrix: Tensor, right: Tensor) -> Tensor:
     return torch.cholesky_solve(right[..., None], torch.linalg.cholesky_ex(matrix)[0])[..., 0]
 
 
+def inverted(matrix: Tensor) -> Tensor:
+    """Gauss-Jordan without pivoting, for matrices (batch, n, n) whose diagonal is strong."""
+    size = matrix.shape[1]
+    rows = list(torch.cat([matrix, torch.eye(size).to(matrix).expand_as(matrix)], 2).unbind(1))
+    for place in range(size):
+        pivot = rows[place] / rows[place][:, place, None]
+        rows = [row - row[:, place, None] * pivot for row in rows]
+        rows[place] = pivot
+    return torch.stack(rows, 1)[..., size:]
+
+
 def placed(x: Tensor, columns: list[int], values: Tensor) -> Tensor:
     """`x` with `values` in these columns."""
     return x.index_copy(1, x.new_tensor(columns, dtype=torch.long), values)
+
+
+def triangular(rows: np.ndarray) -> np.ndarray:
+    """Return R of the QR decomposition, which stands for the rows in any regression."""
+    return np.asarray(np.linalg.qr(rows, "r"))
 
 
 def gram(rows: Tensor) -> Tensor:
@@ -43,3 +59,18 @@ def assign(parameters: Sequence[Tensor], weights: Tensor) -> None:
 
 def array(values: Tensor) -> np.ndarray:
     return values.detach().cpu().numpy().astype(np.float64, copy=False)
+
+
+def pulled_inside(matrix: np.ndarray) -> np.ndarray:
+    """Return `matrix` with its eigenvalues moved into the unit circle; itself if they are in."""
+    from scipy.linalg import schur
+
+    if np.abs(np.linalg.eigvals(matrix)).max() < 1:
+        return matrix
+    triangle, basis = schur(matrix)
+    for row in np.flatnonzero(np.r_[True, triangle.diagonal(-1) == 0]).tolist():
+        size = 1 + (row + 1 < len(matrix) and triangle[row + 1, row] != 0)
+        block = triangle[row : row + size, row : row + size]
+        if (radius := abs(np.linalg.det(block)) ** (1 / size)) >= 1:
+            block *= (1 - 1e-6) / radius
+    return basis @ triangle @ basis.T

@@ -174,7 +174,7 @@ class Trainer:
     def _experience(self, reader: Reader, dt: float) -> Experience:
         logs = self.prior.logs
         if logs is not None:
-            logs = (logs.led() if self._given_facts().get("lead") else logs).split_at_gaps()
+            logs = logs.led(self._given_facts().get("lead", 0)).split_at_gaps()
         return Experience(self.episodes, logs, reader, dt, self.settings)
 
     def _given_facts(self) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """What a fitted model needs in order to predict from noisy rows, and to say how far it errs."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from physzoo.data.sentinels import without_sentinels
 from physzoo.data.trajectories import Trajectories
@@ -19,6 +21,7 @@ from physzoo.uncertainty.bands import LEVELS
 
 PASTS = (1, 10, 100)  # rows of history after which errors are measured
 HALF_NORMAL = 0.755  # the deviation of the size of a normal error, over its mean
+Trial = tuple[Stepper, Trajectories]  # a model, and runs on which to measure its errors
 FAR = 10.0  # spreads; the width of a band whose free runs diverged
 
 
@@ -28,13 +31,13 @@ def calibrate(model: Dynamics, data: Trajectories) -> None:
     with threads_for(model):
         stepper = Stepper(model)
         tune_estimation(stepper, data)
-        model.facts["bands"] = measured_bands(stepper, data, None)
+        model.facts["bands"] = measured_bands([(stepper, data)], None)
     model.facts.setdefault("range", ranges(model, data))
 
 
 def tune_estimation(stepper: Stepper, data: Trajectories, thorough: bool = True) -> None:
     model = stepper.model
-    if can_smooth(model):
+    if can_smooth(model) and not model.facts.get("estimation", {}).get("fitted"):
         past = int(np.clip(8 / pace(model), 30, SMOOTHED_STEPS))
         count, steps = affordable(stepper, 40, int(np.clip(4 / pace(model), 8, 1000)))
         forecasts = Forecasts(model, data, spread_origins(data, count, past, steps), past, steps)
@@ -42,16 +45,16 @@ def tune_estimation(stepper: Stepper, data: Trajectories, thorough: bool = True)
 
 
 @torch.no_grad()
-def measured_bands(
-    stepper: Stepper, held: Trajectories | None, fitted: Trajectories | None
-) -> dict[str, Any]:
+def measured_bands(held: Sequence[Trial], fitted: Trial | None) -> dict[str, Any]:
     """`facts["bands"]`: quantiles of the size of free-run errors, in bins of the horizon.
 
     A few held-out runs may all be easy ones, so no band is narrower than the fitted runs ask for.
     """
     from scipy.optimize import isotonic_regression
 
-    model, parts = stepper.model, [part for part in (held, fitted) if part is not None]
+    groups = [group for group in (held, [fitted] if fitted else []) if group]
+    stepper, model = groups[0][0][0], groups[0][0][0].model
+    rows = sum(group[0][1].rows for group in groups)
     step, spread = model.facts.get("step", 1.0), model.scales.spread.cpu().numpy()
     count, steps = affordable(stepper, 48, int(np.clip(300 / pace(model), 300, 2500)))
     edges = step * np.r_[0, 1.5 ** np.arange(1, 40)]
@@ -59,21 +62,28 @@ def measured_bands(
     table = np.full((len(histories), len(LEVELS), len(edges) - 1, len(spread)), np.nan)
     for widths, past in zip(table, histories):
         samples: list[tuple[np.ndarray, np.ndarray]] = []
-        for part in parts:
-            origins = spread_origins(part, count // (1 + len(samples)), past, steps // 4)
-            forecasts = Forecasts(model, part, origins, past, steps)
-            errors = np.minimum(np.abs(forecasts.errors(stepper)), FAR)
-            dt = forecasts.dt.cpu().numpy()
-            samples.append((errors, np.where(dt > 0, np.searchsorted(edges, dt.cumsum(1)) - 1, -1)))
+        for group in groups:
+            found, bins = [], []
+            for own, part in group:
+                each = max(count // (1 + len(samples)) // len(group), count // 3)
+                origins = spread_origins(part, each, past, steps // 4)
+                forecasts = Forecasts(own.model, part, origins, past, steps)
+                units = own.model.scales.spread.cpu().numpy() / spread
+                found.append(torch.tensor(np.minimum(np.abs(forecasts.errors(own)), FAR) * units))
+                dt = forecasts.dt.cpu().numpy()
+                bins.append(
+                    torch.tensor(np.where(dt > 0, np.searchsorted(edges, dt.cumsum(1)) - 1, -1))
+                )
+            samples.append((_joined(found, np.nan), _joined(bins, -1)))
         for place in np.unique(np.concatenate([bins[bins >= 0] for _, bins in samples])):
-            found = [
+            sizes = [
                 errors[bins == place].reshape(-1, len(spread))
                 for errors, bins in samples
                 if (bins == place).any(1).mean() >= 0.2
             ]
-            if found and (samples[0][1] == place).any(1).mean() >= 0.2:
-                widths[:, place] = np.fmax(_quantiles(found[0]), _quantiles(np.concatenate(found)))
-                apart = sum(part.rows for part in parts) * step / edges[place + 1]
+            if sizes and (samples[0][1] == place).any(1).mean() >= 0.2:
+                widths[:, place] = np.fmax(_quantiles(sizes[0]), _quantiles(np.concatenate(sizes)))
+                apart = rows * step / edges[place + 1]
                 with warnings.catch_warnings(action="ignore"):  # of channels never measured
                     widths[:, place] *= _allowance(samples, place, min(apart, count))
     places = np.flatnonzero(~np.isnan(table).all((0, 1, 3)))
@@ -88,8 +98,12 @@ def measured_bands(
         "pasts": list(histories),
         "times": times[places].tolist(),
         "widths": widths.tolist(),
-        "held_out": held is not None,
+        "held_out": bool(held),
     }
+
+
+def _joined(parts: list[torch.Tensor], fill: float) -> np.ndarray:
+    return pad_sequence([run for part in parts for run in part], True, fill).numpy()
 
 
 def _allowance(samples: list[tuple[np.ndarray, np.ndarray]], place: int, runs: float) -> np.ndarray:

@@ -6,31 +6,31 @@ s has one entry for each channel and h is hidden. g serves sensors that saturate
 at once; it is left out if all channels are coordinates and their velocities, or `readout=False`.
 f starts as the linear model of a subspace regression. The encoder is recurrent: it runs the model
 along a history and corrects h by a fitted gain at each row. Nothing is guaranteed, not stability.
+With `order`, the family takes the innovations form of `nonlinear_core` instead.
 Schoukens, "Improved Initialization of State-Space Artificial Neural Networks" (2021).
 """
 
-from itertools import combinations_with_replacement
-from math import comb
+from collections.abc import Mapping
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.state import State
-from physzoo.errors import PhyszooError
 from physzoo.models.flow import is_staggered
 from physzoo.models.interface import Dynamics, discrete_steps
 from physzoo.models.latent.encoder import Encoder
-from physzoo.models.layers import Network, refuse_domain, whole_number
-from physzoo.models.linear import subspace
+from physzoo.models.latent.nonlinear_core import NonlinearCore
+from physzoo.models.layers import Monomials, Network, refuse_domain, whole_number
+from physzoo.models.linear.signals import FEWEST_ROWS, signals_of
+from physzoo.models.linear.subspace import Subspace
 from physzoo.models.neural.gradient_matching import match_rates
 from physzoo.numerics import integrators
 from physzoo.system.channels import Scalar, Velocity
 from physzoo.system.kinematics import Kinematics
 from physzoo.system.system import System
 
-MAX_MONOMIALS = 2000
 MONOMIAL_WEIGHT = 0.1
 EXPLAINED = 0.005  # of the rates: an error this small leaves nothing for a hidden state
 
@@ -65,15 +65,9 @@ class StateSpace(Dynamics):
         self.kinematics = Kinematics(system if continuous else plain, hidden)
         self.learned = self.kinematics.learned
         own = self.geometry.embedded_size + hidden
-        if comb(own + whole_number(degree, "degree", 1, 9), degree) > MAX_MONOMIALS:
-            raise PhyszooError(f"Degree {degree} gives over {MAX_MONOMIALS} terms; lower it.")
-        self.monomials = [
-            list(map(list, zip(*combinations_with_replacement(range(own), power))))
-            for power in range(2, degree + 1)
-        ]
-        terms, seen = sum(len(m[0]) for m in self.monomials), own + len(system.inputs)
+        self.monomials, seen = Monomials(own, degree), own + len(system.inputs)
         self.network = Network(seen, len(self.learned), width, depth)
-        self.polynomial = torch.nn.Parameter(torch.zeros(terms, len(self.learned)))
+        self.polynomial = torch.nn.Parameter(torch.zeros(self.monomials.count, len(self.learned)))
         self.readout = Network(seen, system.size, (width + 1) // 2, 1) if readout else None
         self.encoder = Encoder(self.geometry.embedded_size, system.size, hidden)
         self.register_buffer("pace", torch.ones(self.size))
@@ -81,6 +75,10 @@ class StateSpace(Dynamics):
             self.network.output.weight.mul_(0.1)
             if self.readout is not None:
                 self.readout.output.weight.zero_()
+
+    @classmethod
+    def variant(cls, options: Mapping[str, Any]) -> type[Dynamics]:
+        return NonlinearCore if options.keys() & {"order", "stable"} else cls
 
     def initial(self, x: Tensor) -> State:
         x = super().initial(x).x
@@ -142,24 +140,25 @@ class StateSpace(Dynamics):
         # The linear model goes into the network's linear path. Angles are left to the fit.
         embedded, others = self.geometry.embedded_size, self.geometry.others.tolist()
         # Coordinates with their velocities are a whole state already.
-        is_needed = others and not self.is_mechanical
-        linear = subspace.of_runs(self, data, others, hidden) if is_needed else None
+        is_long = max(map(len, data.t)) > FEWEST_ROWS and data.rows > 16 * self.size
+        others = [column for column in others if data.measured[column]]
         weight = self.network.output.weight
-        if linear is None:  # h starts as a fading memory that nothing reads
+        if self.is_mechanical or not (
+            others and is_long
+        ):  # h starts as a fading memory that nothing reads
             for layer in (*self.network.hidden[:1], self.network.output):
                 layer.weight[:, embedded : embedded + hidden] = 0
             weight[-hidden:, embedded : embedded + hidden] = -torch.eye(hidden)
             return
-        if self.options["continuous"]:
-            change, drive, gain = linear.continuous()
-        else:
-            change, drive, gain = linear
-            change = change - np.eye(len(change))
+        signals, order = signals_of(data, scales, columns=others), len(others) + hidden
+        linear = Subspace(signals, False, order).realised(order)
+        change, gain = linear.on_outputs(self.options["continuous"])
         entries = others + list(range(self.system.size, self.size))
         kept = [place for place, entry in enumerate(entries) if entry in self.learned]
         rows = [self.learned.index(entries[place]) for place in kept]
-        columns = [*range(len(others)), *range(embedded, embedded + hidden + drive.shape[1] - 1)]
-        slopes = self.tensor(np.hstack([change, drive])[kept]) / (frequency * self.facts["step"])
+        columns = [self.geometry.sources.index(column) for column in others]
+        columns += range(embedded, embedded + hidden + len(self.system.inputs))
+        slopes = self.tensor(change[kept]) / (frequency * self.facts["step"])
         weight[torch.tensor(rows)[:, None], torch.tensor(columns)] = slopes[:, :-1]
         self.network.output.bias[rows] = slopes[:, -1]
         self.encoder.gain[:, others] = self.tensor(gain)
@@ -193,7 +192,6 @@ class StateSpace(Dynamics):
     def _slope(self, z: Tensor, u: Tensor) -> Tensor:
         seen = self._seen(z, u)
         slope = self.network(seen)
-        if self.monomials:
-            terms = [torch.stack([seen[:, f] for f in m]).prod(0) for m in self.monomials]
-            slope = slope + torch.cat(terms, 1) @ (MONOMIAL_WEIGHT * self.polynomial)
+        if self.monomials.count:
+            slope = slope + self.monomials(seen) @ (MONOMIAL_WEIGHT * self.polynomial)
         return self.kinematics(z, slope * self.pace[self.learned])

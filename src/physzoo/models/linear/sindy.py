@@ -128,7 +128,7 @@ class Sindy(Flow):
         """Return the averages of the terms (rows, terms) and of the rates (rows, learned)."""
         x, u, dt = np.concatenate(data.x), np.concatenate(data.u), steps_of(data.t)
         weak = WeakForm(dt, bump_length(dt, pace(self)), most=MAX_ROWS)
-        later = 0.0 if self.facts["integrator"] == "semi-implicit" else 0.5
+        later = self.lateness
         ends = Points(self.system, np.stack([x, np.roll(x, -1, 0)]), u)
         terms = [[1 - later, later] @ np.broadcast_to(ends(t), (2, len(x))) for t in self.costs]
         return weak.mean(np.stack(terms, 1)), weak.rate(x[:, self.learned])

@@ -1,95 +1,149 @@
-"""A linear state-space model by subspace regression: where a fit with hidden state starts from.
+"""A linear state-space model by regression alone: where every fit with hidden state starts.
 
-The hidden state is what the past says about the future that the present row does not.
-Larimore, "Canonical Variate Analysis in Identification, Filtering, and Adaptive Control" (1990).
+A long ARX model says what the past tells of the future, and the state is the largest part of that.
+This holds under feedback too. Chiuso, "The role of vector autoregressive modeling in
+predictor-based subspace identification" (2007).
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from physzoo.data.trajectories import Trajectories
-from physzoo.models.interface import Dynamics
+from physzoo.models.linear.arx import Signals, flat
+from physzoo.numerics.matrices import triangular
 
-MAX_ROWS = 20_000
+FEWEST_LAGS, MOST_LAGS, MOST_CAUSES = 8, 40, 400
 FASTEST_DECAY = 0.2  # in one step; a flow cannot forget at once, as a map can
 
 
-class LinearMap(NamedTuple):
-    """(y, h)[k+1] = transition (y, h)[k] + drive (u[k], 1). A surprise e in y moves h by gain e."""
+class Realisation(NamedTuple):
+    """ξ[k+1] = step (ξ, u, 1) + gain e        y = output (ξ, u, 1) + e"""
 
-    transition: np.ndarray
-    drive: np.ndarray
+    step: np.ndarray
+    output: np.ndarray
     gain: np.ndarray
+    states: np.ndarray  # (rows, order) along the data, uncorrelated and of unit variance
+    innovations: np.ndarray  # (rows, p)
+    y: np.ndarray
+    pace: np.ndarray  # (order,) the usual change in one step
+    strengths: np.ndarray  # (order,) how much each state tells of the future outputs
 
-    def continuous(self) -> "LinearMap":
-        """The flow, with the step as its unit of time, that comes closest to this map."""
-        values, vectors = np.linalg.eig(self.transition)
+    def turned_to(self, other: "Realisation") -> "Realisation":
+        """Return the same model, with ξ rotated to lie as near to the other's as it can."""
+
+        def outputs_ahead(each: Realisation) -> np.ndarray:
+            rows, a = [each.output[:, :order]], each.step[:, :order]
+            a = a / max(np.abs(np.linalg.eigvals(a)).max(), 1)
+            for _ in range(2 * order):
+                rows.append(rows[-1] @ a)
+            return np.vstack(rows)
+
+        order = len(self.step)
+        left, _, right = np.linalg.svd(outputs_ahead(other).T @ outputs_ahead(self))
+        turn, both = left @ right, np.eye(self.step.shape[1])
+        both[:order, :order] = turn.T
+        return self._replace(
+            step=turn @ self.step @ both, output=self.output @ both, gain=turn @ self.gain
+        )
+
+    def on_outputs(self, continuous: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return the change of (y, h) in a step, over (y, h, u, 1), and the gain from e to h.
+
+        h is what ξ holds beside y. With `continuous`, the change is the rate of the nearest flow.
+        """
+        size, order = len(self.output), len(self.step)
+        basis = np.vstack([self.output[:, :order], np.linalg.svd(self.output[:, :order])[2][size:]])
+        a, drive = np.hsplit(basis @ self.step, [order])
+        a, offset = (
+            a @ np.linalg.pinv(basis, 1e-3),
+            np.r_[self.output[:, -1], np.zeros(order - size)],
+        )
+        drive[:, -1] += offset - a @ offset
+        update = np.linalg.pinv(self.step[:, :order], 0.1) @ self.gain
+        gain = (basis @ update)[size:]
+        if not continuous:
+            return np.hstack([a - np.eye(order), drive]), gain
+        values, vectors = np.linalg.eig(a)
         values = values.astype(complex)
         turn = np.where(values.imag == 0, 0.0, np.angle(values).clip(-2, 2))
-        size = np.where((values.imag == 0) & (values.real < 0), 0.0, np.abs(values))
-        rates = np.log(size.clip(FASTEST_DECAY, 1 - 1e-9)) + 1j * turn
+        sizes = np.where((values.imag == 0) & (values.real < 0), 0.0, np.abs(values))
+        rates = np.log(sizes.clip(FASTEST_DECAY, 1 - 1e-9)) + 1j * turn
         inverse = np.linalg.pinv(vectors)
-        gains = rates / np.expm1(rates)
-        flow, hold = ((vectors * part @ inverse).real for part in (rates, gains))
-        return LinearMap(flow, hold @ self.drive, self.gain)
+        flow, hold = ((vectors * part @ inverse).real for part in (rates, rates / np.expm1(rates)))
+        return np.hstack([flow, hold @ drive]), gain
 
 
-def of_runs(
-    model: Dynamics, data: Trajectories, columns: list[int], hidden: int
-) -> LinearMap | None:
-    """Identify these state columns, in the model's scales. None if the runs are too short."""
-    scales, filled = model.scales, data.filled()
-    outputs = [((model.tensor(x) - scales.center) / scales.spread)[:, columns] for x in filled.x]
-    inputs = [scales.inputs(model.tensor(u)) for u in filled.u]
-    y, u = ([part.cpu().numpy() for part in parts] for parts in (outputs, inputs))
-    attempts = (identify(y, u, hidden, lags) for lags in (hidden + 10, hidden + 1))
-    return next((linear for linear in attempts if linear is not None), None)
+class Subspace:
+    """With `feedthrough`, a row's inputs act on its outputs."""
+
+    def __init__(self, signals: Signals, feedthrough: bool, least_order: int = 1) -> None:
+        self.feedthrough, size = feedthrough, signals.y[0].shape[1]
+        width = size + signals.u[0].shape[1]
+        most = signals.usable_lags(min(MOST_LAGS, MOST_CAUSES // width), 0.2)
+        y, u = signals.lagged(most)
+        rows = np.concatenate([y, u], 2)
+        lags = _lags(u[:, 0] * feedthrough, rows[:, 1:], y[:, 0])
+        lags = min(max(3 * lags // 2, least_order // size + 2, FEWEST_LAGS), most)
+        y, u = signals.lagged(lags + 1)
+        rows = np.concatenate([y, u], 2)
+        self.y, self.u = y[:, 1], u[:, 1]
+        now, later = flat(rows[:, 2:]), flat(rows[:, 1:-1])
+        weights = _ridge(np.hstack([now, self.u * feedthrough]), self.y)[: lags * width]
+        # What the past gives the outputs i steps ahead: directly, and through those between.
+        parts = [np.pad(weights[i * width :], ((0, i * width), (0, 0))) for i in range(lags)]
+        for i in range(lags):
+            for j in range(i):
+                parts[i] = parts[i] + parts[i - 1 - j] @ weights[j * width : j * width + size]
+        future, center = np.hstack(parts), now.mean(0)
+        predicted = (now - center) @ future
+        _, sizes, directions = np.linalg.svd(triangular(predicted) / len(now) ** 0.5, False)
+        kept = sizes > 1e-8 * sizes[0] + 1e-12
+        self.strengths, basis = sizes[kept], future @ directions[kept].T / sizes[kept]
+        self.states, self.next_states = (now - center) @ basis, (later - center) @ basis
+
+    def realised(self, order: int) -> Realisation:
+        """States that the data do not show stay at zero."""
+        missing = (0, max(order - len(self.strengths), 0))
+        now, later = (
+            np.pad(x[:, :order], ((0, 0), missing)) for x in (self.states, self.next_states)
+        )
+        one = np.ones((len(now), 1))
+        seen = np.hstack([now, self.u * self.feedthrough, one])
+        output = _regress(seen, self.y)
+        errors = self.y - seen @ output
+        deviations = errors.std(0) + 1e-12
+        weights = _regress(np.hstack([now, self.u, one, errors / deviations]), later)
+        step, gain = np.hsplit(weights.T, [seen.shape[1]])
+        pace, strengths = (later - now).std(0), np.pad(self.strengths[:order], missing)
+        return Realisation(step, output.T, gain / deviations, now, errors, self.y, pace, strengths)
 
 
-def identify(
-    outputs: Sequence[np.ndarray], inputs: Sequence[np.ndarray], hidden: int, lags: int
-) -> LinearMap | None:
-    """From runs of scaled outputs (T, n) and inputs (T, m). None if they are too short."""
-    pieces = [
-        sliding_window_view(np.hstack([y, u]), 2 * lags + 2, axis=0).swapaxes(1, 2)
-        for y, u in zip(outputs, inputs)
-        if len(y) >= 2 * lags + 2
-    ]
-    size, count = outputs[0].shape[1], sum(map(len, pieces))
-    if count < 8 * lags * (size + inputs[0].shape[1]):
-        return None
-    windows = np.concatenate([piece[:: count // MAX_ROWS + 1] for piece in pieces])
-    y, u, one = windows[..., :size], windows[..., size:], np.ones((len(windows), 1))
+def _lags(present: np.ndarray, past: np.ndarray, y: np.ndarray) -> int:
+    """Return the ARX order by Akaike's criterion."""
+    causes = flat(np.ones((len(y), 1)), present, past)
+    both = np.vstack([np.hstack([causes, y]), 1e-7 * np.eye(causes.shape[1] + y.shape[1])])
+    triangle = triangular(both)[:, causes.shape[1] :]
 
-    def past(now: int) -> np.ndarray:
-        return _flat(y[:, now - lags : now + 1], u[:, now - lags : now], one)
+    def criterion(lags: int) -> float:
+        count = 1 + present.shape[1] + lags * past.shape[2]
+        rest = triangle[count:]
+        return len(y) * np.linalg.slogdet(rest.T @ rest)[1] + 2 * count * y.shape[1]
 
-    known = _flat(u[:, lags : 2 * lags], past(lags))
-    weights = _regress(known, _flat(y[:, lags + 1 : 2 * lags + 1]))[lags * u.shape[2] :]
-    present = _flat(y[:, lags], one)
-    overlap = _regress(present, past(lags) @ weights)
-
-    def news(now: int) -> np.ndarray:
-        return past(now) @ weights - _flat(y[:, now], one) @ overlap
-
-    _, sizes, directions = np.linalg.svd(news(lags) / len(one) ** 0.5, full_matrices=False)
-    whiten = np.zeros((directions.shape[1], hidden))
-    kept = min(hidden, int((sizes > 1e-6 * sizes[0] + 1e-12).sum()))
-    whiten[:, :kept] = directions[:kept].T / sizes[:kept]
-    before, after = (_flat(y[:, now], news(now) @ whiten) for now in (lags, lags + 1))
-    causes = _flat(before, u[:, lags], one)
-    model = _regress(causes, after)
-    surprises = after - causes @ model
-    gain = _regress(surprises[:, :size], surprises[:, size:]).T
-    return LinearMap(model[: size + hidden].T, model[size + hidden :].T, gain)
+    return min(range(1, past.shape[1] + 1), key=criterion)
 
 
-def _flat(*parts: np.ndarray) -> np.ndarray:
-    return np.hstack([part.reshape(len(part), -1) for part in parts])
+def _ridge(causes: np.ndarray, effects: np.ndarray) -> np.ndarray:
+    """Ridge regression about the means, with penalties by generalised cross-validation."""
+    causes, effects = causes - causes.mean(0), effects - effects.mean(0)
+    triangle = triangular(np.hstack([causes, effects]))
+    left, sizes, right = np.linalg.svd(triangle[:, : causes.shape[1]], full_matrices=False)
+    along = left.T @ triangle[:, causes.shape[1] :]
+    rest = np.square(triangle[:, causes.shape[1] :] - left @ along).sum(0)
+    penalties = len(causes) * np.logspace(-14, 0, 29)
+    kept = sizes**2 / (sizes**2 + penalties[:, None])
+    errors = ((1 - kept) ** 2 @ along**2 + rest) / (len(causes) - kept.sum(1, keepdims=True)) ** 2
+    return right.T @ (along * sizes[:, None] / (sizes[:, None] ** 2 + penalties[errors.argmin(0)]))
 
 
 def _regress(causes: np.ndarray, effects: np.ndarray) -> np.ndarray:
-    return np.linalg.lstsq(causes, effects, rcond=1e-7)[0]
+    return np.linalg.lstsq(causes, effects, rcond=1e-9)[0]

@@ -44,8 +44,7 @@ class NeuralODE(Flow):
 
     def adapt(self, data: Trajectories) -> None:
         super().adapt(data)
-        lateness = 0.0 if self.facts["integrator"] == "semi-implicit" else 0.5
-        match_rates(self, self.network, self._seen, self.learned, data, lateness)
+        match_rates(self, self.network, self._seen, self.learned, data, self.lateness)
 
     def _seen(self, x: Tensor, u: Tensor, dt: Tensor | None = None) -> Tensor:
         return torch.cat([self.scales.state(x), INPUT_WEIGHT * self.scales.inputs(u)], 1)

@@ -16,7 +16,10 @@ from torch import Tensor
 from physzoo.compile.functions import UserFunction
 from physzoo.data.arrays import by_label
 from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics.state import State
+from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError, unknown
+from physzoo.estimation.history import Histories
 from physzoo.models.constants import Bounds, Constants, checked_bounds
 from physzoo.models.flow import Flow
 from physzoo.models.known import check_field, checked_numbers, parsed, saved_form, values_by_name
@@ -27,6 +30,7 @@ from physzoo.system.kinematics import Kinematics
 from physzoo.system.system import System
 
 LEARNED_WEIGHT = 0.3
+SIMULATED = 2000  # rows of each run
 WINDOWS = 60  # in which the first guesses are tried
 
 
@@ -36,7 +40,9 @@ class UniversalODE(Flow, Constants):
 
     `constants` holds first guesses at numbers to fit within `bounds`, and `fixed` those to keep.
     `learned` names the channels that get a learned term, and `reads` what that term sees.
-    `typical` gives a usual value of each channel that is never measured.
+    `typical` gives a usual value of each channel that is never measured. The constants in
+    `per_run` differ from run to run: `hidden` holds their offsets, which an estimator finds. With
+    `discrete`, `known` gives each channel's next value.
     """
 
     family = "ude"
@@ -52,6 +58,8 @@ class UniversalODE(Flow, Constants):
         learned: Sequence[str] | None = None,
         reads: Sequence[str] | None = None,
         typical: Mapping[str, float] | None = None,
+        per_run: Sequence[str] = (),
+        discrete: bool = False,
         width: int = 12,
         depth: int = 1,
         integrator: str = "auto",
@@ -70,7 +78,9 @@ class UniversalODE(Flow, Constants):
             typical=checked_numbers(typical, "typical"),
             width=width,
             depth=depth,
-            integrator=integrator,
+            per_run=_chosen(per_run, (), list(checked_numbers(constants, "constants")), "per_run"),
+            discrete=bool(discrete),
+            integrator="map" if discrete else integrator,
             adjoint=adjoint,
         )
         refuse_domain(system, self.family)
@@ -97,6 +107,8 @@ class UniversalODE(Flow, Constants):
             self.network = Network(len(self.seen), len(self.learned), width, depth)
         self.function = None
         if callable(options["known"]):
+            if options["per_run"]:
+                raise PhyszooError("per_run needs the known equations as text.")
             x, u = torch.ones(2, system.size), torch.ones(2, len(system.inputs))
             values = self.constant_values().detach()
             check_field(
@@ -117,23 +129,47 @@ class UniversalODE(Flow, Constants):
     def named_constants(self) -> dict[str, Tensor]:
         return dict(zip(self.options["constants"], self.constant_values().unbind()))
 
+    @property
+    def latent_states(self) -> int:
+        return len(self.options["per_run"])
+
+    def initial(self, x: Tensor) -> State:
+        return State(super().initial(x).x, x.new_zeros(len(x), self.latent_states))
+
+    def advance(
+        self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
+    ) -> State:
+        u = torch.cat([u, state.hidden], 1) if self.latent_states else u
+        return super().advance(state, u, dt, generator)
+
     def derivative(self, x: Tensor, u: Tensor) -> Tensor:
-        known = self.known_term(x, u)
+        """`u` may go on with the offsets of the constants that differ from run to run."""
+        u, offsets = u[:, : len(self.system.inputs)], u[:, len(self.system.inputs) :]
+        known = self._known(x, u, self.constant_values(), offsets)
         return known if self.network is None else known + self.learned_term(x, u)
 
     def known_term(self, x: Tensor, u: Tensor) -> Tensor:
         """The known part of x', (batch, channels)."""
         return self._known(x, u, self.constant_values())
 
-    def _known(self, x: Tensor, u: Tensor, constants: Tensor) -> Tensor:
+    def _known(
+        self, x: Tensor, u: Tensor, constants: Tensor, offsets: Tensor | None = None
+    ) -> Tensor:
+        step = self.facts.get("step", 1.0)
         if self.function is not None:
-            return self.function(x, u, constants)
+            found = self.function(x, u, constants)
+            return (found - x) / step if self.options["discrete"] else found
         numbers = self.numbers(constants)
+        for name, offset in zip(
+            self.options["per_run"], () if offsets is None else offsets.unbind(1)
+        ):
+            numbers[name] = numbers[name] + self.starts[1, self._guessed.index(name)] * offset
         values, zero = values_by_name(self.system, x, u) | numbers, torch.zeros_like(x[:, 0])
         still = torch.zeros_like(x[:, self.kinematics.learned])
         parts = list(self.kinematics(x, still).unbind(1))
         for column, expression in self.expressions.items():
-            parts[column] = zero + expression(values)
+            found = zero + expression(values)
+            parts[column] = (found - x[:, column]) / step if self.options["discrete"] else found
         return torch.stack(parts, 1)
 
     def learned_term(self, x: Any, u: Any = None) -> Any:
@@ -164,11 +200,39 @@ class UniversalODE(Flow, Constants):
         scales.rate.copy_(torch.where(unscaled, frequency * scales.spread, scales.rate))
         if len(self.offsets) and not unscaled.any():
             self._mend_guesses(data)
+        untold = [
+            i
+            for i in unscaled.nonzero()[:, 0].tolist()
+            if self.system.names[i] not in self.options["typical"]
+        ]
+        if untold := [column for column in untold if column in self.expressions or self.function]:
+            self._scale_by_simulation(data, untold)
+            scales.rate[untold] = frequency * scales.spread[untold]
+
+    @torch.no_grad()
+    def _scale_by_simulation(self, data: Trajectories, columns: list[int]) -> None:
+        """Take the sizes of unmeasured channels from what the first guesses make of them."""
+        runs = [run.rows(0, SIMULATED) for run in list(data)[:16]]
+        histories, scales = Histories(self, runs), self.scales
+        for _ in range(2):  # the second time, they start from their usual values
+            z = histories.followed(Stepper(self))
+            values = torch.cat([own[: last + 1, columns] for own, last in zip(z, histories.last)])
+            center, spread = values.mean(0), values.std(0)
+            is_sound = (
+                spread.isfinite()
+                & (spread > 1e-6 * center.abs())
+                & (values[len(values) // 2 :].std(0) < 10 * values[: len(values) // 2].std(0))
+            )
+            scales.center[columns] = torch.where(is_sound, center, scales.center[columns])
+            scales.spread[columns] = torch.where(is_sound, spread, scales.spread[columns])
 
     @torch.no_grad()
     def _mend_guesses(self, data: Trajectories) -> None:
         """Match the known terms to the measured rates, and start from there if that is far off."""
-        x, u, _, shares, rates = map(self.tensor, averages(self, data, WINDOWS, 0.5))
+        x, u, _, shares, rates = map(
+            self.tensor,
+            averages(self, data, WINDOWS, self.lateness if self.options["discrete"] else 0.5),
+        )
         guesses, units = self.constant_values().cpu().numpy(), self.scales.rate.clamp(min=1e-300)
         if len(rates) < len(guesses):
             return

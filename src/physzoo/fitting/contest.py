@@ -1,0 +1,256 @@
+"""Runs the contenders over the folds within the budget, and makes a model of the winner."""
+
+import math
+import mmap
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import cache
+from itertools import groupby
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from physzoo.budget import clock, is_spent, seconds_left, share
+from physzoo.data.splitting import folds
+from physzoo.data.trajectories import Trajectories
+from physzoo.errors import PhyszooError
+from physzoo.fitting.diagnostics import Note
+from physzoo.fitting.identification import Identification, fold_count
+from physzoo.fitting.learning import certified, conclude, refuse_spent, searching, timing_notes
+from physzoo.fitting.ranking import contending
+from physzoo.fitting.trials import Fold, Hopeless, Trial, fitted_fold, identified_trial
+from physzoo.models.contenders import BASELINE, PERSISTENCE, Contender, is_mechanical
+from physzoo.models.delayed import Delayed
+from physzoo.models.ensemble import Ensemble
+from physzoo.models.fit_options import FitOptions
+from physzoo.models.interface import Dynamics
+from physzoo.models.linear.timing import Timing
+from physzoo.parallel import side_by_side
+from physzoo.runtime import one_thread, seeded
+
+HOPELESS = 2.5  # times an earlier contender's error, which longer windows will not make up
+DROPPED = f"dropped, at over {HOPELESS} times the error of another"
+LATE = "no time was left"
+EACH = 0.4  # of the time that is left, which one fit may take
+
+
+class Contest:
+    def __init__(
+        self, data: Trajectories, fitting: FitOptions, holdout: float, place: torch.device
+    ) -> None:
+        self.data, self.fitting, self.place = data, fitting, place
+        self.source = cache(lambda timing: timing.applied(data))
+        self.splits = cache(lambda timing: list(folds(self.source(timing), holdout)))
+        self.identification: Identification | None = None
+        self.linear: Trial | None = None
+        self.is_cut_short = False
+
+    def run(self, entries: list[Contender], exhaustive: bool) -> list[Trial]:
+        """Return the trials in the order of `entries`, and last that of persistence."""
+        trials = [Trial(entry) for entry in entries]
+        self.linear = next((t for t in trials if t.entry.family == BASELINE), None)
+        with self._searching(len(trials)) as bar:
+            if self.linear:
+                self.identify(self.linear, thorough=self.linear.entry.is_asked_for)
+            others = [trial for trial in trials if trial is not self.linear]
+            for is_identified, group in groupby(others, lambda trial: trial.entry.is_identified):
+                if not exhaustive and self._is_settled(trials):
+                    break
+                if is_identified:
+                    self._identify_all(list(group), trials, exhaustive)
+                else:
+                    self._first_fold(list(group), trials, exhaustive)
+                bar.update(sum(bool(trial.folds) for trial in trials) - bar.n)
+            if exhaustive or not self._is_settled(trials):
+                self._identify_all([], trials, exhaustive)
+                self._race(trials)
+        still = Trial(Contender(PERSISTENCE, timing=Timing(self.fitting.lead or 0)))
+        for fold in range(max(len(trial.folds) for trial in trials)):
+            still.folds += [self._fold(still, fold)] * (fold < len(self.splits(still.entry.timing)))
+        return [*(trial for trial in trials if trial.folds), still]
+
+    def alone(self, entry: Contender) -> Trial:
+        """Return the trial of one contender whose order is to be found."""
+        with self._searching(None):
+            trial = self.linear = Trial(entry)
+            if entry.family != BASELINE:
+                self.linear = Trial(replace(entry, family=BASELINE))
+                with share(EACH):
+                    self.identify(self.linear)
+            if not (self.linear.folds and self.linear.failure):
+                self.identify(trial)
+        if failure := self.linear.failure or trial.failure:
+            raise PhyszooError(failure)
+        return trial
+
+    def identify(self, trial: Trial, thorough: bool = True) -> None:
+        began, timing = clock() - sum(fold.seconds for fold in trial.folds), trial.entry.timing
+        try:
+            with seeded(self.fitting.seed), one_thread():
+                if self.identification is None:
+                    splits = [(_acting(a), b and _acting(b)) for a, b in self.splits(timing)]
+                    given = trial.entry, _acting(self.source(timing)), splits
+                    self.identification = Identification(*given, self.fitting, self.place)
+                if trial is self.linear:
+                    found = self.identification.linear(thorough)
+                    found = found._replace(
+                        entry=replace(found.entry, is_asked_for=trial.entry.is_asked_for)
+                    )
+                else:
+                    assert self.linear and self.linear.identified
+                    found = self.identification.nonlinear(trial.entry, self.linear.identified)
+                vars(trial).update(vars(identified_trial(found, self.identification.data, began)))
+        except PhyszooError as error:
+            trial.folds = [Fold(clock() - began, str(error))]
+
+    def sound(self, trials: list[Trial]) -> list[Trial]:
+        """Free runs may diverge only if the linear model shows the plant to be unstable."""
+        linear = self.linear and self.linear.identified
+        is_unstable = linear and not linear.entry.settings["stable"]
+        fits = [trial for trial in trials if trial.folds and not trial.failure]
+        return [t for t in fits if is_unstable or not t.diverges or t.entry.is_baseline]
+
+    def finished(self, trial: Trial, notes: list[Note], limit: float, averaged: bool) -> Dynamics:
+        """Return a trial's model, which has learned from all the data.
+
+        If `averaged`, fits that differ by their seeds are not fitted again: their mean is returned.
+        """
+        entry, found = trial.entry, trial.identified
+        data, splits = self.source(entry.timing), self.splits(entry.timing)
+        notes = notes + timing_notes(entry.timing, self.fitting, data, self.is_cut_short)
+        with seeded(self.fitting.seed):
+            system = data.system.undelayed() if found else data.system
+            models = [fold.model(entry, system, self.place) for fold in trial.folds]
+            if found is None:
+                fitting = replace(self.fitting, held_out=splits[0][1])
+                others = list(zip(models, splits))[1:]
+                return conclude(models[0], data, splits[0][0], fitting, notes, limit, others)
+            models = [_timed(model, data) for model in models]
+            if averaged and found.validation.has_nonlinear_part and len(models) > 1:
+                model: Dynamics = Ensemble(models)
+            else:
+                with share(0.3), one_thread():
+                    model = _timed(found.validation.finished(found.folds, _acting(data)), data)
+            return certified(model, data, list(zip(models, splits)), notes)
+
+    @contextmanager
+    def _searching(self, count: int | None) -> Iterator[tqdm]:
+        refuse_spent()
+        quiet = not self.fitting.progress
+        with (
+            searching(),
+            tqdm(
+                desc="comparing" if count else "fitting", total=count, disable=quiet, leave=False
+            ) as bar,
+        ):
+            self.fitting = replace(self.fitting, tick=bar.refresh if count else bar.update)
+            yield bar
+            self.is_cut_short |= is_spent()
+        self.fitting = replace(self.fitting, tick=FitOptions.tick)
+
+    def _is_settled(self, trials: list[Trial]) -> bool:
+        """Equations that the user gave are tried even if the linear model leaves nothing."""
+        is_due = any(trial.entry.is_asked_for and not trial.folds for trial in trials)
+        return not is_due and any(trial.is_complete for trial in self.sound(trials))
+
+    def _identify_all(self, group: list[Trial], trials: list[Trial], exhaustive: bool) -> None:
+        """The linear model is first searched in full, unless nothing will come of that."""
+        linear = self.linear
+        if not (linear and linear.identified and self.identification):
+            return
+        is_near = all(linear.excess(t).mean() < math.log(HOPELESS) for t in self.sound(trials))
+        if (group or is_near) and not self.identification.is_thorough:
+            with share(EACH):
+                self.identify(linear)
+        for trial in group:
+            if exhaustive or not self._is_settled(trials):
+                with share(0.9 / (1 + group[::-1].index(trial)) ** 0.5):
+                    self.identify(trial)
+                    self.is_cut_short |= is_spent()
+
+    def _first_fold(self, group: list[Trial], trials: list[Trial], exhaustive: bool) -> None:
+        # The first score above which a contender is dropped, in memory that the workers share. It
+        # only falls, and is applied again in order, so a worker that sees it late only wastes time.
+        ceiling, first_scores = (
+            np.frombuffer(mmap.mmap(-1, 8)),
+            np.frombuffer(mmap.mmap(-1, 8 * len(group))),
+        )
+
+        def lower() -> None:
+            rivals = [
+                t
+                for t in self.sound(trials)
+                if t is not self.linear or not is_mechanical(self.data.system)
+            ]
+            ceiling[0] = HOPELESS * min(
+                (t.errors[0] for t in rivals if not exhaustive), default=np.inf
+            )
+
+        def attempt(place: int) -> Fold:
+            def review(score: float) -> None:
+                first_scores[place] = score * (not group[place].entry.is_asked_for)
+                if first_scores[place] > ceiling[0]:
+                    raise Hopeless(DROPPED)
+
+            return self._fold(group[place], 0, replace(self.fitting, review=review))
+
+        lower()
+        results = side_by_side(attempt, len(group), self._cores, "last" if exhaustive else "first")
+        with closing(results):
+            for trial, fold, score in zip(group, results, first_scores):
+                trial.folds.append(Fold(fold.seconds, DROPPED) if score > ceiling[0] else fold)
+                self.is_cut_short |= fold.note == LATE
+                self.fitting.tick()
+                lower()
+                if not exhaustive and self._is_settled(trials):
+                    return
+
+    def _race(self, trials: list[Trial]) -> None:
+        """Fit further folds for as long as the winner is in doubt, and there is time for them."""
+        splits = self.splits(Timing(self.fitting.lead or 0))
+        count = (
+            min(max(fold_count(splits), 3), len(splits)) if self.data.system.domain is None else 1
+        )
+        for fold in range(1, count):
+            rivals = contending(
+                [t for t in self.sound(trials) if len(t.folds) >= fold or t.identified]
+            )
+            due = [
+                t for t in rivals if not t.identified and len(self.splits(t.entry.timing)) > fold
+            ]
+            if len(rivals) < 2 or sum(t.folds[0].seconds for t in due) > seconds_left():
+                return
+
+            def attempt(place: int, due: list[Trial] = due, fold: int = fold) -> Fold:
+                return self._fold(due[place], fold, part=1)
+
+            for trial, result in zip(due, list(side_by_side(attempt, len(due), self._cores))):
+                trial.folds += [result] * (result.note != LATE)
+            self.fitting.tick()
+
+    def _fold(
+        self, trial: Trial, fold: int, fitting: FitOptions | None = None, part: float = EACH
+    ) -> Fold:
+        entry = trial.entry
+        if is_spent() and not entry.is_baseline:
+            return Fold(0.0, LATE)
+        fitted, held = self.splits(entry.timing)[fold]
+        fitting = replace(fitting or self.fitting, held_out=held, progress=False)
+        with share(part):
+            return fitted_fold(entry, self.source(entry.timing), fitted, fitting, self.place)
+
+    @property
+    def _cores(self) -> int:
+        """A field keeps all the cores busy by itself, and a GPU cannot be forked."""
+        is_small = self.data.system.domain is None and self.place.type == "cpu"
+        return self.fitting.cores if is_small and self.fitting.devices == 1 else 1
+
+
+def _acting(data: Trajectories) -> Trajectories:
+    return data.delayed(data.system.delays) if any(data.system.delays) else data
+
+
+def _timed(model: Dynamics, data: Trajectories) -> Dynamics:
+    return Delayed.around(model, data) if any(data.system.delays) else model

@@ -1,0 +1,172 @@
+"""Chooses the horizon and the prior of the prediction-error method by blocked cross-validation.
+
+All folds go through the same stages side by side, and each stage is judged by the free runs on all
+the held-out blocks. The folds share one compiled model, and differ only in its weights.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils import parameters_to_vector
+
+from physzoo.budget import is_spent
+from physzoo.compile.kernel import trainable
+from physzoo.data.splitting import Split
+from physzoo.data.trajectories import Trajectories
+from physzoo.fitting.prediction_error import PredictionError, Stage, is_affordable
+from physzoo.fitting.scores import standard_forecasts
+from physzoo.fitting.validation import long_runs
+from physzoo.models.fit_options import FitOptions
+from physzoo.models.linear.innovations import InnovationsForm
+from physzoo.numerics.matrices import assign
+
+ITERATIONS = 8  # in a stage
+HORIZONS = (0, 12, 48, 192, 768, 3072)  # rows
+STRENGTHS = (1e3, 1e2, 10.0, 1.0, 0.1)
+GAIN = 0.99  # a later stage must cut the error to this share
+ASTRAY = 1.15  # times the least error; two such stages end a path
+MOST_STAGES = 40
+EXACT = 1e-4  # of the spread: held-out free runs this close need no more stages
+
+
+class Folds(NamedTuple):
+    """The fits after one stage, one for each split."""
+
+    stage: Stage | None
+    weights: list[Tensor]
+    errors: np.ndarray
+
+    @property
+    def error(self) -> float:
+        return float(np.exp(np.log(self.errors).mean()))
+
+
+class CrossValidation:
+    def __init__(self, model: InnovationsForm, splits: list[Split], fitting: FitOptions) -> None:
+        self.model, self.splits, self.fitting = model, splits, fitting
+        with torch.enable_grad():
+            terms = [term.bind(model, splits[0][0]) for term in fitting.penalties]
+        self.method = PredictionError(model, fitting.seed, terms)
+        self.stepper, self.anchors = self.method.stepper, [self.weights] * len(splits)
+        self.first = self.weights  # from all the data
+        self.checks = [standard_forecasts(self.stepper, held or data) for data, held in splits]
+        self.longest = min(max(map(len, data.t)) for data, _ in splits)
+        self.has_nonlinear_part = len(self.weights) > sum(map(torch.numel, model.core))
+
+    @property
+    def weights(self) -> Tensor:
+        return parameters_to_vector(trainable(self.model)).detach()
+
+    def take(self, weights: Tensor) -> None:
+        assign(trainable(self.model), weights)
+
+    def start(self, cores: list[Tensor] | None = None) -> Folds:
+        """Return the model as it is; or each of these linear models beside a network of its own."""
+        if cores is not None:
+            self.anchors = []
+            for core in cores:
+                self.model.shuffle()
+                self.anchors.append(torch.cat([core, self.weights[len(core) :]]))
+        return self.advanced(Folds(None, self.anchors, np.zeros(0)), None)
+
+    def advanced(self, folds: Folds, stage: Stage | None) -> Folds:
+        weights, errors = [], []
+        for start, anchor, split, check in zip(
+            folds.weights, self.anchors, self.splits, self.checks
+        ):
+            self.take(start)
+            if stage and not is_spent():
+                self.method.fit(split[0], anchor, stage, ITERATIONS)
+            weights.append(self.weights)
+            errors.append(check[0].score(self.stepper, None, check[1]))
+        self.fitting.tick()
+        return Folds(stage, weights, np.array(errors))
+
+    def path(self, start: Folds, stages: list[Stage], best: Folds | None) -> Folds:
+        """Return the best fits along these stages, or `best` if none improves on that."""
+        folds, failures = start, 0
+        for stage in stages:
+            if best and (
+                is_spent() or failures == 2 - self.has_nonlinear_part or best.error < EXACT
+            ):
+                break
+            folds = self.advanced(folds, stage)
+            best = folds if best is None or folds.error < GAIN * best.error else best
+            is_astray = folds.error > ASTRAY * best.error
+            folds, failures = (best, failures + 1) if is_astray else (folds, 0)
+        return best or start
+
+    def linear(
+        self, start: Folds, horizons: tuple[int, ...] = HORIZONS, *, must_refine: bool = False
+    ) -> Folds:
+        stages = [Stage(rows, STRENGTHS[0]) for rows in horizons if rows < self.longest or not rows]
+        return self.path(start, stages * is_affordable(self.model), None if must_refine else start)
+
+    def nonlinear(self, start: Folds, horizon: int) -> Folds:
+        """Loosen the prior while that helps. Then go on by whichever move helps."""
+        best = self.path(start, [Stage(horizon, strength) for strength in STRENGTHS], None)
+        moves = [(1.0, 1.0), (4.0, 1.0), (1.0, 0.2)]
+        failures = 0 if best.error < start.error else len(moves)
+        for _ in range(MOST_STAGES):
+            assert best.stage is not None
+            if failures == len(moves) or is_spent() or best.error < EXACT:
+                break
+            longer, looser = moves[0]
+            rows = int(min(longer * best.stage.horizon, self.longest))
+            folds = self.advanced(best, Stage(rows, looser * best.stage.strength))
+            if folds.error < GAIN**2 * best.error:
+                best, failures = folds, 0
+            else:
+                best = min(best, folds, key=lambda each: each.error)
+                moves, failures = [*moves[1:], moves[0]], failures + 1
+        return best
+
+    @torch.no_grad()
+    def finished(self, folds: Folds, data: Trajectories) -> InnovationsForm:
+        """Return the fold's fit that suits all of `data` best, refitted to them."""
+        forecasts, shortest = standard_forecasts(self.stepper, data)
+
+        def merit(weights: Tensor) -> tuple[bool, float]:
+            self.take(weights)
+            diverges = self.model.options["stable"] and long_runs(self.stepper, data).divergence
+            return bool(diverges), forecasts.score(self.stepper, None, shortest)
+
+        if folds.stage is None:
+            self.take(self.first)
+            self.conclude(None, data)
+            return self.model
+        merits = list(map(merit, folds.weights))
+        place = merits.index(min(merits))
+        self.take(before := folds.weights[place])
+        if not is_spent():
+            self.method.fit(data, self.anchors[place], folds.stage, 2 * ITERATIONS)
+            diverges, error = merit(self.weights)
+            # Under feedback, the likeliest model need not have the closest free runs.
+            if (diverges, error / (ASTRAY if folds.stage.horizon else math.inf)) > merits[place]:
+                self.take(before)
+        self.conclude(folds.stage, data)
+        return self.model
+
+    def conclude(self, stage: Stage | None, data: Trajectories) -> None:
+        """Record how the model was fitted, and how far its single steps err."""
+        self.model.facts["stage"] = stage and list(stage)
+        self.model.trust(self.method.fit(data, self.weights, Stage(0, 1.0), 0).error)
+
+
+@torch.no_grad()
+def fit_prediction_error(model: InnovationsForm, data: Trajectories, fitting: FitOptions) -> None:
+    """The learner for a model whose order is settled, with at most one held-out split."""
+    validation = CrossValidation(model, [(data, fitting.held_out)], fitting)
+    stage = Stage(*(model.facts.get("stage") or (HORIZONS[1], STRENGTHS[2])))
+    if fitting.quick or fitting.final:
+        validation.method.fit(data, validation.weights, stage, 2 * ITERATIONS)
+        return validation.conclude(stage, data)
+    if validation.has_nonlinear_part:
+        best = validation.nonlinear(validation.start(), max(stage.horizon, HORIZONS[2]))
+    else:
+        best = validation.linear(validation.start())
+    validation.take(best.weights[0])
+    validation.conclude(best.stage, data)

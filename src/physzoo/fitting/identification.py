@@ -1,0 +1,208 @@
+"""Black-box identification: the order and stability of a linear model, then a nonlinear part."""
+
+import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.nn.utils import parameters_to_vector
+
+from physzoo.budget import is_spent, share
+from physzoo.compile.kernel import trainable
+from physzoo.data.splitting import Split
+from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics.scales import Scales
+from physzoo.fitting.cross_validation import GAIN, HORIZONS, CrossValidation, Folds
+from physzoo.fitting.prediction_error import PredictionError, Stage, is_affordable
+from physzoo.fitting.residuals import is_white
+from physzoo.models.contenders import BASELINE, Contender
+from physzoo.models.fit_options import FitOptions
+from physzoo.models.linear import arx
+from physzoo.models.linear.innovations import InnovationsForm
+from physzoo.models.linear.signals import signals_of
+from physzoo.models.linear.subspace import Subspace
+
+ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64)
+STRONG = 0.1  # of the first state's share in the outputs: a model without such a state is no use
+ITERATIONS = 12
+BLOCK_ROWS = (600, 8000)  # held out in one fold: from these on, three folds and one are enough
+
+
+class Identified(NamedTuple):
+    entry: Contender  # with the settings that were found
+    validation: CrossValidation
+    folds: Folds
+    is_white: bool = True  # whether the linear model's innovations are, if this is that
+
+
+class _Likeliest(NamedTuple):
+    model: InnovationsForm
+    deviance: float
+    criterion: float
+    is_white: bool
+
+
+def fold_count(splits: list[Split]) -> int:
+    return (5, 3, 1)[np.searchsorted(BLOCK_ROWS, splits[0][1].rows if splits[0][1] else 0)]
+
+
+class Identification:
+    """`data` and `splits` hold the inputs as they act. `given` are the user's options."""
+
+    def __init__(
+        self,
+        entry: Contender,
+        data: Trajectories,
+        splits: list[Split],
+        fitting: FitOptions,
+        place: torch.device,
+    ) -> None:
+        self.given = {k: v for k, v in entry.given.items() if k in ("order", "stable")}
+        self.entry = replace(entry, family=BASELINE, settings={}, given={})
+        self.splits, self.is_thorough = splits[: fold_count(splits)], False
+        self.data, self.fitting, self.place = data, fitting, place
+        self.scales, self.lead = Scales(data.system).double(), entry.timing.lead == 1
+        self.scales.measure(data)
+        self.signals = signals_of(data, self.scales, self.lead)
+        self.subspace = self._subspace(self.signals)
+        self._fits: dict[tuple[int, bool], _Likeliest] = {}
+        self._cores: dict[tuple[int, bool], Identified] = {}
+        self.is_complete = False  # whether a linear model leaves nothing that free runs could judge
+
+    @torch.no_grad()
+    def linear(self, thorough: bool = True) -> Identified:
+        """The likelihood proposes an order, and free runs choose among it and its neighbours."""
+        self.is_thorough = thorough
+        with share(0.4):
+            order = self.given.get("order") or self._likeliest_order(thorough)
+        choices = [self.given["stable"]] if "stable" in self.given else self._stabilities(order)
+        likeliest = self._likeliest(order, choices[0])
+        # Under feedback the logged inputs hold the noise, so a biased model has closer free runs.
+        self.is_complete = likeliest.is_white and arx.is_fed_back(self.signals)
+        if self.is_complete or not thorough:
+            found = self._validated(order, choices[0], HORIZONS[: 1 if self.is_complete else 2])
+            found.validation.model.facts["complete"] = self.is_complete
+            return found._replace(is_white=likeliest.is_white)
+        best = min((self._core(order, stable) for stable in choices), key=lambda i: i.folds.error)
+        place, stable = np.searchsorted(ORDERS, order), best.entry.settings["stable"]
+        for other in () if self.given.get("order") else ORDERS[max(place - 1, 0) : place + 2]:
+            if other != order and other <= len(self.subspace.strengths) and not is_spent():
+                found = self._core(other, stable)
+                is_simpler = other < best.entry.settings["order"]
+                if found.folds.error < (1 if is_simpler else GAIN**2) * best.folds.error:
+                    best = found
+        return best._replace(is_white=likeliest.is_white)
+
+    @torch.no_grad()
+    def nonlinear(self, entry: Contender, linear: Identified) -> Identified:
+        """`entry` starts as the best linear model, of as high an order as it can afford."""
+        order, stable = (linear.entry.settings[name] for name in ("order", "stable"))
+        orders = [order, *(n for n in ORDERS[::-1] if n < order and "order" not in self.given)]
+        entries = [
+            replace(entry, settings={**entry.settings, "order": n, "stable": stable})
+            for n in orders
+        ]
+        entry = next((e for e in entries if is_affordable(self._built(e))), entries[0])
+        if entry.settings["order"] != order:
+            linear = self._core(entry.settings["order"], stable)
+        model, core = self._built(entry), linear.validation.model
+        model.load_state_dict(core.state_dict(), strict=False)
+        model.facts.update(copy.deepcopy(core.facts), complete=False)
+        validation = CrossValidation(model, self.splits, self.fitting)
+        start = validation.start(linear.folds.weights)
+        horizon = 0 if self.is_complete else max(HORIZONS[2], (linear.folds.stage or (0,))[0])
+        return Identified(entry, validation, validation.nonlinear(start, horizon))
+
+    def _likeliest_order(self, thorough: bool) -> int:
+        """By the Bayesian information criterion, while each order gains a hundredth or more."""
+        strengths = self.subspace.strengths
+        least = int((strengths > STRONG * strengths.max(initial=0)).sum())
+        least = least if thorough else max(least, self.data.system.size)
+        orders = [n for n in ORDERS if least <= n <= len(strengths)] or [max(len(strengths), 1)]
+        best, failures = orders[0], 0
+        for order in orders[1:] if thorough else ():
+            if failures == 2 or is_spent():
+                break
+            is_better = self._likeliest(order).criterion < self._likeliest(best).criterion
+            best, failures = (order, 0) if is_better else (best, failures + 1)
+        return best
+
+    def _stabilities(self, order: int) -> list[bool]:
+        """An unstable model must be far likelier. Leaving more than noise, it must also win."""
+        free = self._likeliest(order)
+        if (
+            _radius(free.model) < 1
+            or self._likeliest(order, True).deviance < free.deviance + 2 * arx.DECISIVE
+        ):
+            return [True]
+        return [False] if free.is_white else [True, False]
+
+    def _likeliest(self, order: int, stable: bool = False) -> _Likeliest:
+        if stable and (free := self._fits.get((order, False))) and _radius(free.model) < 1:
+            return free
+        if (order, stable) not in self._fits:
+            model = self._started(order, stable)[1]
+            anchor, method = parameters_to_vector(trainable(model)), PredictionError(model, 0)
+            shooting = method.fit(
+                self.data, anchor, Stage(0, 1.0), ITERATIONS * is_affordable(model)
+            )
+            errors = shooting.misses.masked_fill(shooting.missing, torch.nan)[:, 1:].cpu().numpy()
+            (x, u, *_), measured = shooting.batch, self.data.measured
+            seen = np.nan_to_num(errors[..., measured]).reshape(-1, measured.sum())
+            rows, size = int(shooting.counts.max()), seen.shape[1]
+            deviance = rows * np.linalg.slogdet(seen.T @ seen / rows + 1e-14 * np.eye(size))[1]
+            weights = order * (2 * size + len(self.data.system.inputs))
+            cost = max(
+                weights * np.log(rows),
+                -2 * rows * size * np.log(GAIN) * np.log(order) / np.log(1.3),
+            )
+            given = x[:, :-1].cpu().numpy(), u[..., : len(self.data.system.inputs)].cpu().numpy()
+            self._fits[order, stable] = _Likeliest(
+                model, deviance, deviance + cost, is_white(errors, *given)
+            )
+            self.fitting.tick()
+        return self._fits[order, stable]
+
+    def _core(self, order: int, stable: bool) -> Identified:
+        if (order, stable) not in self._cores:
+            self._cores[order, stable] = self._validated(order, stable, HORIZONS)
+        return self._cores[order, stable]
+
+    def _validated(self, order: int, stable: bool, horizons: tuple[int, ...]) -> Identified:
+        entry, model = self._started(order, stable)
+        validation = CrossValidation(model, self.splits, self.fitting)
+        whole, cores = self.subspace.realised(order), []
+        for subspace in self._fold_subspaces:
+            model.take(subspace.realised(order).turned_to(whole))
+            cores.append(validation.weights)
+        start = validation.start(cores)
+        return Identified(
+            entry, validation, validation.linear(start, horizons, must_refine=self.is_complete)
+        )
+
+    @cached_property
+    def _fold_subspaces(self) -> list[Subspace]:
+        columns = np.flatnonzero(self.data.measured).tolist()
+        return [
+            self._subspace(signals_of(data, self.scales, self.lead, columns))
+            for data, _ in self.splits
+        ]
+
+    def _subspace(self, signals: arx.Signals) -> Subspace:
+        return Subspace(signals, self.lead, self.given.get("order") or 1)
+
+    def _started(self, order: int, stable: bool) -> tuple[Contender, InnovationsForm]:
+        entry = replace(self.entry, settings={"order": order, "stable": stable})
+        model = self._built(entry)
+        model.adapt(self.data, self.subspace)
+        return entry, model
+
+    def _built(self, entry: Contender) -> InnovationsForm:
+        model: Any = entry.build(self.data.system).to(self.place)
+        return model
+
+
+def _radius(model: InnovationsForm) -> float:
+    return float(torch.linalg.eigvals(model.matrices()[0]).abs().max())

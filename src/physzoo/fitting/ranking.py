@@ -1,0 +1,44 @@
+"""Which trial is kept, and which are worth another fold. Trials come in the order of preference."""
+
+import math
+
+import numpy as np
+
+from physzoo.fitting.trials import CLEARLY, Trial
+
+SAME = 0.02  # in the logarithm of an error: two fits that differ by less are as good as one
+BEHIND = 0.6  # likewise: on one fold, a lead that further folds seldom reverse
+
+
+def relative_errors(trials: list[Trial]) -> dict[Trial, float]:
+    """Return errors that can be compared, though some trials were dropped after a few folds."""
+    fullest = min(trials, key=lambda trial: (-len(trial.folds), np.log(trial.errors).mean()))
+    level = np.log(fullest.errors).mean()
+    return {trial: math.exp(level + trial.excess(fullest).mean()) for trial in trials}
+
+
+def chosen(trials: list[Trial]) -> Trial:
+    """Return the first whose error lies within one standard error of the least.
+
+    Breiman et al., "Classification and Regression Trees" (1984).
+    """
+    errors = relative_errors(trials)
+    best = min(trials, key=errors.__getitem__)
+
+    def is_level(trial: Trial) -> bool:
+        excess = trial.excess(best)
+        doubt = excess.std(ddof=1) / len(excess) ** 0.5 if len(excess) > 1 else -math.log(CLEARLY)
+        return bool(excess.mean() <= max(doubt, SAME))
+
+    return next(filter(is_level, trials))
+
+
+def contending(trials: list[Trial]) -> list[Trial]:
+    """Return those that are near the best, and that beat each earlier one on some fold."""
+
+    def is_beaten(place: int) -> bool:
+        excesses = [trials[place].excess(other) for other in trials]
+        is_behind = any(each.mean() > BEHIND / len(each) ** 0.5 for each in excesses)
+        return is_behind or any((each > -SAME).all() for each in excesses[:place])
+
+    return [trial for place, trial in enumerate(trials) if not is_beaten(place)]
