@@ -42,7 +42,8 @@ def measure(name, method, seed, arguments):
         line += f", {model.family}, {coverage(plant, model, test):.0%} in the 90% band"
     print(line, flush=True)
     for row in model.facts.get("ranking", ()) if model and arguments.ranking else ():
-        print(f"    {row['model']}: {row['error'] and round(row['error'], 4)} {row['note']}")
+        error_shown = row["error"] and round(row["error"], 4)
+        print(f"    {row['model']}: {error_shown} {row['note']}")
     return error, seconds
 
 

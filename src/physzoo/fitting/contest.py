@@ -33,7 +33,7 @@ from physzoo.runtime import one_thread, seeded
 HOPELESS = 2.5  # times an earlier contender's error, which longer windows will not make up
 DROPPED = f"dropped, at over {HOPELESS} times the error of another"
 LATE = "no time was left"
-EACH = 0.4  # of the time that is left, which one fit may take
+EACH, LINEAR = 0.4, 0.2  # of the time that is left, which one fit may take; and the linear search
 
 
 class Contest:
@@ -77,7 +77,7 @@ class Contest:
             trial = self.linear = Trial(entry)
             if entry.family != BASELINE:
                 self.linear = Trial(replace(entry, family=BASELINE))
-                with share(EACH):
+                with share(LINEAR):
                     self.identify(self.linear)
             if not (self.linear.folds and self.linear.failure):
                 self.identify(trial)
@@ -115,7 +115,7 @@ class Contest:
     def finished(self, trial: Trial, notes: list[Note], limit: float, averaged: bool) -> Dynamics:
         """Return a trial's model, which has learned from all the data.
 
-        If `averaged`, fits that differ by their seeds are not fitted again: their mean is returned.
+        If `averaged`, it is the mean of the folds' fits where those differ by their seeds.
         """
         entry, found = trial.entry, trial.identified
         data, splits = self.source(entry.timing), self.splits(entry.timing)
@@ -128,11 +128,11 @@ class Contest:
                 others = list(zip(models, splits))[1:]
                 return conclude(models[0], data, splits[0][0], fitting, notes, limit, others)
             models = [_timed(model, data) for model in models]
-            if averaged and found.validation.has_nonlinear_part and len(models) > 1:
-                model: Dynamics = Ensemble(models)
-            else:
-                with share(0.3), one_thread():
-                    model = _timed(found.validation.finished(found.folds, _acting(data)), data)
+            most = len(models) if averaged and found.validation.model.is_nonlinear else 1
+            with share(0.5), one_thread():
+                fits = found.validation.finished(found.folds, _acting(data), most)
+            members = [_timed(fit, data) for fit in fits]
+            model = Ensemble(members) if len(members) > 1 else members[0]
             return certified(model, data, list(zip(models, splits)), notes)
 
     @contextmanager
@@ -162,11 +162,11 @@ class Contest:
             return
         is_near = all(linear.excess(t).mean() < math.log(HOPELESS) for t in self.sound(trials))
         if (group or is_near) and not self.identification.is_thorough:
-            with share(EACH):
+            with share(LINEAR if group else EACH):
                 self.identify(linear)
         for trial in group:
             if exhaustive or not self._is_settled(trials):
-                with share(0.9 / (1 + group[::-1].index(trial)) ** 0.5):
+                with share(0.85 / (1 + group[::-1].index(trial)) ** 0.6):
                     self.identify(trial)
                     self.is_cut_short |= is_spent()
 

@@ -4,6 +4,7 @@ All folds go through the same stages side by side, and each stage is judged by t
 the held-out blocks. The folds share one compiled model, and differ only in its weights.
 """
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -25,9 +26,11 @@ from physzoo.numerics.matrices import assign
 
 ITERATIONS = 8  # in a stage
 HORIZONS = (0, 12, 48, 192, 768, 3072)  # rows
-STRENGTHS = (1e3, 1e2, 10.0, 1.0, 0.1)
+STRENGTHS = (1e4, 1e3, 1e2, 10.0, 1.0)
 GAIN = 0.99  # a later stage must cut the error to this share
-ASTRAY = 1.15  # times the least error; two such stages end a path
+ASTRAY = 1.1  # times the least error; two such stages end a path
+OUTCAST = 1.5  # times the least error on all the data, from which a fit is not averaged
+HARDER = 1.3
 MOST_STAGES = 40
 EXACT = 1e-4  # of the spread: held-out free runs this close need no more stages
 
@@ -44,6 +47,11 @@ class Folds(NamedTuple):
         return float(np.exp(np.log(self.errors).mean()))
 
 
+def is_fragile(stepper: Stepper, data: Trajectories) -> bool:
+    """Whether a black box diverges on the data, or if it is driven a little harder."""
+    return any(long_runs(stepper, data, drive).divergence for drive in (HARDER, 1))
+
+
 class CrossValidation:
     def __init__(self, model: InnovationsForm, splits: list[Split], fitting: FitOptions) -> None:
         self.model, self.splits, self.fitting = model, splits, fitting
@@ -54,7 +62,6 @@ class CrossValidation:
         self.first = self.weights  # from all the data
         self.checks = [standard_forecasts(self.stepper, held or data) for data, held in splits]
         self.longest = min(max(map(len, data.t)) for data, _ in splits)
-        self.has_nonlinear_part = len(self.weights) > sum(map(torch.numel, model.core))
 
     @property
     def weights(self) -> Tensor:
@@ -89,14 +96,12 @@ class CrossValidation:
         """Return the best fits along these stages, or `best` if none improves on that."""
         folds, failures = start, 0
         for stage in stages:
-            if best and (
-                is_spent() or failures == 2 - self.has_nonlinear_part or best.error < EXACT
-            ):
+            if best and (is_spent() or failures == 2 or best.error < EXACT):
                 break
             folds = self.advanced(folds, stage)
             best = folds if best is None or folds.error < GAIN * best.error else best
-            is_astray = folds.error > ASTRAY * best.error
-            folds, failures = (best, failures + 1) if is_astray else (folds, 0)
+            failures = failures + 1 if folds.error > ASTRAY * best.error else 0
+            folds = best if failures and not self.model.is_nonlinear else folds
         return best or start
 
     def linear(
@@ -109,7 +114,7 @@ class CrossValidation:
         """Loosen the prior while that helps. Then go on by whichever move helps."""
         best = self.path(start, [Stage(horizon, strength) for strength in STRENGTHS], None)
         moves = [(1.0, 1.0), (4.0, 1.0), (1.0, 0.2)]
-        failures = 0 if best.error < start.error else len(moves)
+        failures = 0 if best.error < GAIN**2 * start.error else len(moves)
         for _ in range(MOST_STAGES):
             assert best.stage is not None
             if failures == len(moves) or is_spent() or best.error < EXACT:
@@ -125,30 +130,42 @@ class CrossValidation:
         return best
 
     @torch.no_grad()
-    def finished(self, folds: Folds, data: Trajectories) -> InnovationsForm:
-        """Return the fold's fit that suits all of `data` best, refitted to them."""
+    def finished(self, folds: Folds, data: Trajectories, most: int) -> list[InnovationsForm]:
+        """Return up to `most` of the folds' fits, refitted to all of `data`; the closest first.
+
+        Those that diverge there, or err far more than the others, are left out.
+        """
         forecasts, shortest = standard_forecasts(self.stepper, data)
 
-        def merit(weights: Tensor) -> tuple[bool, float]:
+        def merit(weights: Tensor) -> tuple[bool, float, Tensor]:
             self.take(weights)
-            diverges = self.model.options["stable"] and long_runs(self.stepper, data).divergence
-            return bool(diverges), forecasts.score(self.stepper, None, shortest)
+            diverges = self.model.options["stable"] and is_fragile(self.stepper, data)
+            return diverges, forecasts.score(self.stepper, None, shortest), weights
 
-        if folds.stage is None:
-            self.take(self.first)
-            self.conclude(None, data)
-            return self.model
-        merits = list(map(merit, folds.weights))
-        place = merits.index(min(merits))
-        self.take(before := folds.weights[place])
-        if not is_spent():
-            self.method.fit(data, self.anchors[place], folds.stage, 2 * ITERATIONS)
-            diverges, error = merit(self.weights)
+        def refitted(
+            before: tuple[bool, float, Tensor], anchor: Tensor
+        ) -> tuple[bool, float, Tensor]:
+            if folds.stage is None or is_spent():
+                return before
+            self.take(before[2])
+            self.method.fit(data, anchor, folds.stage, 2 * ITERATIONS)
+            after = merit(self.weights)
             # Under feedback, the likeliest model need not have the closest free runs.
-            if (diverges, error / (ASTRAY if folds.stage.horizon else math.inf)) > merits[place]:
-                self.take(before)
-        self.conclude(folds.stage, data)
-        return self.model
+            allowed = ASTRAY if folds.stage.horizon else math.inf
+            return before if (after[0], after[1] / allowed) > before[:2] else after
+
+        merits = map(merit, folds.weights if folds.stage else [self.first])
+        fits = sorted(zip(merits, self.anchors), key=lambda pair: pair[0][:2])[:most]
+        found, models = (
+            sorted((refitted(*pair) for pair in fits), key=lambda fit: fit[:2]),
+            list[InnovationsForm](),
+        )
+        for diverges, error, weights in found:
+            if not models or (not diverges and error < OUTCAST * found[0][1]):
+                self.take(weights)
+                self.conclude(folds.stage, data)
+                models.append(copy.deepcopy(self.model))
+        return models
 
     def conclude(self, stage: Stage | None, data: Trajectories) -> None:
         """Record how the model was fitted, and how far its single steps err."""
@@ -160,11 +177,11 @@ class CrossValidation:
 def fit_prediction_error(model: InnovationsForm, data: Trajectories, fitting: FitOptions) -> None:
     """The learner for a model whose order is settled, with at most one held-out split."""
     validation = CrossValidation(model, [(data, fitting.held_out)], fitting)
-    stage = Stage(*(model.facts.get("stage") or (HORIZONS[1], STRENGTHS[2])))
+    stage = Stage(*(model.facts.get("stage") or (HORIZONS[1], STRENGTHS[3])))
     if fitting.quick or fitting.final:
         validation.method.fit(data, validation.weights, stage, 2 * ITERATIONS)
         return validation.conclude(stage, data)
-    if validation.has_nonlinear_part:
+    if model.is_nonlinear:
         best = validation.nonlinear(validation.start(), max(stage.horizon, HORIZONS[2]))
     else:
         best = validation.linear(validation.start())

@@ -1,6 +1,7 @@
 """Black-box identification: the order and stability of a linear model, then a nonlinear part."""
 
 import copy
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from physzoo.compile.kernel import trainable
 from physzoo.data.splitting import Split
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.scales import Scales
+from physzoo.errors import PhyszooError
+from physzoo.estimation.forecasts import pace
 from physzoo.fitting.cross_validation import GAIN, HORIZONS, CrossValidation, Folds
 from physzoo.fitting.prediction_error import PredictionError, Stage, is_affordable
 from physzoo.fitting.residuals import is_white
@@ -26,8 +29,9 @@ from physzoo.models.linear.subspace import Subspace
 
 ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64)
 STRONG = 0.1  # of the first state's share in the outputs: a model without such a state is no use
-ITERATIONS = 12
-BLOCK_ROWS = (600, 8000)  # held out in one fold: from these on, three folds and one are enough
+PHASE = 10.0  # radians of typical motion in the first free runs of a nonlinear model
+ITERATIONS, SPARE = 12, 3
+BLOCK_ROWS = (600, 1200, 8000)  # held out in one fold: from these on, 3 folds, 2 and 1 are enough
 
 
 class Identified(NamedTuple):
@@ -45,7 +49,7 @@ class _Likeliest(NamedTuple):
 
 
 def fold_count(splits: list[Split]) -> int:
-    return (5, 3, 1)[np.searchsorted(BLOCK_ROWS, splits[0][1].rows if splits[0][1] else 0)]
+    return (5, 3, 2, 1)[np.searchsorted(BLOCK_ROWS, splits[0][1].rows if splits[0][1] else 0)]
 
 
 class Identification:
@@ -97,22 +101,29 @@ class Identification:
 
     @torch.no_grad()
     def nonlinear(self, entry: Contender, linear: Identified) -> Identified:
-        """`entry` starts as the best linear model, of as high an order as it can afford."""
-        order, stable = (linear.entry.settings[name] for name in ("order", "stable"))
-        orders = [order, *(n for n in ORDERS[::-1] if n < order and "order" not in self.given)]
+        """`entry` starts as the best linear model of its own order."""
+        stable, strengths = linear.entry.settings["stable"], self.subspace.strengths
+        # States that tell less than the linear model misses serve its noise model alone. A few
+        # spare ones carry what only a nonlinear model can use.
+        compact = max(int((strengths > linear.folds.error * strengths.max(initial=0)).sum()), 1)
+        spare = SPARE if {**entry.settings, **entry.given}.get("width", 1) else 1
+        orders = range(max(min(compact + spare, len(strengths)), 1), 0, -1)
         entries = [
-            replace(entry, settings={**entry.settings, "order": n, "stable": stable})
-            for n in orders
+            replace(entry, settings={**entry.settings, "order": order, "stable": stable})
+            for order in ([self.given["order"]] if self.given.get("order") else orders)
         ]
-        entry = next((e for e in entries if is_affordable(self._built(e))), entries[0])
-        if entry.settings["order"] != order:
+        least = [
+            e for e in entries if e.settings["order"] >= min(compact, self.data.system.size)
+        ] or entries
+        entry = next((each for each in least if self._is_affordable(each)), least[-1])
+        with share(0.25):
             linear = self._core(entry.settings["order"], stable)
         model, core = self._built(entry), linear.validation.model
         model.load_state_dict(core.state_dict(), strict=False)
-        model.facts.update(copy.deepcopy(core.facts), complete=False)
+        model.facts.update(copy.deepcopy(core.facts), complete=False, stage=None)
         validation = CrossValidation(model, self.splits, self.fitting)
         start = validation.start(linear.folds.weights)
-        horizon = 0 if self.is_complete else max(HORIZONS[2], (linear.folds.stage or (0,))[0])
+        horizon = int(np.clip(PHASE / pace(model), HORIZONS[2], HORIZONS[4]))
         return Identified(entry, validation, validation.nonlinear(start, horizon))
 
     def _likeliest_order(self, thorough: bool) -> int:
@@ -198,6 +209,11 @@ class Identification:
         model = self._built(entry)
         model.adapt(self.data, self.subspace)
         return entry, model
+
+    def _is_affordable(self, entry: Contender) -> bool:
+        with suppress(PhyszooError):  # too many monomials
+            return is_affordable(self._built(entry))
+        return False
 
     def _built(self, entry: Contender) -> InnovationsForm:
         model: Any = entry.build(self.data.system).to(self.place)

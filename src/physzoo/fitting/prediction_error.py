@@ -18,14 +18,15 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.data.windows import Windows
 from physzoo.dynamics.stepper import Predictor, Stepper
 from physzoo.estimation.history import Histories
-from physzoo.fitting.shooting import Shooting
+from physzoo.fitting.shooting import FIXED, Shooting
 from physzoo.models.linear.innovations import InnovationsForm
 
 LEAD_IN = 30  # observed rows before a free run
 WINDOW = 1000  # rows
-EFFORT = 1.5e9  # rows times channels times weights², which an iteration costs
+EFFORT = 1.2e9  # rows times channels times weights², which an iteration costs
 MOST_ROWS, FEWEST_ROWS = 12_000, 1500
 STALLED = 2e-3  # an iteration that lowers the error by less has done nothing
+HELD = 1e3  # the least strength of the prior on A, beside a nonlinear part
 STIFFNESS = 3.0  # a pole that is outside by δ counts as an error of so many δ in every row
 
 
@@ -45,7 +46,7 @@ class PredictionError:
 
     def __init__(self, model: InnovationsForm, seed: int, penalties: Sequence[Any] = ()) -> None:
         self.model, self.random = model, np.random.default_rng(seed)
-        self.terms = [_Poles(model), *penalties]
+        self.terms = [*penalties] if model.is_nonlinear else [_Poles(model), *penalties]
         self.stepper, self.predictor = Stepper(model, tuned=True), Predictor(model, tuned=True)
 
     @torch.no_grad()
@@ -79,9 +80,19 @@ class PredictionError:
         # A free first state in mid-run would let a slow observer pass for a good model.
         is_first = model.tensor(windows.row[starts] == 0)[:, None]
         shooting.start_scale = shooting.start_scale * (is_first + 1e-9)
-        shooting.prior[sum(map(torch.numel, model.core)) :] = stage.strength
+        if model.is_nonlinear:
+            # Left free, A and K learn to carry a run's first state along, in place of the plant's
+            # nonlinearity; and an observer that is tuned so finely is unstable on other data.
+            shooting.prior[:] = stage.strength
+            change, *_, gain = shooting.prior.split(
+                [*map(torch.numel, model.core), len(anchor) - sum(map(torch.numel, model.core))]
+            )[:-1]
+            change.view_as(model.change)[:, : model.order] = max(stage.strength, HELD)
+            gain[:] = FIXED
         shooting.solve(iterations, STALLED)
         model.stabilise()
+        if not model.is_nonlinear:
+            model.stabilise_observer()
         return shooting
 
     def _followed(self, data: Trajectories, windows: Windows, starts: np.ndarray) -> Tensor:

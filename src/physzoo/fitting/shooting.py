@@ -32,6 +32,7 @@ LARGEST_CHUNK = 8_000_000  # but long windows are worth taking side by side
 KEPT = 60_000_000  # Jacobian entries that are kept, in single precision, to correct a step by
 OUTLIER = 5.0  # errors beyond this many deviations count by their logarithm
 NOTHING = 1e-5  # a share of the error that is not worth another try
+FIXED = 1e12  # a prior under which a weight does not move
 ERROR_FLOOR = 1e-7  # of a channel's spread
 ERROR_CEILING = 1e3
 
@@ -151,6 +152,8 @@ class Shooting(LeastSquares[_Point]):
         drift = ((self.starts - self.guess) / self.start_scale)[: len(block)]
         gradient = torch.cat([gradient, (block[..., -1] + drift).flatten()])
         self.equations = NormalEquations(curvature, gradient, own, block[..., size:-1])
+        if len(theta):
+            self.equations.unit = curvature.diagonal()[self.prior < FIXED].mean()
         return self.equations
 
     def correction(

@@ -13,7 +13,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.stepper import Stepper
 from physzoo.dynamics.threads import threads_for
 from physzoo.errors import PhyszooError
-from physzoo.fitting.cross_validation import EXACT
+from physzoo.fitting.cross_validation import EXACT, is_fragile
 from physzoo.fitting.identification import Identified
 from physzoo.fitting.learning import learn
 from physzoo.fitting.scores import free_runs
@@ -22,6 +22,7 @@ from physzoo.models.contenders import Contender
 from physzoo.models.ensemble import facts_within, restore_facts
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
+from physzoo.models.linear.innovations import InnovationsForm
 from physzoo.runtime import seeded
 from physzoo.system.system import System
 from physzoo.uncertainty.calibration import tune_estimation
@@ -47,7 +48,12 @@ class Fold:
     @classmethod
     def of(cls, stepper: Stepper, data: Trajectories, held: Trajectories, began: float) -> "Fold":
         model: Any = stepper.model
-        scores, diverges = free_runs(stepper, held), bool(long_runs(stepper, data).divergence)
+        scores, diverges = (
+            free_runs(stepper, held),
+            is_fragile(stepper, data)
+            if isinstance(model, InnovationsForm)
+            else bool(long_runs(stepper, data).divergence),
+        )
         weights = {name: v.numpy(force=True).copy() for name, v in model.state_dict().items()}
         return cls(
             clock() - began, "", scores, diverges, weights, copy.deepcopy(facts_within(model))
@@ -72,7 +78,9 @@ class Trial:
 
     @property
     def diverges(self) -> bool:
-        return any(fold.diverges for fold in self.folds)
+        """Of fits that will be averaged, a few that diverge can be left out."""
+        count = sum(fold.diverges for fold in self.folds)
+        return count > (len(self.folds) // 2 if self.identified else 0)
 
     @property
     def errors(self) -> np.ndarray:

@@ -54,10 +54,11 @@ def validate(model: Dynamics, data: Trajectories) -> Validation:
 
 
 @torch.no_grad()
-def long_runs(stepper: Stepper, data: Trajectories) -> LongRuns:
+def long_runs(stepper: Stepper, data: Trajectories, drive: float = 1.0) -> LongRuns:
     """Run freely to the ends of these runs, and see whether that leaves the data far behind.
 
     A coordinate may drift, as it sums its velocity's errors. There the velocity is what counts.
+    `drive` multiplies the inputs about their means.
     """
     model, system = stepper.model, data.system
     count, steps = affordable(stepper, 2 * RUNS, LONGEST)
@@ -69,7 +70,8 @@ def long_runs(stepper: Stepper, data: Trajectories) -> LongRuns:
     forecasts = Forecasts(model, data, origins, history, steps)
     try:
         z = forecasts.histories.ends(forecasts.histories.estimated(stepper))
-        states = State.from_flat(stepper.rollout(z, forecasts.u, forecasts.dt), system).x
+        u = forecasts.u + (drive - 1) * (forecasts.u - model.scales.input_center)
+        states = State.from_flat(stepper.rollout(z, u, forecasts.dt), system).x
     except DivergenceError as refusal:
         return LongRuns(LOST, str(refusal))
     x, errors = states.cpu().numpy(), forecasts.errors_of(model, states)

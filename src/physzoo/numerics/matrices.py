@@ -62,7 +62,7 @@ def array(values: Tensor) -> np.ndarray:
 
 
 def pulled_inside(matrix: np.ndarray) -> np.ndarray:
-    """Return `matrix` with its eigenvalues moved into the unit circle; itself if they are in."""
+    """Return `matrix` with its eigenvalues mirrored into the unit circle; itself if they are in."""
     from scipy.linalg import schur
 
     if np.abs(np.linalg.eigvals(matrix)).max() < 1:
@@ -72,5 +72,5 @@ def pulled_inside(matrix: np.ndarray) -> np.ndarray:
         size = 1 + (row + 1 < len(matrix) and triangle[row + 1, row] != 0)
         block = triangle[row : row + size, row : row + size]
         if (radius := abs(np.linalg.det(block)) ** (1 / size)) >= 1:
-            block *= (1 - 1e-6) / radius
+            block *= (1 - 1e-6) / radius**2
     return basis @ triangle @ basis.T

@@ -22,6 +22,7 @@ REACH = 8.0  # deviations, beyond which the monomials grow no further
 
 class NonlinearCore(InnovationsForm):
     family = "nss"
+    is_nonlinear = True
 
     def __init__(
         self,

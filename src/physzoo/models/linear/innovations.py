@@ -7,7 +7,7 @@ so the model holds its own noise model and its own observer. D is there only wit
 Ljung, "System Identification: Theory for the User" (1999).
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from physzoo.system.channels import Velocity
 from physzoo.system.system import System
 
 MAX_ORDER = 200
+LARGEST = 3.0  # deviations that an innovation counts as, where it could upset a nonlinear part
 
 
 class InnovationsForm(Dynamics):
@@ -33,6 +34,7 @@ class InnovationsForm(Dynamics):
     """
 
     steps_outputs = True
+    is_nonlinear: ClassVar[bool] = False
     pace: Tensor  # (order,) the usual change of ξ in one step, which is of unit variance
     strengths: Tensor  # (order,) how much each entry of ξ tells of the outputs, at most 1
     surprise: Tensor  # (channels,) one over the deviation of e in spreads; 0 if never measured
@@ -100,6 +102,8 @@ class InnovationsForm(Dynamics):
         now, given = state.hidden[:, : self.order], self.scales.inputs(u)
         acting = state.hidden[:, self.order :] if self.has_feedthrough else given
         innovation = -self.scales.error(self._row(now, acting), state.x) * self.surprise
+        if self.is_nonlinear:
+            innovation = LARGEST * (innovation / LARGEST).tanh()
         change = torch.cat([now, acting, torch.ones_like(now[:, :1])], 1) @ self.change.T
         change = self.pace * (change + self.nonlinear_change(now, acting))
         change = change + self.pace * (innovation @ self.gain.T)
@@ -145,6 +149,7 @@ class InnovationsForm(Dynamics):
         self.output[measured], self.direct[measured] = parts
         self.gain[:, measured] = self.tensor(found.gain) / self.surprise[measured] / pace
         self.stabilise()
+        self.stabilise_observer()
         for coordinate, velocity in zip(*self.system.pairs(Velocity)):
             if not measured[velocity]:
                 rate = self.output[coordinate] @ (self.pace[:, None] * self.change)
@@ -153,24 +158,27 @@ class InnovationsForm(Dynamics):
 
     @torch.no_grad()
     def stabilise(self) -> None:
-        """Move the poles that must lie inside the unit circle there."""
+        """Move the poles inside the unit circle, if they must lie there."""
+        a = array(self.matrices()[0])
+        if self.options["stable"]:
+            self.change[:, : self.order] += self.tensor(pulled_inside(a) - a) / self.pace[:, None]
+
+    @torch.no_grad()
+    def stabilise_observer(self) -> None:
+        """Take the stable gain that gives the noise the same spectrum."""
         from scipy.linalg import solve_discrete_are
 
-        a, observer = map(array, self.matrices())
-        if self.options["stable"] and (inside := pulled_inside(a)) is not a:
-            self.change[:, : self.order] += self.tensor(inside - a) / self.pace[:, None]
-            a, observer = map(array, self.matrices())
-        if (
-            pulled_inside(observer) is not observer
-        ):  # the stable one with the same spectrum of noise
-            c = array(self.output * self.surprise[:, None])
-            gain, unit = array(self.pace[:, None] * self.gain), np.eye(len(c))
-            try:
-                doubt = solve_discrete_are(observer.T, c.T, 1e-9 * np.eye(len(a)), unit)
-                gain = gain + observer @ doubt @ c.T @ np.linalg.inv(c @ doubt @ c.T + unit)
-            except (np.linalg.LinAlgError, ValueError):  # no gain makes it stable
-                gain = 0 * gain
-            self.gain.copy_(self.tensor(gain) / self.pace[:, None])
+        observer, c = array(self.matrices()[1]), array(self.output * self.surprise[:, None])
+        if pulled_inside(observer) is observer:
+            return
+        unit = np.eye(len(c))
+        try:
+            doubt = solve_discrete_are(observer.T, c.T, 1e-9 * np.eye(len(observer)), unit)
+        except (np.linalg.LinAlgError, ValueError):  # no gain makes it stable
+            self.gain.zero_()
+        else:
+            more = observer @ doubt @ c.T @ np.linalg.inv(c @ doubt @ c.T + unit)
+            self.gain.add_(self.tensor(more) / self.pace[:, None])
 
     def trust(self, deviations: Tensor | float = torch.inf) -> None:
         """Tell the estimator that rows are exact, and miss their predictions by so many spreads.
