@@ -17,6 +17,7 @@ from physzoo.budget import is_spent
 from physzoo.compile.kernel import trainable
 from physzoo.data.splitting import Split
 from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics.stepper import Stepper
 from physzoo.fitting.prediction_error import PredictionError, Stage, is_affordable
 from physzoo.fitting.scores import standard_forecasts
 from physzoo.fitting.validation import long_runs
