@@ -7,6 +7,7 @@ from physzoo.constraints.penalties import ResidualPenalty as ResidualPenalty
 from physzoo.constraints.projected import Projected as Projected
 from physzoo.control.certificate import Certificate as Certificate
 from physzoo.control.compensator import Compensator as Compensator
+from physzoo.control.experiment import design_experiment as design_experiment
 from physzoo.control.safety import SafetyFilter as SafetyFilter
 from physzoo.data.fields import read_fields as read_fields
 from physzoo.data.logs import read_logs as read_logs

@@ -17,6 +17,7 @@ COMMANDS = {
     "evaluate": "score a model on logs, or an agent in its environment",
     "compare": "rank the families on logs",
     "discover": "find short equations in logs",
+    "design": "design the input that best determines a model, as a file to play",
     "list": "show the released models",
     "pull": "download a model and check it",
     "push": "upload a model with its card to the Hugging Face Hub",

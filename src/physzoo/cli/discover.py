@@ -24,11 +24,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=shared.assignment,
         metavar="NAME=TEXT",
-        help="a part of a channel's derivative that holds as written",
+        help="a part of a channel's derivative that holds as written, or an output's equation",
     )
     for flag, summary in TERM_FLAGS.items():
         group.add_argument(f"--{flag}", action="append", metavar="[NAME=]TERM", help=summary)
     parser.add_argument("--form", choices=("auto", "explicit", "lagrangian"), default="auto")
+    parser.add_argument(
+        "--discrete",
+        action=argparse.BooleanOptionalAction,
+        help="seek each channel's next value; by default the data decide",
+    )
     parser.add_argument("--max-terms", type=int, default=8, metavar="N", help="in one equation")
     parser.add_argument(
         "--tolerance",
@@ -66,7 +71,11 @@ def run(options: argparse.Namespace) -> None:
     terms: dict[str, Any] = {
         flag: _by_channel(getattr(options, flag) or [], data.system) for flag in TERM_FLAGS
     }
-    settings = {name: getattr(options, name) for name in ("form", "max_terms", "tolerance")}
+    settings = {
+        name: getattr(options, name) for name in ("form", "discrete", "max_terms", "tolerance")
+    }
+    sensors = [data.system.names[column] for column in data.system.derived]
+    settings["outputs"] = {name: known.pop(name) for name in sensors if name in known}
     # The report holds the verdict; bare LaTeX does not, so there the warning stays.
     with warnings.catch_warnings(action="default" if options.latex else "ignore"):
         found = discover(data, known=known, **terms, **settings)
@@ -85,7 +94,7 @@ def _by_channel(items: list[str], system: Any) -> dict[str, list[str]]:
     from physzoo.system.channels import Velocity
 
     coordinates = system.pairs(Velocity)[0]
-    sought = [name for i, name in enumerate(system.names) if i not in coordinates]
+    sought = [name for i, name in enumerate(system.names) if i not in coordinates + system.derived]
     terms: dict[str, list[str]] = {}
     for item in items:
         name, _, term = item.rpartition("=")

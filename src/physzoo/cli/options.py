@@ -41,6 +41,8 @@ LOG_SETTINGS = {
     "units": dict,
     "unmeasured": list,
     "encoding": str,
+    "header": list,
+    "merge": bool,
 }
 SECTIONS = {"state": list, "inputs": list, "outputs": list, "logs": dict, "options": dict}
 DATASET = "dataset:"
@@ -113,6 +115,17 @@ def add_log_arguments(parser: argparse.ArgumentParser, nargs: str = "+") -> None
         help="a state channel that the logs do not hold",
     )
     group.add_argument("--encoding", help="of text files; default: UTF-8")
+    group.add_argument(
+        "--header",
+        type=lambda text: text.split(","),
+        metavar="A,B,C",
+        help="a title for each column, for logs that have none",
+    )
+    group.add_argument(
+        "--merge",
+        action=argparse.BooleanOptionalAction,
+        help="the files are parts of one run: other channels, rates or stretches of time",
+    )
 
 
 def read_system(options: argparse.Namespace) -> "System":
@@ -136,18 +149,14 @@ def read_system(options: argparse.Namespace) -> "System":
     for name, text in options.limits or ():
         if name not in named:
             raise unknown("channel", name, named)
-        try:
-            low, high = (float(side) if side.strip() else None for side in text.split(":"))
-        except ValueError:
-            raise PhyszooError(f"Write limits like {name}=-2:2, not {text!r}.") from None
-        named[name]["limits"] = (low, high)
+        named[name]["limits"] = limits(name, text)
     parts: dict[str, list[Any]] = {"state": [], "inputs": [], "outputs": []}
     for channel in channels:
         parts.get(channel["kind"] + "s", parts["state"]).append(channel)
     for name, text in options.delay or ():
         if named.get(name) not in parts["inputs"]:
             raise unknown("input", name, [channel["name"] for channel in parts["inputs"]])
-        named[name]["delay"] = _number(text)
+        named[name]["delay"] = number(text, "Give a delay in seconds, such as 0.06")
     return System.from_dict(parts)
 
 
@@ -262,11 +271,19 @@ def _checked(
     return table
 
 
-def _number(text: str) -> float:
+def number(text: str, request: str) -> float:
     try:
         return float(text)
     except ValueError:
-        raise PhyszooError(f"Give a delay in seconds, such as 0.06, not {text!r}.") from None
+        raise PhyszooError(f"{request}, not {text!r}.") from None
+
+
+def limits(name: str, text: str) -> tuple[float | None, float | None]:
+    try:
+        low, high = (float(side) if side.strip() else None for side in text.split(":"))
+    except ValueError:
+        raise PhyszooError(f"Write limits like {name}=-2:2, not {text!r}.") from None
+    return low, high
 
 
 def _channels(kind: str, text: str) -> list[dict[str, str]]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ REMEDY = " Name the time column (--time, or time=), or give the step (--step, or
 EPOCH = (9e8, 4.2e9)  # seconds from 1970 to the years 1998 and 2103
 DAY = 86_400
 DATE = re.compile(r"(?i)(?<![a-z])date")
+UNIX = 25_569  # a spreadsheet's number for the first day of 1970
 SERIAL = (32_874, 73_051)  # a spreadsheet's numbers for the years 1990 and 2100
 # The seconds to which a logger's dates may be rounded.
 PERIODS = (28_800, 14_400, 7200, 3600, 1800, 900, 600, 300, 60, 30, 10, 5, 1, 0.1, 0.01, 0.001)
@@ -33,6 +35,7 @@ class Clock(NamedTuple):
     ticks: np.ndarray  # whole numbers where the log has them, so that nanoseconds stay exact
     rate: float  # ticks in a second
     calendar: bool  # dates and epoch times are counted from the start of each run
+    origin: float = 0  # the ticks that were taken off, by which clocks of several files line up
 
 
 def candidates(table: Table, taken: Collection[int], channels: Collection[str]) -> list[int]:
@@ -101,6 +104,11 @@ def read_clock(table: Table, place: int, unit: str | None) -> Clock:
     return Clock(place, ticks, stated or 1, False)
 
 
+def start(clock: Clock, row: int) -> Fraction:
+    """Return the exact time of a row; for a calendar, since 1970."""
+    return (Fraction(clock.origin) + Fraction(clock.ticks[row].item())) / Fraction(clock.rate)
+
+
 def seconds(table: Table, clock: Clock, rows: np.ndarray) -> np.ndarray:
     """Return the times of one run's rows."""
     place, ticks = clock.place, clock.ticks[rows]
@@ -134,13 +142,15 @@ def _dates(table: Table, place: int, first: str) -> Clock:
         text = str(table.frame[place].iloc[position])[:40]
         problem = f"{text!r} is not a time. Write seconds, or like 2024-01-31 12:00:00.25."
         raise table.fault(position, place, problem)
-    return Clock(place, (stamps - stamps.iloc[0]).dt.as_unit("ns").to_numpy("int64"), 1e9, True)
+    ticks = (stamps - stamps.iloc[0]).dt.as_unit("ns").to_numpy("int64")
+    return Clock(place, ticks, 1e9, True, stamps.iloc[0].as_unit("ns").value)
 
 
 def _serial(table: Table, place: int, ticks: np.ndarray, is_days: bool) -> Clock:
     """Numbers near 45,000 are a spreadsheet's days or a clock's seconds: whichever steps evenly."""
     title = table.titles[place].strip()
     elapsed, steps = (ticks - ticks[0]) * float(DAY), np.diff(ticks)
+    origin = (float(ticks[0]) - UNIX) * DAY
     steps = steps[steps > 0] if steps.max(initial=0) > 0 else np.ones(1)
     usual = float(f"{np.median(steps):.3g}")
     even = [usual, *(1 / rate for rate in RATES if abs(rate * usual - 1) < 0.01)]
@@ -153,9 +163,9 @@ def _serial(table: Table, place: int, ticks: np.ndarray, is_days: bool) -> Clock
             counts = np.round(elapsed / period)
             if np.abs(elapsed - period * counts).max() <= rounding and counts.any():
                 table.notices += [f"{title!r} is read as a spreadsheet's dates."] * (not is_days)
-                return Clock(place, counts * period, 1, True)
+                return Clock(place, counts * period, 1, True, round(origin / period) * period)
     if is_days:
-        return Clock(place, elapsed, 1, True)
+        return Clock(place, elapsed, 1, True, origin)
     if not is_even and usual < 8e-4:
         problem = (
             "these could be seconds or a spreadsheet's dates. Give the unit, s or days "

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 
 from physzoo.data import clocks
 from physzoo.data.conversion import Conversions
+from physzoo.data.merging import Part, merged
 from physzoo.data.sources import read_tables
 from physzoo.data.tables import Table
 from physzoo.data.text_tables import CUT_SHORT
@@ -33,20 +34,23 @@ def read_logs(
     units: Mapping[str, str] | None = None,
     unmeasured: Collection[str] = (),
     encoding: str = "utf-8-sig",
+    header: Sequence[str] | str = (),
+    merge: bool = False,
 ) -> Trajectories:
     """Read a file, a folder, a data frame or a mapping of arrays, or a list of them.
 
     `time` names the time column (by default t, time or timestamp); without one, give the `step`
     in seconds. `run` names a column that tells runs apart (by default run, if there is one).
     `columns` maps a channel to its column where the names differ, and `units` to the unit of that
-    column where its title does not tell. The channels in `unmeasured` are not read.
+    column where its title does not tell. The channels in `unmeasured` are not read. `header`
+    names the columns of logs that have no titles. With `merge`, all sources are parts of one run.
     """
     if not isinstance(system, System):
         raise PhyszooError(f"read_logs needs a System, not {type(system).__name__}.")
     if system.domain is not None:
         from physzoo.data.fields import read_fields
 
-        if time_unit or run or units or unmeasured:
+        if time_unit or run or units or unmeasured or header or merge:
             raise PhyszooError("Fields are read with time, step and columns only.")
         return read_fields(sources, system, time=time, step=step, columns=columns)
     channels = system.names + system.input_names
@@ -62,13 +66,18 @@ def read_logs(
         raise PhyszooError("step is a positive number of seconds, for logs with no time column.")
     titles = {name: str((columns or {}).get(name, name)) for name in channels}
     titles = {name: title for name, title in titles.items() if name not in unmeasured}
+    time = time and str(time)
+    header = [
+        str(name).strip() for name in (header.split(",") if isinstance(header, str) else header)
+    ]
     wanted = [*titles.values(), *([time] if time else clocks.TIME_NAMES), run or "run"]
     conversions = Conversions(system, units)
 
     runs, labels = [], []
     notices = defaultdict(list)  # each with the sources that it is true of
-    for table in read_tables(sources, wanted, encoding):
-        places = _places(table, system, titles, time)
+    parts: list[Part] = []
+    for table in read_tables(sources, wanted, encoding, header):
+        places = _present(table, titles, time) if merge else _places(table, system, titles, time)
         grouping = table.find(run or "run")
         if not run and grouping in places.values():
             grouping = None
@@ -76,10 +85,13 @@ def read_logs(
             raise table.missing(run, "")
         timers = [] if step else _timers(table, time, places, [*unmeasured, *titles.values()])
         _keep_samples(table, system, places, timers, grouping)
-        values = _values(table, system, places, conversions)
+        values = _values(table, system, places, conversions, merge)
         clock = clocks.read_clock(table, timers[0], time_unit) if timers else None
-        for label, logged in _groups(table, grouping):
-            start = _start(table, system, places, values, logged)
+        groups = list(_groups(table, grouping))
+        if merge and len(groups) > 1:
+            raise PhyszooError(f"{table.source} holds several runs, and merge makes one.")
+        for label, logged in groups:
+            start = 0 if merge else _start(table, system, places, values, logged)
             rows = logged[start:]
             if clock:
                 t = clocks.seconds(table, clock, rows)
@@ -87,16 +99,47 @@ def read_logs(
                 timers = timers[:1]  # one run shows whether they agree
             else:
                 t = np.arange(start, len(logged)) * (step or 1)
-            nothing = np.full(len(rows), np.nan)
-            x = np.stack([values[n][rows] if n in values else nothing for n in system.names], 1)
-            u = [_held(values[name][logged])[start:] for name in system.input_names]
-            runs.append(Run(t, x, np.stack(u, 1) if u else np.zeros((len(rows), 0))))
-            labels.append(label)
+            if merge:
+                began, own = (
+                    clock and clocks.start(clock, rows[0]),
+                    {n: v[rows] for n, v in values.items()},
+                )
+                parts.append(Part(label, began, t - t[0], own, bool(clock and clock.calendar)))
+            else:
+                runs.append(_run(system, t, values, logged))
+                labels.append(label)
         for notice in dict.fromkeys(table.notices):
             notices[notice].append(table.source)
+    if merge:
+        t, table = merged(parts, step)
+        places = _places(table, system, {name: name for name in titles}, None)
+        values, logged = {n: table.numbers(i) for n, i in places.items()}, np.arange(len(t))
+        runs = [_run(system, t[_start(table, system, places, values, logged) :], values, logged)]
+        labels = [table.source]
+        notices.update(dict.fromkeys(table.notices, labels))
     for notice, (first, *others) in notices.items():
         warnings.warn(f"{first}{f' and {len(others)} more' * bool(others)}: {notice}", stacklevel=2)
     return Trajectories.from_runs(system, runs, labels)
+
+
+def _run(
+    system: System, t: np.ndarray, values: Mapping[str, np.ndarray], logged: np.ndarray
+) -> Run:
+    """`t` holds the times of the last of the `logged` rows."""
+    rows, nothing = logged[-len(t) :], np.full(len(t), np.nan)
+    x = np.stack([values[n][rows] if n in values else nothing for n in system.names], 1)
+    u = [_held(values[name][logged])[-len(t) :] for name in system.input_names]
+    return Run(t, x, np.stack(u, 1) if u else np.zeros((len(t), 0)))
+
+
+def _present(table: Table, titles: Mapping[str, str], time: str | None) -> dict[str, int]:
+    """The columns of those channels that one of several files holds."""
+    found = {
+        name: table.find(title, [*titles.values(), time or "t"]) for name, title in titles.items()
+    }
+    if places := {name: place for name, place in found.items() if place is not None}:
+        return places
+    raise table.missing(next(iter(titles.values())), " It holds none of the channels.")
 
 
 def _places(
@@ -120,6 +163,7 @@ def _places(
         if place is None or place in places.values():
             remedy = f" Say which column holds it (--column {name}=TITLE, or columns=)"
             other = ", or that none does (--unmeasured, or unmeasured=)." if name in kinds else "."
+            other += " If another file does, merge them (--merge, or merge=True)."
             raise table.missing(title, remedy + other)
         places[name] = place
     if absent := ", ".join(repr(name) for name in titles if name not in places):
@@ -157,7 +201,7 @@ def _keep_samples(
 
 
 def _values(
-    table: Table, system: System, places: Mapping[str, int], conversions: Conversions
+    table: Table, system: System, places: Mapping[str, int], conversions: Conversions, is_part: bool
 ) -> dict[str, np.ndarray]:
     """Each channel's column, in the channel's unit."""
     values = {name: table.numbers(place) for name, place in places.items()}
@@ -166,7 +210,8 @@ def _values(
         for name, (convert, notice) in conversions.of(stated).items():
             values[name] = convert(values[name])
             table.notices.append(notice)
-    if all(np.isnan(values[name]).all() for name in system.names if name in values):
+    state = [values[name] for name in system.names if name in values]
+    if (state or not is_part) and all(np.isnan(column).all() for column in state):
         raise PhyszooError(f"{table.source} holds no value of {', '.join(system.names)}.")
     return values
 

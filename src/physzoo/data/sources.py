@@ -5,7 +5,7 @@ import glob
 import os
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from physzoo.data.arrays import labelled
-from physzoo.data.tables import Table, from_arrays, from_frame
+from physzoo.data.tables import Table, from_arrays, from_frame, retitled
 from physzoo.data.text_tables import read_text
 from physzoo.errors import PhyszooError, require
 from physzoo.io.files import expanded
@@ -23,8 +23,21 @@ FOLDER_SUFFIXES = (".csv", ".tsv", *BINARY)
 DAMAGE = (ValueError, OSError, EOFError, LookupError, csv.Error, zipfile.BadZipFile, zlib.error)
 
 
-def read_tables(sources: Any, wanted: Collection[str], encoding: str) -> Iterator[Table]:
-    """`wanted` holds the names of the columns that will be read, by which a header is known."""
+def read_tables(
+    sources: Any, wanted: Collection[str], encoding: str, header: Sequence[str] = ()
+) -> Iterator[Table]:
+    """`wanted` holds the names of the columns that will be read, by which a header is known.
+
+    `header` names all the columns, in place of any titles that they have.
+    """
+    for table in _tables(sources, wanted, encoding, header):
+        table.titles = retitled(table.source, len(table.titles), header) if header else table.titles
+        yield table
+
+
+def _tables(
+    sources: Any, wanted: Collection[str], encoding: str, header: Sequence[str]
+) -> Iterator[Table]:
     single = isinstance(sources, str | os.PathLike | Mapping | np.ndarray)
     single = single or hasattr(sources, "columns") or not isinstance(sources, Iterable)
     listed = [sources] if single else list(sources)
@@ -34,7 +47,11 @@ def read_tables(sources: Any, wanted: Collection[str], encoding: str) -> Iterato
         if isinstance(source, pd.DataFrame):
             yield from_frame(source, f"Data frame {place}")
         elif isinstance(source, str | os.PathLike):
-            yield from (_read_table(path, wanted, encoding) for path in _paths(expanded(source)))
+            yield from (
+                _read_table(path, wanted, encoding, header) for path in _paths(expanded(source))
+            )
+        elif header and isinstance(source, np.ndarray) and source.ndim == 2:
+            yield from_frame(pd.DataFrame(source), f"Array {place}")
         elif (columns := labelled(source)) is not None:
             yield from_arrays(columns, f"Table {place}", wanted)
         else:
@@ -54,7 +71,7 @@ def _paths(source: Path) -> list[Path]:
     raise PhyszooError(f"{source} holds no CSV, TSV, Parquet, NumPy or MAT file.")
 
 
-def _read_table(path: Path, wanted: Collection[str], encoding: str) -> Table:
+def _read_table(path: Path, wanted: Collection[str], encoding: str, header: Sequence[str]) -> Table:
     if not path.is_file():
         raise PhyszooError(f"{path}: there is no such file.")
     suffix = path.suffix.lower()
@@ -62,7 +79,7 @@ def _read_table(path: Path, wanted: Collection[str], encoding: str) -> Table:
         raise PhyszooError(f"{path} is a workbook. Save the sheet as CSV.")
     try:
         if suffix not in BINARY:
-            return read_text(path, wanted, encoding)
+            return read_text(path, wanted, encoding, header)
         if suffix in (".parquet", ".pq"):
             require("pyarrow", "formats")
             return from_frame(pd.read_parquet(path), str(path))

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,6 +62,11 @@ class Table:
         hint = f" Did you mean {close[0]!r}?" if close else ""
         if any(UNREADABLE in title for title in titles) and not name.isascii():
             hint, remedy = "", f" {ENCODING_REMEDY}"
+        if titles == retitled("", len(titles), ()) and not name.isdigit():
+            return PhyszooError(
+                f"{self.source} has no header, so {name!r} is not found. Name its {len(titles)} "
+                "columns (--header t,u,y, or header=)."
+            )
         listed = ", ".join(map(repr, titles[:20])) + ", ..." * (len(titles) > 20)
         return PhyszooError(f"{self.source} has no column {name!r}, only {listed}.{hint}{remedy}")
 
@@ -119,6 +124,16 @@ def number(cell: Any, decimal: str = ".") -> float:
     if "_" in cell or (decimal == "," and "." in cell):
         raise ValueError(cell)
     return float(cell.replace("\N{MINUS SIGN}", "-").replace(decimal, "."))
+
+
+def retitled(source: str, width: int, given: Sequence[str]) -> list[str]:
+    """Return the titles of a log that has none: those `given`, or the columns' numbers."""
+    if given and len(given) != width:
+        raise PhyszooError(
+            f"{source} has {width} columns, and the header names {len(given)}. Name each one, "
+            "also those that are not read."
+        )
+    return list(given) or [str(place + 1) for place in range(width)]
 
 
 def from_frame(frame: pd.DataFrame, source: str) -> Table:

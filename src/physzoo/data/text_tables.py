@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import islice, product
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from physzoo.data.csv_text import unescaped
-from physzoo.data.tables import EMPTY, Table, number
+from physzoo.data.tables import EMPTY, Table, number, retitled
 from physzoo.data.titles import BRACKET, key, statements, stems
 from physzoo.data.units import is_known
 from physzoo.errors import PhyszooError
@@ -19,12 +19,18 @@ from physzoo.errors import PhyszooError
 HEAD = 200  # lines in which the header is looked for
 LINE = 100_000  # characters in one of those
 COMMENT = r"(#|%|//)+(\s|$)"
+VALUE = r"[-+\u2212]?[.,]?\d[-+\d.,:eETZ/ ]*"  # a number, a time or a date
 PADDING = " \t\n,;|"
 CUT_SHORT = "the last line is cut short, so it is left out."
 
 
-def read_text(path: Path, names: Collection[str], encoding: str) -> Table:
-    """`names` are those of the columns that will be read, by which the header is known."""
+def read_text(
+    path: Path, names: Collection[str], encoding: str, given: Sequence[str] = ()
+) -> Table:
+    """`names` are those of the columns that will be read, by which the header is known.
+
+    A file without a header takes the titles that are `given`, or else the columns' numbers.
+    """
     with path.open(encoding=encoding, errors="replace") as file:
         head = list(islice(iter(lambda: file.readline(LINE), ""), HEAD))
     if not "".join(head).strip():
@@ -32,14 +38,21 @@ def read_text(path: Path, names: Collection[str], encoding: str) -> Table:
     if max(map(len, head)) == LINE:
         raise PhyszooError(f"{path} has a line of {LINE} characters or more. Save fewer columns.")
     wanted = {key(name) for name in names}
-    header, separator = _header(head, wanted)
+    header, separator = _header(head, wanted - set(map(str, range(1, 1000))))
     titles = _titles(head[header], separator, wanted)
     if not _places(titles, wanted) and "\0" in head[0]:
         raise PhyszooError(f"{path} is not {encoding} text. If it is UTF-16, give that encoding.")
-    if separator == " " and _places(titles, wanted):
+    is_named = any(not _is_value(titles[place]) for place in _places(titles, wanted))
+    if bare := _first_values(head, bool(given)) if given or not is_named else None:
+        (first, separator, width), units = bare, dict[int, str]()
+        titles = retitled(str(path), width, given)
+    elif given:
+        raise PhyszooError(f"{path} has no row of numbers in its first {HEAD} lines.")
+    elif separator == " " and _places(titles, wanted):
         titles = _aligned(path, head, header, titles)
     used = _places(titles, wanted)
-    first, units = _unit_row(path, head, header, separator, titles, used)
+    if not bare:
+        first, units = _unit_row(path, head, header, separator, titles, used)
     decimal = _decimal(head[first:], separator, used)
 
     tail = _tail(path, encoding, first)
@@ -89,6 +102,30 @@ def _header(head: list[str], wanted: set[str]) -> tuple[int, str]:
     filled = [line for line, text in enumerate(head) if text.strip(PADDING)] or [0]
     lettered = [line for line in filled if not re.fullmatch(r"[-+.,;|\d\s]*", head[line])]
     return max(product(sorted({filled[0], *lettered}), ",;\t| "), key=evidence)
+
+
+def _is_value(cell: str) -> bool:
+    return bool(re.fullmatch(VALUE, cell.strip())) or cell.strip().lower() in EMPTY
+
+
+def _first_values(head: list[str], is_sure: bool) -> tuple[int, str, int] | None:
+    """Return the first line of values, with its separator and its width, if no header is above.
+
+    Unless it `is_sure` that there is none, a line of as many words above it is one.
+    """
+    for line, text in enumerate(head):
+        for separator in ";\t|, " if text.strip(PADDING) and not re.match(COMMENT, text) else ():
+            cells = _cells(text, separator)
+            if separator != " " and len(cells) < 2:
+                continue
+            if separator == "," and re.search(r"\d,\d+ +[-+]?\d+,\d", text):  # decimal commas
+                continue
+            if all(map(_is_value, cells)):
+                above = (_cells(t, separator) for t in head[:line] if not re.match(COMMENT, t))
+                is_titled = any(len(titles) == len(cells) for titles in above if any(titles))
+                return None if is_titled and not is_sure else (line, separator, len(cells))
+            break
+    return None
 
 
 def _places(cells: list[str], wanted: set[str]) -> list[int]:

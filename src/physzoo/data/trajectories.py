@@ -120,12 +120,12 @@ class Trajectories:
         x = [np.nan_to_num(guess, copy=False) for guess in guesses(self.system, list(self), smooth)]
         return Trajectories(self.system, self.t, x, self.u, self.labels)
 
-    def split_at_gaps(self) -> "Trajectories":
+    def split_at_gaps(self, gap: float = GAP) -> "Trajectories":
         """The stretches between pauses in logging, across which the inputs are not known."""
         runs, labels = [], []
         for label, run in zip(self.labels, self):
             dt = np.diff(run.t)
-            edges = [0, *(np.flatnonzero(dt > GAP * np.quantile(dt, 0.8, method="lower")) + 1)]
+            edges = [0, *(np.flatnonzero(dt > gap * np.quantile(dt, 0.8, method="lower")) + 1)]
             for a, b in pairwise([*edges, len(run.t)]):
                 if b - a >= 2:
                     runs.append(run.rows(a, b))
@@ -138,10 +138,11 @@ class Trajectories:
         u = [led_inputs(u, share) for u in self.u]
         return Trajectories(self.system, self.t, self.x, u, self.labels)
 
-    def delayed(self, delays: Sequence[float]) -> "Trajectories":
+    def delayed(self, delays: Sequence[float], skip: float = 0.0) -> "Trajectories":
         """Each step under the mean of the inputs that acted on it, so many seconds after logging.
 
-        The first rows of a run are left out, as what acted on them was not logged.
+        The first rows of a run are left out, as what acted on them was not logged; at least `skip`
+        seconds of them.
         """
         runs, labels = [], []
         for label, (t, x, u) in zip(self.labels, self):
@@ -151,7 +152,7 @@ class Trajectories:
                 impulse = np.r_[0, np.cumsum((u[:-1, column] - u[0, column]) * dt)]
                 means = np.diff(np.interp(times - delays[column], times, impulse)) / dt
                 acted[:, column] = u[0, column] + means
-            first = int(np.searchsorted(times, max(delays) - 1e-3 * dt.min()))
+            first = int(np.searchsorted(times, max(*delays, skip) - 1e-3 * dt.min()))
             if len(t) - first >= 2:
                 runs.append(Run(t[first:], x[first:], acted[first:]))
                 labels.append(label)

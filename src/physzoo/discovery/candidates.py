@@ -116,6 +116,22 @@ class Explicit:
         return {f"{name}'": text for name, text in self.derivatives(candidate).items()}
 
 
+class Map(Explicit):
+    """x[k+1] = known + Σ value · term, as Euler steps of one unit of time."""
+
+    def __init__(self, system: System, known: Mapping[int, str]) -> None:
+        super().__init__(system, known, kinematics=False)
+
+    def field(self, candidate: Candidate, x: np.ndarray, u: np.ndarray) -> np.ndarray:
+        return super().field(candidate, x, u) - x
+
+    def label(self, channel: int) -> str:
+        return f"{self.system.names[channel]}[k+1]"
+
+    def shown(self, candidate: Candidate) -> dict[str, str]:
+        return {f"{name}[k+1]": text for name, text in self.derivatives(candidate).items()}
+
+
 def placeholder(index: int) -> str:
     return f"`§c{index}`"
 

@@ -1,20 +1,23 @@
 """`discover`: from runs to short equations."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial, reduce
 from typing import Any, cast
 
 import numpy as np
 
 from physzoo.data.trajectories import Trajectories
-from physzoo.discovery.candidates import EVERY, Candidate, Explicit
+from physzoo.discovery.candidates import EVERY, Candidate, Explicit, Map
 from physzoo.discovery.findings import findings
 from physzoo.discovery.library import Library
 from physzoo.discovery.likelihood import Fit, Likelihood
+from physzoo.discovery.outputs import with_outputs
+from physzoo.discovery.readings import Reading, readings
 from physzoo.discovery.refine import finished
 from physzoo.discovery.result import VERDICTS, Discovery
-from physzoo.discovery.search import Search
+from physzoo.discovery.search import WIDE, Search
 from physzoo.discovery.term_constraints import TermConstraints, Terms
 from physzoo.discovery.track import Track, frequency, prepared
 from physzoo.errors import PhyszooError, unknown
@@ -28,7 +31,8 @@ from physzoo.runtime import one_thread, ordinary_tensors
 from physzoo.system.channels import Velocity
 
 FORMS = ("auto", "explicit", "lagrangian")
-MOST_CHANNELS, FEWEST_ROWS = 16, 20
+MOST_CHANNELS, FEWEST_ROWS = 40, 20
+CLEARLY = 10.0  # of score, by which another reading of the rows must win
 HOPELESS = 0.5  # of the motion, which short free runs miss
 SEARCH_VALUES, FINAL_VALUES = 2400, 30_000  # rows times channels
 
@@ -40,6 +44,8 @@ def discover(
     add: Terms = None,
     keep: Terms = None,
     forbid: Terms = None,
+    outputs: Mapping[str, Any] | None = None,
+    discrete: bool | None = None,
     form: str = "auto",
     max_terms: int = 8,
     tolerance: float = 1e-6,
@@ -51,26 +57,19 @@ def discover(
     the library, those in `keep` are always in, and those in `forbid` never; each is a list for
     every equation, or a dict of lists by channel. A function's name forbids every use of it.
     `form` is "explicit", "lagrangian", or "auto" for the one that explains the data better.
-    `tolerance` is the share of a derivative that no term is brought in to explain.
+    `tolerance` is the share of a derivative that no term is brought in to explain. `outputs` gives
+    sensors' equations. With `discrete`, the equations give each channel's next value.
     """
+    wanted = {"known": known, "add": add, "keep": keep, "forbid": forbid}
+    limits = {"form": form, "max_terms": max_terms, "tolerance": tolerance, "seed": seed}
+    again: Any = partial(discover, discrete=discrete, **wanted, **limits)  # type: ignore[arg-type]
+    if isinstance(data, Trajectories) and (data.system.derived or outputs):
+        return cast(Discovery, with_outputs(again, data, outputs, max_terms))
     check(data, max_terms, tolerance)
     if form not in FORMS:
         raise unknown("form", form, FORMS)
-    if data.system.derived:
-        raise PhyszooError(
-            "discover needs the state itself, and no outputs. Leave them out, or give their "
-            'equations to fit("sindy", data, outputs=...).'
-        )
     if any(data.system.delays):
-        wanted = {"known": known, "add": add, "keep": keep, "forbid": forbid}
-        limits: dict[str, Any] = {
-            "form": form,
-            "max_terms": max_terms,
-            "tolerance": tolerance,
-            "seed": seed,
-        }
-        prompt = discover(data.delayed(data.system.delays), **wanted, **limits)
-        return cast(Discovery, Delayed.around(prompt, data))
+        return cast(Discovery, Delayed.around(again(data.delayed(data.system.delays)), data))
     data, notes = cleaned(data)
     data = data.away_from_limits()
     notes += [note for note in check_data(data) if note.kind != "unexcited"]
@@ -79,43 +78,74 @@ def discover(
 
         if form == "lagrangian":
             raise PhyszooError("A Lagrangian is for jointed mechanisms, not for fields.")
-        wanted = {"known": known, "add": add, "keep": keep, "forbid": forbid}
+        if discrete:
+            raise PhyszooError("A field's equations are differential ones. Leave out discrete.")
         with quietly():
             found_field = discover_field(data, wanted, max_terms, tolerance, seed)
             return validated(found_field, data, notes, tolerance)
 
-    system = data.system
     with quietly():
-        constraints = TermConstraints(
-            system, Explicit(system, {}).channels, known, add, keep, forbid
+        is_given = bool(known or keep or form == "lagrangian")
+        attempts = [
+            _Attempt(reading, wanted, form, max_terms, tolerance, seed)
+            for reading in readings(data, False if discrete is None and is_given else discrete)
+        ]
+        best = reduce(lambda a, b: b if b.search.beats(a.search, CLEARLY) else a, attempts)
+        return best.reading.wrapped(validated(best.finished(), best.reading.data, notes, tolerance))
+
+
+class _Attempt:
+    """A search under one reading of the rows."""
+
+    def __init__(
+        self,
+        reading: Reading,
+        wanted: dict[str, Any],
+        form: str,
+        most: int,
+        tolerance: float,
+        seed: int,
+    ) -> None:
+        self.reading, self.tolerance, self.seed = reading, tolerance, seed
+        data, system, kind = reading.runs, reading.data.system, Map if reading.is_map else Explicit
+        self.constraints = TermConstraints(system, kind(system, {}).channels, **wanted)
+        self.form, self.rate = kind(system, self.constraints.known), frequency(data)
+        self.method = (
+            "euler" if reading.is_map else "semi-implicit" if is_staggered(data) else "rk4"
         )
-        explicit, rate = Explicit(system, constraints.known), frequency(data)
 
-        def measure(values: int, method: str) -> Likelihood:
-            most, blur = max(values // system.size, 600), 1.0 if values == SEARCH_VALUES else 1e-4
-            rows = prepared(data, rate, most, method == "rk4", blur)
-            return Likelihood(explicit, Track.of(rows, method), tolerance, seed)
+        def first() -> tuple[Search, Library]:
+            likelihood = self._measure(SEARCH_VALUES, self.method)
+            phase, own = self.rate * likelihood.step, "explicit" if reading.is_map else form
+            return searched(likelihood, self.constraints, phase, most, own)
 
-        def first(method: str) -> tuple[Search, Library]:
-            likelihood = measure(SEARCH_VALUES, method)
-            return searched(likelihood, constraints, rate * likelihood.step, max_terms, form)
+        self.search, self.library = first()
+        if self.method == "rk4" and _is_euler(self.search, self._measure(SEARCH_VALUES, "euler")):
+            self.method = "euler"
+            self.search, self.library = first()
 
-        method = "semi-implicit" if is_staggered(data) else "rk4"
-        search, library = first(method)
-        if method == "rk4" and _is_euler(search, measure(SEARCH_VALUES, "euler")):
-            search, library = first(method := "euler")
+    def finished(self) -> Discovery:
+        search, still, method = self.search, self.library.still, self.method
         deepen(search)
-        found, wider = findings(search, library.still), measure(FINAL_VALUES, method)
+        found, wider = findings(search, still), self._measure(FINAL_VALUES, method)
         if len(wider.track.dt) > len(search.likelihood.track.dt):
-            search, found = _confirmed(search, found, wider, library.still)
-        simulated = None
+            search, found = _confirmed(search, found, wider, still)
+        simulated, data = None, self.reading.data
+        found["notes"] += self.reading.notes
         if method == "euler":
-            found["notes"].append("The rows are Euler steps of these equations.")
-        elif found["verdict"] != "unexplained" and search.best.noise.process.any():
-            simulated = prepared(
-                data, rate, FINAL_VALUES // system.size, method == "rk4", most_parts=1
+            found["notes"] += ["The rows are Euler steps of these equations."] * (
+                not self.reading.is_map
             )
-        return validated(finished(search, found, data, simulated, rate), data, notes, tolerance)
+        elif found["verdict"] != "unexplained" and search.best.noise.process.any():
+            rows = FINAL_VALUES // data.system.size
+            simulated = prepared(data, self.rate, rows, method == "rk4", most_parts=1)
+        return finished(search, found, data, simulated, self.rate)
+
+    def _measure(self, values: int, method: str) -> Likelihood:
+        data = self.reading.runs
+        most, blur = max(values // data.system.size, 600), 1.0 if values == SEARCH_VALUES else 1e-4
+        rows = prepared(data, self.rate, most, method == "rk4", blur)
+        return Likelihood(self.form, Track.of(rows, method), self.tolerance, self.seed)
 
 
 def searched(
@@ -142,13 +172,19 @@ def searched(
     )
     if mechanical is not None and form == "lagrangian":
         return mechanical, library
-    explicit.run(moving, grown=False)
+    if len(moving) > WIDE:
+        explicit.sweep(moving)
+    else:
+        explicit.run(moving, grown=False)
     is_better = mechanical is not None and mechanical.beats(explicit)
     return mechanical if mechanical and is_better else explicit, library
 
 
 def deepen(search: Search) -> None:
     """Go on with the grown library. A Lagrangian's has nothing more."""
+    if len(search.channels) > WIDE:
+        search.doubt()
+        return
     if EVERY not in search.channels:
         search.run(search.channels, grown=True)
     if search.doubt():
@@ -159,6 +195,8 @@ def _is_euler(search: Search, euler: Likelihood) -> bool:
     """Whether the rows are a simulator's Euler steps. Taken as a smooth flow, those call for many
     small terms, or leave an error."""
     best, rows = search.best, search.likelihood.counts.sum()
+    if len(search.channels) > WIDE:
+        return False
     if best.shares.max() < 0.01 or not (best.noise.process.any() or (best.sizes < 0.01).any()):
         return False
     other = search.moved(euler, 1)

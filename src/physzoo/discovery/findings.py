@@ -11,7 +11,7 @@ from physzoo.discovery.candidates import EVERY, Candidate, with_numbers
 from physzoo.discovery.likelihood import Fit, Likelihood, advanced
 from physzoo.discovery.plausibility import are_one
 from physzoo.discovery.screen import Screen
-from physzoo.discovery.search import Search
+from physzoo.discovery.search import WIDE, Search
 from physzoo.estimation.whitening import Breakdown
 from physzoo.sparse.terms import Term
 
@@ -139,9 +139,10 @@ def _pareto_front(search: Search, best: Fit) -> list[dict[str, Any]]:
     by_size = {
         fit.candidate.size: fit for fit in sorted(search.fits.values(), key=lambda f: -f.deviance)
     }
+    most = 2 if len(search.channels) > WIDE else math.inf
     loose = replace(best, noise=likelihood.loose_noise())
     try:
-        while (candidate := fits[-1].candidate).key - kept:
+        while (candidate := fits[-1].candidate).key - kept and len(fits) <= most:
             variances = np.diag(likelihood.covariance(fits[-1]))[: len(candidate.terms)]
             strengths = np.where(
                 [t.key in kept for t in candidate.terms], np.inf, candidate.values**2 / variances
@@ -172,7 +173,7 @@ def _lookalikes(search: Search, best: Fit) -> tuple[dict[Term, list[str]], list[
     result, hidden, label = {}, [], search.likelihood.form.label
     for channel in search.channels:
         screen = Screen(search.likelihood, best, channel, search.kept, search.phase, sharpen=1)
-        library = search.offer(channel, True)
+        library = search.offer(channel, len(search.channels) <= WIDE)
         for term, others in screen.lookalikes(library, SAME_FIT * search.redundancy).items():
             limit = term.cost + term.shape.cost + 0.75 * IN_THE_RUNNING
             usual = [t for t in others if t.cost + t.shape.cost <= limit]

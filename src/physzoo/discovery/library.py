@@ -7,7 +7,9 @@ import numpy as np
 from physzoo.discovery.plausibility import is_amount
 from physzoo.discovery.term_constraints import TermConstraints
 from physzoo.sparse.library import (
+    LARGEST_CLASS,
     Costs,
+    monomials,
     plain_names,
     polynomials,
     standard_terms,
@@ -42,6 +44,8 @@ class Library:
         self.bare = [n for n in self.angles if np.abs(values[n]).max() < math.pi]
         self.amounts = {c.name for c, v in zip(system.columns, x.T) if is_amount(c, v)}
         self.standard = standard_terms(system, 3, self.bare)
+        if math.comb(len(plain) + 1, 2) > LARGEST_CLASS:  # which `sindy` does without
+            self.standard |= dict.fromkeys(monomials(plain, 2), 2 + 4 * math.log(len(plain)))
 
     def terms(self, channel: int, grown: bool) -> list[Term]:
         if (channel, grown) not in self._offers:

@@ -7,7 +7,7 @@ import torch
 
 from physzoo.data.trajectories import Trajectories
 from physzoo.data.windows import Windows
-from physzoo.discovery.candidates import Candidate, Explicit, with_numbers
+from physzoo.discovery.candidates import Candidate, Explicit, Map, with_numbers
 from physzoo.discovery.defects import Defects
 from physzoo.discovery.result import DIGITS, Discovery
 from physzoo.discovery.search import Search
@@ -24,7 +24,9 @@ STIFFNESS_PER_STEP = 0.15  # the fastest rate of the linearised equations, times
 
 def model_of(form: Explicit, candidate: Candidate, constants: Any, data: Trajectories) -> Discovery:
     texts = {"derivatives": form.derivatives(candidate), "shown": form.shown(candidate)}
-    model = build("discovered", form.system, constants=constants, **texts)
+    model = build(
+        "discovered", form.system, constants=constants, discrete=isinstance(form, Map), **texts
+    )
     model.adapt(data)
     assert isinstance(model, Discovery)
     return model.eval()
@@ -46,7 +48,7 @@ def finished(
 
     def model(constants: Any) -> Discovery:
         result = model_of(form, candidate, constants, data)
-        if result.facts["integrator"] != "semi-implicit":
+        if result.facts["integrator"] not in ("semi-implicit", "map"):
             longest = STIFFNESS_PER_STEP / max(np.quantile(rates, 0.99), 1e-300)
             longest = max(longest, result.facts["step"] / 100)
             result.facts["longest_step"] = float(min(result.facts["longest_step"], longest))

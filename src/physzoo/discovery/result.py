@@ -16,7 +16,7 @@ from physzoo.models.known import values_by_name
 from physzoo.system.equations import Expression
 from physzoo.system.system import System
 
-DIGITS = 4
+DIGITS, NUMBER = 4, r"(?<![\w`.])\d+\.\d+(e[-+]?\d+)?"
 VERDICTS = {
     "found": "these equations explain the data down to their noise.",
     "ambiguous": "these equations explain the data, but so do others. Runs from other starts, or "
@@ -30,7 +30,8 @@ VERDICTS = {
 
 class Discovery(Flow):
     """`derivatives` maps each channel to text, with placeholders for the `constants`. `shown` is
-    the same physics as a person would write it, by the name of each left side."""
+    the same physics as a person would write it, by the name of each left side. With `discrete`,
+    both give each channel's next value."""
 
     family = "discovered"
 
@@ -41,6 +42,7 @@ class Discovery(Flow):
         derivatives: Mapping[str, str],
         shown: Mapping[str, str],
         constants: Sequence[float],
+        discrete: bool = False,
         integrator: str = "auto",
         adjoint: bool = False,
     ) -> None:
@@ -49,7 +51,8 @@ class Discovery(Flow):
             derivatives=dict(derivatives),
             shown=dict(shown),
             constants=[float(value) for value in constants],
-            integrator=integrator,
+            discrete=discrete,
+            integrator="map" if discrete else integrator,
             adjoint=adjoint,
         )
         self.places = [placeholder(i).strip("`") for i in range(len(constants))]
@@ -57,7 +60,8 @@ class Discovery(Flow):
         self.changes = nn.Parameter(torch.zeros(len(constants)))  # as shares of each constant
 
     def derivative(self, x: Tensor, u: Tensor) -> Tensor:
-        return self._rates(self._quantities(x, u), x)
+        found = self._rates(self._quantities(x, u), x)
+        return (found - x) / self.facts.get("step", 1.0) if self.options["discrete"] else found
 
     @property
     def constants(self) -> list[float]:
@@ -89,6 +93,8 @@ class Discovery(Flow):
         for side, text in self.options["shown"].items():
             if side.endswith("'"):
                 side = rf"\dot{{{_latex_name(side[:-1])}}}"
+            elif side.endswith("[k+1]"):
+                side = f"{_latex_name(side.removesuffix('[k+1]'))}[k+1]"
             elif side.startswith("Q["):
                 side = f"Q_{{{_latex_name(side[2:-1])}}}"
             right = self._parsed(with_numbers(text, self.constants, DIGITS)).sympy()
@@ -128,6 +134,8 @@ class Discovery(Flow):
         if "findings" not in self.facts or self.changes.any():
             return "\n".join(lines)
         found = self._findings
+        for name, text in found.get("outputs", {}).items():
+            lines.append(f"{name} = {re.sub(NUMBER, lambda m: f'{float(m[0]):.{DIGITS}g}', text)}")
         lines += ["", textwrap.fill(f"{self.verdict.capitalize()}: {VERDICTS[self.verdict]}", 100)]
         lines += found["notes"]
         if self.terms:

@@ -81,7 +81,12 @@ class Screen:
         return white - self.basis @ (self.basis.T @ white)
 
     def proposals(
-        self, library: Sequence[Term], redundancy: float, per_constant: float, most: int
+        self,
+        library: Sequence[Term],
+        redundancy: float,
+        per_constant: float,
+        most: int,
+        widest: int = 100,
     ) -> list[tuple[float, Candidate]]:
         """Whole candidates of up to `most` terms here, best first, with the change in score."""
         terms = list(dict.fromkeys([*self.own.terms, *library]))
@@ -89,7 +94,7 @@ class Screen:
         problem, terms = self._problem(terms)
         if not terms:
             return []
-        width = int(np.clip(40_000 / len(terms), 24, 100))
+        width = int(min(max(40_000 / len(terms), 24), widest))
         present = frozenset(i for i, term in enumerate(terms) if term in self.own.terms)
         if self.is_exact:
             problem.budget = problem.costs[list(present)].sum() + SLACK

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from physzoo.sparse.terms import Term
 ROUNDS = 5
 TRIALS = 6  # proposals fitted in full after each screen
 PLAUSIBLE = 8.0  # a proposal whose score is worse by more than this is not fitted
+WIDE = 12  # equations, beyond which a full fit for each proposal would take minutes
+NARROW = 6  # subsets that the beam carries along there
 SHARP = 50  # a constant over its standard error
 
 
@@ -52,6 +55,24 @@ class Search:
                 if not (wide and self._is_plain(channel)):
                     self._improve(channel, wide)
 
+    def sweep(self, channels: Sequence[int]) -> None:
+        """Take each equation's best proposal, and fit them together, until none changes."""
+        self.channels = channels
+        for _ in range(ROUNDS):
+            best, parts = self.best, []
+            with suppress(Breakdown):
+                for channel in channels:
+                    screen = Screen(self.likelihood, best, channel, self.kept, self.phase)
+                    offered = self.offer(channel, False), self.redundancy, self.per_constant
+                    found = screen.proposals(*offered, self.most, widest=NARROW)
+                    pairs = zip(*(found[0][1] if found else best.candidate))
+                    parts += [pair for pair in pairs if pair[0].channel == channel]
+                candidate = Candidate(tuple(t for t, _ in parts), np.array([v for _, v in parts]))
+                if candidate.key not in self.fits:
+                    self._enter(self.likelihood.fit(candidate, best))
+            if self.best is best:
+                return
+
     def doubt(self) -> bool:
         """Whether an answer that seemed exact turns out to leave more than noise."""
         best = self.best
@@ -84,6 +105,8 @@ class Search:
 
     def look_again(self) -> None:
         """Screen all equations at once, until that finds nothing better."""
+        if len(self.channels) > WIDE:
+            return self.sweep(self.channels)
         channel = EVERY if len(self.channels) > 1 else self.channels[0]
         for _ in range(ROUNDS):
             best = self.best
@@ -91,14 +114,22 @@ class Search:
             if self.best is best:
                 return
 
-    def beats(self, other: "Search") -> bool:
-        """Whether the best fit here is better than that of a search in another form."""
-        closer = min(self, other, key=lambda search: search.best.deviance)
-        mine, theirs = (
-            search.score(search.best, closer.redundancy, closer.per_constant)
+    def beats(self, other: "Search", margin: float = 0.0) -> bool:
+        """Whether the best fit here is better than that of another search, over as many rows."""
+        count = int(self.likelihood.counts.sum())
+        fits = [
+            (
+                search,
+                replace(
+                    search.best,
+                    deviance=search.best.deviance * count / search.likelihood.counts.sum(),
+                ),
+            )
             for search in (self, other)
-        )
-        return mine <= theirs
+        ]
+        closer = min(fits, key=lambda pair: pair[1].deviance)[0]
+        mine, theirs = (s.score(fit, closer.redundancy, closer.per_constant) for s, fit in fits)
+        return mine + margin <= theirs
 
     @property
     def redundancy(self) -> float:

@@ -3,9 +3,42 @@
 from itertools import combinations_with_replacement
 
 import numpy as np
+import torch
+
+from physzoo.data.trajectories import Run
+from physzoo.dynamics.stepper import Stepper
+from physzoo.estimation.history import Histories, default_settings, latent_states
+from physzoo.estimation.smoother import Path
 
 LAGS, MOST_PRODUCTS = 8, 45
 SIGNIFICANT = 4.0  # deviations of the likelihood ratio; a true model passes it once in thousands
+
+
+@torch.no_grad()
+def innovations(stepper: Stepper, run: Run) -> np.ndarray:
+    """Return the Kalman filter's errors of one step, (T - 1, channels) in their own deviations.
+
+    NaN stands where nothing was measured.
+    """
+    stepper = next(iter(stepper.parts_apart), stepper)
+    model, histories = stepper.model, Histories(stepper.model, [run])
+    settings = model.facts.get("estimation") or default_settings(model)
+    z, hidden = histories.followed(stepper), latent_states(model, settings)
+    smoother, _ = histories.smoother(stepper, z, hidden, len(run.t))
+    path = Path(
+        smoother, smoother.solve(np.array(settings["noise"]), np.array(settings["drift"]))[0]
+    )
+    white = smoother.whitened(path)[1].reshape(len(run.t), -1)
+    errors, columns = np.full(run.x.shape, np.nan), smoother.chart.columns
+    errors[:, smoother.chart.rows] = white[:, [columns.index(row) for row in smoother.chart.rows]]
+    return np.where(np.isnan(run.x), np.nan, errors)[1:]
+
+
+def correlations(errors: np.ndarray, signal: np.ndarray, lags: int) -> np.ndarray:
+    """Return that of `errors` (T,) with a `signal` 0 to `lags` rows earlier. NaN is left out."""
+    a, b = (np.nan_to_num(part - np.nanmean(part)) for part in (errors, signal))
+    sums = np.array([a[lag:] @ b[: len(b) - lag] for lag in range(lags + 1)])
+    return sums / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-300)
 
 
 def is_white(errors: np.ndarray, x: np.ndarray, u: np.ndarray) -> bool:

@@ -38,4 +38,5 @@ class Adapter(Wrapper):
 
     def config(self) -> dict[str, Any]:
         inner = self.model.config()
-        return inner | {"system": self.system.to_dict(), "options": inner["options"] | self.options}
+        own = {name: value for name, value in self.options.items() if value}
+        return inner | {"system": self.system.to_dict(), "options": inner["options"] | own}

@@ -48,6 +48,11 @@ def usual_contenders(data: Trajectories) -> Entries:
     return [(BASELINE, {}), *equations, ("nss", {}), *polynomials * is_small, ("node", {})]
 
 
+def is_even(data: Trajectories) -> bool:
+    """Whether most steps have one length, but for jitter."""
+    return bool(np.ptp(np.quantile(data.intervals, [0.1, 0.9])) < 0.25 * np.median(data.intervals))
+
+
 def is_coarse(data: Trajectories) -> bool:
     """Whether some channel changes by half its spread from one row to the next."""
     runs = data.filled().x
@@ -62,9 +67,8 @@ def is_identified(family: str, options: Mapping[str, Any], data: Trajectories) -
         return False
     if family == BASELINE or options.keys() & {"order", "stable"}:
         return True
-    is_even = np.ptp(np.quantile(data.intervals, [0.1, 0.9])) < 0.25 * np.median(data.intervals)
     is_plain = not (system.derived or system.indices(Angle, Quaternion, Velocity))
-    return bool(is_even and is_plain and options.keys() <= {"degree", "width"})
+    return bool(is_even(data) and is_plain and options.keys() <= {"degree", "width"})
 
 
 def is_mechanical(system: System) -> bool:

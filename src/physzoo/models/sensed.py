@@ -121,17 +121,17 @@ class Sensed(Adapter):
 
     @torch.no_grad()
     def adapt(self, data: Trajectories) -> None:
-        self._scale(data)
+        self.measure_scales(data)
         self._fit_sensor(data)
-        self.model.adapt(self._state_alone(self._inverted(data)))
+        self.model.adapt(self.state_runs(data))
         self._take_scales()
 
     def adapt_integrator(self, data: Trajectories) -> bool:
-        return self.model.adapt_integrator(self._state_alone(self._inverted(data)))
+        return self.model.adapt_integrator(self.state_runs(data))
 
     def settle(self, data: Trajectories) -> None:
         if self.model.memory and self.model.learner() == "second-order":
-            self.model.settle(self._state_alone(self._inverted(data)))
+            self.model.settle(self.state_runs(data))
 
     def learner(self) -> Learner:
         return "second-order" if self.model.learner() == "second-order" else self._learn
@@ -142,10 +142,10 @@ class Sensed(Adapter):
     def _learn(self, data: Trajectories, fitting: FitOptions) -> None:
         assert fitting.learn is not None
         if not fitting.warm:
-            self._scale(data)
+            self.measure_scales(data)
             self._fit_sensor(data)
         completed, held = self._inverted(data), fitting.held_out
-        held = held and self._state_alone(self._inverted(held))
+        held = held and self.state_runs(held)
         estimation = self.facts.pop("estimation", None)  # it has other columns than the family
         fitting.learn(self.model, self._state_alone(completed), replace(fitting, held_out=held))
         self.facts |= {"estimation": estimation} if estimation else {}
@@ -153,8 +153,15 @@ class Sensed(Adapter):
         errors = self._fit_sensor(data).tolist()
         self.facts["error"] = self.facts.get("error", [0.0] * self.states)[: self.states] + errors
 
-    def _scale(self, data: Trajectories) -> None:
-        """Take the scales by which the first inversion goes."""
+    def state_runs(self, data: Trajectories) -> Trajectories:
+        """Return the runs of the state alone, as far as it is measured or the outputs tell it."""
+        return self._state_alone(self._inverted(data))
+
+    def measure_scales(self, data: Trajectories, of_state: bool = True) -> None:
+        """Take the scales by which the first inversion goes; or keep the state's as they are."""
+        if not of_state:
+            self.scales.measure(data)
+            return self._take_scales()
         if not (data.measured[: self.states].any() or self.sensor.read):
             raise PhyszooError(
                 "No state channel is measured, and nothing ties the outputs to them. Give their "

@@ -96,6 +96,8 @@ def _sensed(family: "type[Dynamics]", system: "System", options: dict[str, Any])
     from physzoo.models.known import used_numbers
 
     own = {name: value for name, value in options.items() if name in option_names(family)}
+    if isinstance(own.get("constants"), list) and "derivatives" in own:  # a discovery's own
+        options = {name: value for name, value in options.items() if name != "constants"}
     for name in own.keys() & {"constants", "bounds"}:
         own[name] = used_numbers(own[name], own.get("known"))
     sensors = {name: value for name, value in options.items() if name in SENSOR_OPTIONS}

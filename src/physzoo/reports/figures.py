@@ -99,6 +99,52 @@ def residuals(predicted: np.ndarray, errors: np.ndarray, names: dict[int, str]) 
 
 
 @_svg
+def correlations(
+    curves: dict[str, tuple[list[np.ndarray], list[float]]], inputs: Sequence[str]
+) -> Figure:
+    """Each channel has its autocorrelation, then one with each input, and their bounds."""
+    figure, grid = _grid(len(curves), 1 + len(inputs), 1.5)
+    for row, (name, (found, bounds)) in zip(grid, curves.items()):
+        for axes, curve, bound in zip(row, found, bounds):
+            axes.axhspan(-bound, bound, color=MODEL, alpha=0.15, lw=0)
+            axes.vlines(np.arange(len(curve)), 0, curve, color=MODEL)
+        row[0].set_ylabel(name)
+    for top, bottom, title in zip(grid[0], grid[-1], ["itself", *inputs]):
+        top.set_title(f"with {title}")
+        bottom.set_xlabel("rows earlier")
+    return figure
+
+
+@_svg
+def poles(values: np.ndarray) -> Figure:
+    figure, grid = _grid(1, 1, 2.8)
+    circle = np.exp(2j * np.pi * np.linspace(0, 1, 200))
+    grid[0, 0].plot(circle.real, circle.imag, color=MEASURED, lw=0.7)
+    grid[0, 0].plot(values.real, values.imag, "x", color=MODEL)
+    grid[0, 0].set(aspect="equal", xlabel="real", ylabel="imaginary")
+    return figure
+
+
+@_svg
+def bode(
+    hertz: np.ndarray, gains: np.ndarray, names: Sequence[str], inputs: Sequence[str]
+) -> Figure:
+    """`gains` is (frequencies, channels, inputs)."""
+    figure, grid = _grid(len(names), 2, 1.6)
+    for (size, phase), name, own in zip(grid, names, gains.swapaxes(0, 1)):
+        size.semilogx(hertz, 20 * np.log10(np.abs(own).clip(min=1e-12)))
+        phase.semilogx(hertz, np.degrees(np.unwrap(np.angle(own), axis=0)))
+        size.set_ylabel(f"{name}, dB")
+        phase.set_ylabel("degrees")
+        for axes in (size, phase):
+            axes.xaxis.set_major_formatter("{x:g}")
+    for axes in grid[-1]:
+        axes.set_xlabel("Hz")
+    figure.legend(grid[0, 0].lines, inputs, loc="outside upper right", ncols=4)
+    return figure
+
+
+@_svg
 def energy(curves: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Figure:
     """Each curve holds times, and the energy of the measured and of the predicted states."""
     figure, grid = _grid(1, len(curves), 2.4)

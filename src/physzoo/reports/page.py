@@ -17,7 +17,7 @@ from physzoo.estimation.forecasts import Forecasts, affordable, aligned, pace, s
 from physzoo.fitting.scores import Scores, evaluate, free_runs, usual_past
 from physzoo.io.files import refuse_existing, write_atomically
 from physzoo.models.interface import Dynamics
-from physzoo.reports import figures
+from physzoo.reports import analysis, figures
 from physzoo.uncertainty.bands import Band, band
 
 RUNS, CHANNELS = 3, 8  # that are drawn
@@ -72,6 +72,9 @@ def _page(model: Dynamics, data: Trajectories, fitted: bool, scores: Scores | No
         by_horizon=figures.by_horizon(errors, names),
         moment=moment,
         residuals=figures.residuals(*_residuals(stepper, stepped, moment), names),
+        whiteness=analysis.whiteness(stepper, stepped, names),
+        response=analysis.response(model, names),
+        constants=analysis.constants(model),
         energy=_energy(model, data, runs),
     )
 

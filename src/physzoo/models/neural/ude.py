@@ -22,6 +22,7 @@ from physzoo.errors import PhyszooError, unknown
 from physzoo.estimation.history import Histories
 from physzoo.models.constants import Bounds, Constants, checked_bounds
 from physzoo.models.flow import Flow
+from physzoo.models.interface import Dynamics
 from physzoo.models.known import check_field, checked_numbers, parsed, saved_form, values_by_name
 from physzoo.models.layers import Network, refuse_domain
 from physzoo.models.neural.gradient_matching import averages
@@ -66,6 +67,9 @@ class UniversalODE(Flow, Constants):
         adjoint: bool = False,
     ) -> None:
         kinematics = Kinematics(system)
+        discrete = discrete or (
+            isinstance(known, Dynamics) and bool(known.config()["options"].get("discrete"))
+        )
         names = system.names + system.input_names
         free = [system.names[i] for i in kinematics.learned]
         super().__init__(
