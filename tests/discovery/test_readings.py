@@ -12,7 +12,9 @@ SWING = [pz.Angle("q"), pz.Velocity("w", of="q")]
 
 
 def coefficients(equation):
-    return {str(term): float(c) for term, c in sympy.expand(equation).as_coefficients_dict().items()}
+    return {
+        str(term): float(c) for term, c in sympy.expand(equation).as_coefficients_dict().items()
+    }
 
 
 def reloaded(model, folder):
@@ -96,7 +98,9 @@ def test_more_than_sixteen_channels():
     def ring(x, _):
         return (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + 8
 
-    x = odeint(ring, 4 * random.standard_normal(size), t) + 0.005 * random.standard_normal((300, size))
+    x = odeint(ring, 4 * random.standard_normal(size), t) + 0.005 * random.standard_normal(
+        (300, size)
+    )
     system = pz.System([pz.Scalar(f"x{i}") for i in range(size)])
     found = pz.discover(pz.Trajectories(system, [t], [x]))
     assert len(found.terms) == 4 * size

@@ -19,7 +19,7 @@ from physzoo.discovery.refine import finished
 from physzoo.discovery.result import VERDICTS, Discovery
 from physzoo.discovery.search import WIDE, Search
 from physzoo.discovery.term_constraints import TermConstraints, Terms
-from physzoo.discovery.track import Track, frequency, prepared
+from physzoo.discovery.track import Track, as_map, frequency, prepared
 from physzoo.errors import PhyszooError, unknown
 from physzoo.estimation.prediction import ranges
 from physzoo.estimation.whitening import Breakdown
@@ -145,7 +145,9 @@ class _Attempt:
         data = self.reading.runs
         most, blur = max(values // data.system.size, 600), 1.0 if values == SEARCH_VALUES else 1e-4
         rows = prepared(data, self.rate, most, method == "rk4", blur)
-        return Likelihood(self.form, Track.of(rows, method), self.tolerance, self.seed)
+        track = Track.of(rows, method)
+        track = as_map(track, data.system) if self.reading.is_map else track
+        return Likelihood(self.form, track, self.tolerance, self.seed)
 
 
 def searched(

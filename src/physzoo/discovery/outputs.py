@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from physzoo.data.trajectories import Trajectories
-from physzoo.discovery.result import Discovery
+from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
+from physzoo.estimation.forecasts import aligned
 from physzoo.estimation.prediction import ranges
 from physzoo.models.delayed import Delayed
 from physzoo.models.interface import Dynamics
@@ -20,6 +21,7 @@ from physzoo.sparse.library import standard_terms
 from physzoo.sparse.subsets import Subsets
 from physzoo.sparse.terms import Points, written
 from physzoo.system.channels import Angle
+from physzoo.uncertainty.calibration import tune_estimation
 
 MOST_ROWS, BEAM = 4000, 24
 INDEPENDENT_ROWS = 300  # noise in the state repeats in every term, so further rows tell little more
@@ -50,15 +52,17 @@ def with_outputs(
     }
     late = replace(data.system, outputs=())
     inner = discover(Trajectories(late, states.t, states.x, states.u, data.labels))
-    bare: Discovery = inner.model if isinstance(inner, Delayed) else inner
+    bare: Any = inner.model if isinstance(inner, Delayed) else inner
     with seeded(0):
         model = Sensed(bare, system, outputs=texts | found).double()
     model.measure_scales(acting, of_state=False)
     bare.facts["findings"]["outputs"] = texts | found
-    bare.facts.pop("estimation", None)
+    logged = Trajectories(replace(system, inputs=inner.system.inputs), data.t, data.x, data.u)
+    acted = logged.delayed(logged.system.delays) if any(logged.system.delays) else logged
+    bare.facts.pop("estimation", None)  # it lacks the outputs' columns
+    tune_estimation(Stepper(model.eval()), aligned(model, acted))
     if "range" in bare.facts:
         bare.facts["range"] = ranges(model, acting)
-    logged = Trajectories(replace(system, inputs=inner.system.inputs), data.t, data.x, data.u)
     return Delayed.around(model, logged) if any(logged.system.delays) else model
 
 

@@ -1,6 +1,6 @@
 """Runs laid end to end as steps, and a first look at their noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import maximum_filter1d, median_filter
 
 from physzoo.data.trajectories import Run, Trajectories
+from physzoo.estimation.whitening import regress
+from physzoo.sparse.library import standard_terms
+from physzoo.sparse.terms import Points
 from physzoo.system.channels import Velocity
+from physzoo.system.system import System
 
 ORDER = 5  # of the differences that remove the signal and leave the noise
 # The variance of the noise may be one of these shares of the signal's mean square, plus its square.
@@ -47,6 +51,15 @@ class Track:
         return cls(
             measured, guess, left, data.intervals, np.concatenate(data.u)[left], rule, variance
         )
+
+
+def as_map(track: Track, system: System) -> Track:
+    """A map's rows are as rough as noise. What a polynomial of the row before leaves bounds it."""
+    points, after = Points(system, track.guess[track.left], track.u), track.guess[track.left + 1]
+    terms = list(standard_terms(system))[: len(after) // 3]
+    design = np.stack([np.broadcast_to(points(text), len(after)) for text in terms], 1)
+    rest = np.mean((after - design @ regress(design, after)) ** 2, 0)
+    return replace(track, variance=np.minimum(track.variance, 1.5 * rest))
 
 
 def frequency(data: Trajectories) -> float:

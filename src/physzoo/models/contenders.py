@@ -4,13 +4,14 @@ A family that cannot serve a system refuses to be built, and is passed over.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from physzoo.data.trajectories import Trajectories
 from physzoo.models.energy.lnn import FEW_JOINTS
+from physzoo.models.ensemble import Ensemble
 from physzoo.models.interface import Dynamics
 from physzoo.models.linear.timing import Timing
 from physzoo.models.table import build
@@ -22,6 +23,7 @@ Entries = list[tuple[str, dict[str, Any]]]  # families with their options
 BASELINE, PERSISTENCE = "linear", "persistence"
 POLYNOMIAL_CHANNELS = 4  # with the inputs; a polynomial in more has too many terms
 FIELDS: Entries = [("pde", {}), ("fno", {"network": "auto"}), ("gnn", {"network": "auto"})]
+SCARCE = 8000  # measurements
 WITH_PHYSICS = {"known": "ude", "mjcf": "diffsim"}  # tried when the option that they need is given
 
 
@@ -42,10 +44,13 @@ def usual_contenders(data: Trajectories) -> Entries:
         count = 0 if system.bodies else 1 + (len(system.pairs(Velocity, Momentum)[0]) <= FEW_JOINTS)
         return [(name, {}) for name in (*("lnn", "phnn")[:count], "sindy", BASELINE, "node", "nss")]
     maps: Entries = [("sindy", {"integrator": "map"})] * is_coarse(data)
+    # On a short, smooth log, fits of a flow with hidden state differ much, and their mean is good.
+    is_scarce = data.rows * system.size <= SCARCE and not maps
+    flows: Entries = [("nss", {"hidden": 1, "readout": False, "members": 4})] * is_scarce
     polynomials: Entries = [("nss", {"degree": degree, "width": 0}) for degree in (2, 3)]
     is_small = system.size + len(system.inputs) <= POLYNOMIAL_CHANNELS
     equations: Entries = [("lnn", {}), ("sindy", {}), *maps]
-    return [(BASELINE, {}), *equations, ("nss", {}), *polynomials * is_small, ("node", {})]
+    return [(BASELINE, {}), *equations, ("nss", {}), *polynomials * is_small, *flows, ("node", {})]
 
 
 def is_even(data: Trajectories) -> bool:
@@ -101,7 +106,12 @@ class Contender:
         return name + " with delay" * bool(self.timing.delays and not self.is_baseline)
 
     def build(self, system: System) -> Dynamics:
-        model = build(self.family, system, **{**self.settings, **self.given})
+        options = {**self.settings, **self.given}
+        if (members := options.pop("members", 1)) > 1:
+            one = replace(self, settings={**self.settings, "members": 1})
+            model: Dynamics = Ensemble([one.build(system) for _ in range(members)])
+        else:
+            model = build(self.family, system, **options)
         if self.family == "sindy" and not self.is_asked_for:  # polished by simulation
             model.facts["refined"] = True
         if self.timing.lead:

@@ -24,7 +24,6 @@ from physzoo.system.channels import Velocity
 from physzoo.system.system import System
 
 MAX_ORDER = 200
-LARGEST = 3.0  # deviations that an innovation counts as, where it could upset a nonlinear part
 
 
 class InnovationsForm(Dynamics):
@@ -102,8 +101,6 @@ class InnovationsForm(Dynamics):
         now, given = state.hidden[:, : self.order], self.scales.inputs(u)
         acting = state.hidden[:, self.order :] if self.has_feedthrough else given
         innovation = -self.scales.error(self._row(now, acting), state.x) * self.surprise
-        if self.is_nonlinear:
-            innovation = LARGEST * (innovation / LARGEST).tanh()
         change = torch.cat([now, acting, torch.ones_like(now[:, :1])], 1) @ self.change.T
         change = self.pace * (change + self.nonlinear_change(now, acting))
         change = change + self.pace * (innovation @ self.gain.T)
