@@ -1,12 +1,16 @@
+import warnings
+
 import numpy as np
 import pytest
 import torch
 from rigs import PENDULUM, pendulum, simulate
+from scipy.signal import lfilter
 
 import physzoo as pz
-from physzoo.fitting import compare
-from physzoo.fitting.candidates import candidates, inputs_lead
+from physzoo.data.splitting import folds
 from physzoo.fitting.compare import ranked
+from physzoo.fitting.ranking import chosen, contending, relative_errors
+from physzoo.fitting.trials import Fold, Trial
 from physzoo.models.contenders import Contender
 from physzoo.models.fit_options import FitOptions
 
@@ -34,7 +38,7 @@ def test_a_hopeless_candidate_is_dropped_alike_on_any_number_of_cores():
     options = {"width": 0, "known": {"a": "0.002 - k*a^3"}, "constants": {"k": 1}, "learned": []}
     for cores in (1, 2):
         fitting = FitOptions(cores=cores)
-        found.append(ranked(data, ["ude", "node"], fitting, 0.2, False, "cpu", options))
+        found.append(ranked(data, ["ude", "node"], fitting, 0.2, "cpu", options))
     assert found[0].rows[-1]["model"] == "node" and "dropped" in found[0].rows[-1]["note"]
     assert found[0].best.config() == found[1].best.config()
 
@@ -49,35 +53,57 @@ def test_an_unknown_option_is_refused_before_any_fit():
         pz.fit("auto", DATA, widht=3)
 
 
-@pytest.mark.parametrize("delay", [0, 1])
-def test_an_input_that_acts_in_its_own_row_is_noticed(delay):
+def trial(family, *errors):
+    folds = [Fold(0.0, scores={"model": {"error": error}}) for error in errors]
+    return Trial(Contender(family), folds)
+
+
+def test_the_first_within_a_standard_error_of_the_best_is_chosen():
+    plain = trial("linear", 0.10, 0.30, 0.20)
+    assert chosen([plain, trial("nss", 0.05, 0.40, 0.21)]) is plain
+    steady = trial("nss", 0.09, 0.27, 0.18)
+    assert chosen([plain, steady]) is steady
+
+
+def test_errors_are_compared_on_the_folds_that_trials_share():
+    whole, dropped = trial("lnn", 0.01, 1.0), trial("node", 0.03)
+    assert relative_errors([whole, dropped]) == pytest.approx({whole: 0.1, dropped: 0.3})
+
+
+def test_only_trials_that_could_win_get_another_fold():
+    first, same, lucky, far = (trial("lnn", error) for error in (0.3, 0.3, 0.17, 0.9))
+    assert contending([first, same, lucky, far]) == [first, lucky]
+
+
+@pytest.mark.parametrize("runs", [1, 2, 5, 12])
+def test_folds_hold_out_each_row_at_most_once_and_fit_the_rest(runs):
+    marks = np.arange(runs * 200.0).reshape(runs, 200)
+    data = pz.Trajectories(pz.System([pz.Scalar("a")]), list(marks), list(marks))
+    seen = []
+    for fitted, held in folds(data, 0.2):
+        own, others = np.concatenate(held.t), np.concatenate(fitted.t)
+        assert set(own) | set(others) == set(marks.ravel())
+        assert len(set(own) & set(others)) <= runs  # the row at which a block begins
+        seen += own.tolist()
+    assert len(seen) == len(set(seen)) == marks.size
+
+
+def test_a_budget_is_kept_and_the_best_so_far_returned():
     random = np.random.default_rng(0)
-    u = random.standard_normal(1000)
-    y = np.convolve(u, np.r_[[0] * delay, 0.7 ** np.arange(30)])[:1000] + random.normal(
-        0, 0.01, 1000
-    )
+    u = np.repeat(random.uniform(-2, 2, 300), 4)
+    y = np.tanh(lfilter([0, 0.3], [1, -0.7], u)) + 0.01 * random.standard_normal(1200)
     data = pz.Trajectories(
-        pz.System([pz.Scalar("y")], [pz.Input("u")]), [np.arange(1000)], [y], [u]
+        pz.System([pz.Scalar("y")], [pz.Input("u")]), [np.arange(1200)], [y], [u]
     )
-    assert (
-        inputs_lead(data) == any(c.lead for c in candidates(data, None, {}, False)) == (not delay)
-    )
+    with warnings.catch_warnings(action="ignore"):
+        model = pz.fit("auto", data, seconds=2)
+    assert "budget" in [note["kind"] for note in model.facts["notes"]]
+    assert pz.evaluate(model, data).rmse["y"] < 0.2
 
 
-def test_a_mean_of_fits_comes_back_whole_from_its_trial():
-    data = simulate(PENDULUM, pendulum, runs=2, rows=60, noise=0.01)
-    entry = Contender("sindy", members=2)
-    trial = compare._trial(entry, data, data, FitOptions(), torch.device("cpu"), np.array([np.inf]))
-    model = trial.model(data, torch.device("cpu"))
-    assert (trial.row["model"], model.family) == ("mean of 2 sindy", "ensemble")
-    assert all(member.facts["step"] == model.facts["step"] for member in model.members)
-    assert pz.evaluate(model, data).rmse["q"] < 0.1
-
-
-def test_a_lucky_held_out_error_counts_less_if_the_fitted_runs_are_missed():
-    def trial(held, fitted):
-        return compare._Trial(Contender("node"), {"error": held}, {"fitted": fitted}, {}, [])
-
-    sound, lucky = trial(0.3, 0.04), trial(0.2, 0.2)
-    assert lucky.error * lucky.doubt(sound) > sound.error
-    assert sound.doubt(lucky) == trial(0.2, 0.02).doubt(sound) == 1
+@pytest.mark.parametrize("family", ["auto", "linear", "node"])
+def test_a_budget_too_short_for_anything_says_so(family):
+    with pytest.raises(pz.PhyszooError, match="too short to fit anything"):
+        pz.fit(family, DATA, seconds=0.001)
+    with pytest.raises(pz.PhyszooError, match="positive number"):
+        pz.fit(family, DATA, seconds=0)

@@ -33,7 +33,8 @@ from physzoo.runtime import one_thread, seeded
 HOPELESS = 2.5  # times an earlier contender's error, which longer windows will not make up
 DROPPED = f"dropped, at over {HOPELESS} times the error of another"
 LATE = "no time was left"
-EACH, LINEAR = 0.4, 0.2  # of the time that is left, which one fit may take; and the linear search
+OUTDONE = 1.4  # times the error of another, which a fuller linear search will not make up
+FIRST, EACH = 0.7, 0.4  # of the time that is left, which the first search may take; and any fit
 
 
 class Contest:
@@ -77,8 +78,7 @@ class Contest:
             trial = self.linear = Trial(entry)
             if entry.family != BASELINE:
                 self.linear = Trial(replace(entry, family=BASELINE))
-                with share(LINEAR):
-                    self.identify(self.linear)
+                self.identify(self.linear, thorough=False)
             if not (self.linear.folds and self.linear.failure):
                 self.identify(trial)
         if failure := self.linear.failure or trial.failure:
@@ -156,17 +156,18 @@ class Contest:
         return not is_due and any(trial.is_complete for trial in self.sound(trials))
 
     def _identify_all(self, group: list[Trial], trials: list[Trial], exhaustive: bool) -> None:
-        """The linear model is first searched in full, unless nothing will come of that."""
+        """The linear model is searched in full once the first of the group has not outdone it."""
         linear = self.linear
         if not (linear and linear.identified and self.identification):
             return
-        is_near = all(linear.excess(t).mean() < math.log(HOPELESS) for t in self.sound(trials))
-        if (group or is_near) and not self.identification.is_thorough:
-            with share(LINEAR if group else EACH):
-                self.identify(linear)
-        for trial in group:
-            if exhaustive or not self._is_settled(trials):
-                with share(0.85 / (1 + group[::-1].index(trial)) ** 0.6):
+        for trial in [*group[:1], linear, *group[1:]]:
+            if trial is linear:
+                lead = max((linear.excess(other).mean() for other in self.sound(trials)), default=0)
+                if lead < math.log(OUTDONE) and not self.identification.is_thorough:
+                    with share(EACH):
+                        self.identify(linear)
+            elif exhaustive or not self._is_settled(trials):
+                with share(FIRST if trial is group[0] else EACH):
                     self.identify(trial)
                     self.is_cut_short |= is_spent()
 
@@ -194,8 +195,10 @@ class Contest:
                 if first_scores[place] > ceiling[0]:
                     raise Hopeless(DROPPED)
 
-            return self._fold(group[place], 0, replace(self.fitting, review=review))
+            return self._fold(group[place], 0, replace(self.fitting, review=review), part)
 
+        # Those that come after the black boxes seldom win, and must leave time for further folds.
+        part = EACH / (1 + any(t.folds for t in trials if t is not self.linear))
         lower()
         results = side_by_side(attempt, len(group), self._cores, "last" if exhaustive else "first")
         with closing(results):

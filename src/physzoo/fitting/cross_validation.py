@@ -27,7 +27,7 @@ from physzoo.numerics.matrices import assign
 
 ITERATIONS = 8  # in a stage
 HORIZONS = (0, 12, 48, 192, 768, 3072)  # rows
-STRENGTHS = (1e4, 1e3, 1e2, 10.0, 1.0)
+STRENGTHS = (5e3, 300.0, 20.0, 1.5)
 GAIN = 0.99  # a later stage must cut the error to this share
 ASTRAY = 1.1  # times the least error; two such stages end a path
 OUTCAST = 1.5  # times the least error on all the data, from which a fit is not averaged
@@ -90,6 +90,10 @@ class CrossValidation:
                 self.method.fit(split[0], anchor, stage, ITERATIONS)
             weights.append(self.weights)
             errors.append(check[0].score(self.stepper, None, check[1]))
+        if stage and self.model.is_nonlinear:
+            # A fit that has broken down would be left out of the mean, so its step is undone.
+            for place in np.flatnonzero(errors > OUTCAST * folds.errors):
+                weights[place], errors[place] = folds.weights[place], folds.errors[place]
         self.fitting.tick()
         return Folds(stage, weights, np.array(errors))
 
@@ -178,7 +182,7 @@ class CrossValidation:
 def fit_prediction_error(model: InnovationsForm, data: Trajectories, fitting: FitOptions) -> None:
     """The learner for a model whose order is settled, with at most one held-out split."""
     validation = CrossValidation(model, [(data, fitting.held_out)], fitting)
-    stage = Stage(*(model.facts.get("stage") or (HORIZONS[1], STRENGTHS[3])))
+    stage = Stage(*(model.facts.get("stage") or (HORIZONS[1], STRENGTHS[2])))
     if fitting.quick or fitting.final:
         validation.method.fit(data, validation.weights, stage, 2 * ITERATIONS)
         return validation.conclude(stage, data)

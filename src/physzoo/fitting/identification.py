@@ -116,8 +116,8 @@ class Identification:
             e for e in entries if e.settings["order"] >= min(compact, self.data.system.size)
         ] or entries
         entry = next((each for each in least if self._is_affordable(each)), least[-1])
-        with share(0.25):
-            linear = self._core(entry.settings["order"], stable)
+        order = entry.settings["order"]
+        linear = self._cores.get((order, stable)) or self._validated(order, stable, HORIZONS[:2])
         model, core = self._built(entry), linear.validation.model
         model.load_state_dict(core.state_dict(), strict=False)
         model.facts.update(copy.deepcopy(core.facts), complete=False, stage=None)
@@ -130,7 +130,7 @@ class Identification:
         """By the Bayesian information criterion, while each order gains a hundredth or more."""
         strengths = self.subspace.strengths
         least = int((strengths > STRONG * strengths.max(initial=0)).sum())
-        least = least if thorough else max(least, self.data.system.size)
+        least = max(least, int(self.data.measured.sum()))
         orders = [n for n in ORDERS if least <= n <= len(strengths)] or [max(len(strengths), 1)]
         best, failures = orders[0], 0
         for order in orders[1:] if thorough else ():

@@ -25,6 +25,7 @@ LEAD_IN = 30  # observed rows before a free run
 WINDOW = 1000  # rows
 EFFORT = 1.2e9  # rows times channels times weights², which an iteration costs
 MOST_ROWS, FEWEST_ROWS = 12_000, 1500
+PER_WEIGHT = 40  # measurements; fewer of a longer log are overfitted
 STALLED = 2e-3  # an iteration that lowers the error by less has done nothing
 HELD = 1e3  # the least strength of the prior on A, beside a nonlinear part
 STIFFNESS = 3.0  # a pole that is outside by δ counts as an error of so many δ in every row
@@ -52,7 +53,8 @@ class PredictionError:
     @torch.no_grad()
     def fit(self, data: Trajectories, anchor: Tensor, stage: Stage, iterations: int) -> Shooting:
         model, windows = self.model, Windows(data)
-        rows = np.clip(EFFORT / (model.system.size * len(anchor) ** 2), FEWEST_ROWS, MOST_ROWS)
+        rows = max(EFFORT / len(anchor) ** 2, PER_WEIGHT * len(anchor)) / model.system.size
+        rows = np.clip(rows, FEWEST_ROWS, MOST_ROWS)
         longest = max(map(len, data.t)) - 1
         steps = math.ceil(
             longest / math.ceil(longest / min(max(WINDOW, 2 * stage.horizon), rows / 2))

@@ -7,7 +7,7 @@ import numpy as np
 from physzoo.fitting.trials import CLEARLY, Trial
 
 SAME = 0.02  # in the logarithm of an error: two fits that differ by less are as good as one
-BEHIND = 0.6  # likewise: on one fold, a lead that further folds seldom reverse
+BEHIND = 0.9  # likewise: on one fold, a lead that further folds seldom reverse
 
 
 def relative_errors(trials: list[Trial]) -> dict[Trial, float]:

@@ -42,7 +42,9 @@ def whiteness(stepper: Stepper, data: Trajectories, names: dict[int, str]) -> di
             bounds.append(2.58 * (max(shared, 0.2) / count) ** 0.5)
             found.append(correlations(error, signal, lags))
         curves[name] = found, bounds
-        is_out = [np.sum(np.abs(curve) > bound) > 2 for curve, bound in zip(found, bounds)]
+        # By chance, a lag or two stand just outside.
+        ratios = [np.nan_to_num(np.abs(curve)) / bound for curve, bound in zip(found, bounds)]
+        is_out = [(ratio > 1).sum() > 2 or ratio.max() > 1.5 for ratio in ratios]
         related = [each for each, out in zip(inputs, is_out[1:]) if out]
         rows.append({"name": name, "is_white": not is_out[0], "related": related})
     return {"rows": rows, "picture": figures.correlations(curves, inputs)} if rows else None
