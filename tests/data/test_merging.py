@@ -23,8 +23,8 @@ def written(folder, **texts):
         "0,1.5,2,7\n0.5,,3,8\n1,2.5,4,9\n",
         "0;1,5;2;7\r\n0,5;;3;8\r\n1;2,5;4;9\r\n",
         "Rig 4\n\n0\t1.5\t2\t7\n0.5\tNaN\t3\t8\n1\t2.5\t4\t9\n",
-        "% made by hand\n  0.0e+00   1.5   2   7\n  5.0e-01   nan   3   8\n  1.0e+00   2.5   4   9\n",
-        "2024-05-01 10:00:00.0,1.5,2,7\n2024-05-01 10:00:00.5,,3,8\n2024-05-01 10:00:01.0,2.5,4,9\n",
+        "% made by hand\n  0.0e+00  1.5  2  7\n  5.0e-01  nan  3  8\n  1.0e+00  2.5  4  9\n",
+        "2024-05-01 10:00:00,1.5,2,7\n2024-05-01 10:00:00.5,,3,8\n2024-05-01 10:00:01,2.5,4,9\n",
     ],
 )
 def test_a_log_without_a_header_keeps_its_first_row(text, tmp_path):
@@ -35,7 +35,7 @@ def test_a_log_without_a_header_keeps_its_first_row(text, tmp_path):
         np.testing.assert_equal(
             (t, x, u), ([0, 0.5, 1], [[1.5, 2], [np.nan, 3], [2.5, 4]], [[7], [8], [9]])
         )
-    with pytest.raises(pz.PhyszooError, match="has no header.*its 4 columns"):
+    with pytest.raises(pz.PhyszooError, match=r"has no header.*its 4 columns"):
         pz.read_logs(path, SYSTEM)
     with pytest.raises(pz.PhyszooError, match="has 4 columns, and the header names 3"):
         pz.read_logs(path, SYSTEM, header=["t", "a", "b"])

@@ -39,7 +39,7 @@ def test_a_hopeless_candidate_is_dropped_alike_on_any_number_of_cores():
     for cores in (1, 2):
         fitting = FitOptions(cores=cores)
         found.append(ranked(data, ["ude", "node"], fitting, 0.2, "cpu", options))
-    assert found[0].rows[-1]["model"] == "node" and "dropped" in found[0].rows[-1]["note"]
+    assert [row["model"] for row in found[0].rows if "dropped" in row["note"]] == ["node"]
     assert found[0].best.config() == found[1].best.config()
 
 

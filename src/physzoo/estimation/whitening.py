@@ -63,6 +63,14 @@ class Whitener:
         """Return the likeliest noise of each row, (rows, channels), behind one white residual."""
         return self.variance * self.blame(white[:, None])[0][..., 0]
 
+    def filtered_noise(self, white: np.ndarray) -> np.ndarray:
+        """Return what `noise` does, but for each row from that row and those before it alone."""
+        linear, size = self.linear, self.process.shape[1]
+        steps = np.linalg.solve(self.cholesky.diagonal_blocks(size).mT, white.reshape(-1, size, 1))
+        rows = np.zeros_like(self.variance)
+        rows[linear.left + 1] = (linear.b.mT @ steps)[..., 0]
+        return self.variance * rows
+
 
 def regress(design: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Least squares on columns scaled to one length, so that units do not matter."""

@@ -191,7 +191,7 @@ class Contest:
 
         def attempt(place: int) -> Fold:
             def review(score: float) -> None:
-                first_scores[place] = score * (not group[place].entry.is_asked_for)
+                first_scores[place] = score * (group[place] is not trials[0])
                 if first_scores[place] > ceiling[0]:
                     raise Hopeless(DROPPED)
 

@@ -29,7 +29,7 @@ from physzoo.fitting.residuals import is_white
 from physzoo.models.fit_options import FitOptions
 from physzoo.numerics.jacobian import jacobian
 from physzoo.numerics.least_squares import LeastSquares, LevenbergMarquardt
-from physzoo.numerics.matrices import array, assign, triangular
+from physzoo.numerics.matrices import array, assign, gram, triangular
 from physzoo.numerics.normal_equations import NormalEquations
 
 MOST_WEIGHTS, FEW_WEIGHTS = 300, 24
@@ -95,30 +95,28 @@ class Likelihood(LeastSquares[_Point]):
         self.lags, self.passes = [0] * width, 0
 
     def linearised(self, point: _Point) -> NormalEquations:
+        """Smoothed states hold the very noise that they are weighed against, which would bias the
+        weights. So the slopes are taken at filtered states, and `tilt` makes the objective agree.
+        """
         assign(self.weights, point.theta)
-        design = self._design(point.path, point.chain)
-        count = len(design) * (len(design) <= FEW_WEIGHTS)
-        best, _ = self.noises.settled(
-            point.chain, design, count, self.noise, self.passes in (1, 2, 4)
-        )
-        self.noise, self.whitener, self.white = best.noise, best.whitener, best.white
-        self.passes += 1
+        chain, precision = point.chain, self.prior.precision
+        whitener = self.noises.whitener(chain, self.noise)
+        noise = whitener.filtered_noise(whitener(chain.defect[None])[:, 0])
+        design = self._design(self._without(point.path, noise), chain)
+        count, afresh = len(design) * (len(design) <= FEW_WEIGHTS), self.passes in (1, 2, 4)
+        best, _ = self.noises.settled(chain, design, count, self.noise, afresh)
+        self.noise, self.whitener, self.passes = best.noise, best.whitener, self.passes + 1
+        self.white = np.c_[best.white[:, 0], self.whitener(self._design(point.path, chain))]
         left = best.residual.reshape(self.measured.shape)
         self.lags = [_order(part[seen]) for part, seen in zip(left.T, self.measured.T)]
-        self.variances = np.array(
-            [
-                np.mean(part[:, 0] ** 2) if len(part) else 1
-                for part in self._by_channel(best.residual[:, None])
-            ]
-        )
-        self.rows_white = rows = self._uncoloured(self.white)
-        slopes, precision = self.model.tensor(rows[:, 1:]), self.prior.precision
-        gradient = precision * (point.theta - self.prior.anchor) - slopes.T @ self.model.tensor(
-            rows[:, 0]
-        )
-        self.equations = NormalEquations(slopes.T @ slopes + precision.diag(), gradient)
-        self.equations.unit = self.equations.curvature.diagonal()
-        return self.equations
+        parts = self._by_channel(best.residual[:, None])
+        self.variances = np.array([np.mean(part**2) if len(part) else 1 for part in parts])
+        self.rows_white = self._uncoloured(best.white)
+        rows, smoothed = map(self.model.tensor, (self.rows_white, self._uncoloured(self.white)))
+        self.origin, self.tilt = point.theta, rows[:, 0] @ (smoothed - rows)[:, 1:]
+        gradient = precision * (point.theta - self.prior.anchor) - rows[:, 0] @ rows[:, 1:]
+        curvature = gram(rows[:, 1:].contiguous()) + precision.diag()
+        return NormalEquations(curvature, gradient, unit=curvature.diagonal())
 
     def objective(self, point: _Point) -> float:
         try:
@@ -127,14 +125,33 @@ class Likelihood(LeastSquares[_Point]):
         except Breakdown:
             return math.inf
         drift = float(self.prior.precision @ (point.theta - self.prior.anchor).square())
-        return (residual @ residual + drift) / 2
+        return (residual @ residual + drift) / 2 + float(self.tilt @ (point.theta - self.origin))
 
     def moved(self, point: _Point, step: Tensor) -> _Point:
-        steps = np.zeros_like(point.path.offsets)
         noise = self.whitener.noise(self.white[:, 0] - self.white[:, 1:] @ array(step))
-        steps[:, 1:][self.rows] = point.path.offsets[:, 1:][self.rows] - noise
         assign(self.weights, point.theta + step)
-        return self._point(point.theta + step, self.smoother.moved(point.path, steps))
+        return self._point(point.theta + step, self._without(point.path, noise))
+
+    def _without(self, path: Path, noise: np.ndarray) -> Path:
+        """The path that lies this far from the measurements."""
+        steps = np.zeros_like(path.offsets)
+        steps[:, 1:][self.rows] = path.offsets[:, 1:][self.rows] - noise
+        return self.smoother.moved(path, steps)
+
+    def covariance(self, point: _Point, is_right: bool) -> np.ndarray:
+        """Of the weights. Under feedback, another Kalman gain can make up for other weights."""
+        residual, slopes = self.rows_white[:, 0], self.rows_white[:, 1:]
+        owners = np.repeat(np.arange(len(self.lags)), self.measured.sum(0))
+        scalings = np.zeros((len(residual), len(self.lags)))
+        scalings[np.arange(len(owners)), owners] = residual[: len(owners)]
+        for place in np.flatnonzero(self.noise.process):
+            process = self.noise.process * (1 + 0.1 * (np.arange(len(self.lags)) == place))
+            whitener = self.noises.whitener(point.chain, self.noise._replace(process=process))
+            change = self._uncoloured(whitener(point.chain.defect[None]))
+            change -= scalings @ regress(scalings, change)
+            slopes = slopes - change @ regress(change, slopes)
+        rows = np.vstack([slopes, np.diag(array(self.prior.precision) ** 0.5)])
+        return covariance(rows, None if is_right else np.r_[residual, 0 * slopes[0]])
 
     def leaves_white_noise(self) -> bool:
         errors, rows = np.full(self.measured.shape, np.nan), self.rows_white
@@ -197,7 +214,7 @@ def fit_likelihood(
         point, is_few = problem.start, len(before) <= FEW_WEIGHTS
         for done in range(30 if is_few else 5):
             point, gain = solver.step(problem, point)
-            if (gain < 0.1 and done >= 2) or is_spent():
+            if (gain < problem.negligible and done >= 2) or is_spent():
                 break
         problem.linearised(point)
         is_right = problem.leaves_white_noise()
@@ -206,13 +223,7 @@ def fit_likelihood(
             model.facts["schedule"] = model.facts.get("schedule", {}) | {"likelihood": is_coloured}
             model.facts["complete"] = is_coloured
         if constants:
-            rows = np.vstack(
-                [
-                    problem.rows_white,
-                    np.c_[0 * array(before), np.diag(array(prior.precision) ** 0.5)],
-                ]
-            )
-            found = covariance(rows[:, 1:], None if is_right else rows[:, 0])
+            found = problem.covariance(point, is_right)
             model.facts["intervals"] = _intervals(model, kept, point.theta, found)
     assign(trainable(model), kept)
 

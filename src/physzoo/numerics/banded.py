@@ -27,6 +27,14 @@ class BandedCholesky:
     def log_determinant(self) -> float:
         return 2 * float(np.log(self.factor[0]).sum())
 
+    def diagonal_blocks(self, size: int) -> np.ndarray:
+        """Return those of L, (T, n, n)."""
+        rows, columns = np.tril_indices(size)
+        band = self.factor.T.reshape(-1, size, len(self.factor))
+        blocks = np.zeros((len(band), size, size))
+        blocks[:, rows, columns] = band[:, columns, rows - columns]
+        return blocks
+
     def solve(self, right: np.ndarray) -> np.ndarray:
         return self._lapack.dpbtrs(self.factor, right, lower=1)[0]
 
