@@ -1,5 +1,6 @@
 """How far to trust measurements and model when estimating a state: what forecasts best."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from physzoo.estimation.history import MAX_UNKNOWNS, can_smooth, default_setting
 from physzoo.estimation.smoother import Path
 from physzoo.system.channels import Velocity
 
+MEDIAN_SQUARE = 0.455  # of a normal deviate
 GAIN = 0.99  # a change must lower the error to this share
 
 
@@ -40,6 +42,17 @@ def tuned_levels(stepper: Stepper, forecasts: Forecasts, thorough: bool = True) 
 
     path = Path(smoother, smoother.solve(levels[:size], levels[size:])[0])
     lowest = tried(levels)
+    # A model's own errors can hide the noise from its steps, but not from high differences.
+    rough = np.diff((smoother.batch.x / model.scales.spread).cpu().numpy(), 4, 1) ** 2 / 70
+    with warnings.catch_warnings(action="ignore"):  # of channels never measured
+        rough = np.r_[np.sqrt(np.nanmedian(rough, (0, 1)) / MEDIAN_SQUARE), np.zeros(n)]
+    if (rough > 3 * levels).any():
+        other, first = np.fmax(levels, rough), path
+        path = Path(smoother, smoother.solve(other[:size], other[size:])[0])
+        if (error := tried(other)) < GAIN * lowest:
+            levels, lowest = other, error
+        else:
+            path = first
     places = np.arange(size + n)
     groups = [places >= size]
     if thorough:

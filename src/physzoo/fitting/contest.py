@@ -34,6 +34,7 @@ HOPELESS = 2.5  # times an earlier contender's error, which longer windows will 
 DROPPED = f"dropped, at over {HOPELESS} times the error of another"
 LATE = "no time was left"
 OUTDONE = 1.4  # times the error of another, which a fuller linear search will not make up
+GLANCE = 0.05  # of the time, for a first linear model to measure the others by
 FIRST, EACH = 0.7, 0.4  # of the time that is left, which the first search may take; and any fit
 
 
@@ -52,17 +53,26 @@ class Contest:
         """Return the trials in the order of `entries`, and last that of persistence."""
         trials = [Trial(entry) for entry in entries]
         self.linear = next((t for t in trials if t.entry.family == BASELINE), None)
+
+        def kind(trial: Trial) -> tuple[bool, bool]:
+            return trial.entry.is_identified, trial in trials[
+                : trials.index(self.linear or trials[0])
+            ]
+
         with self._searching(len(trials)) as bar:
             if self.linear:
-                self.identify(self.linear, thorough=self.linear.entry.is_asked_for)
+                with share(EACH if self.linear.entry.is_asked_for else GLANCE):
+                    self.identify(self.linear, thorough=self.linear.entry.is_asked_for)
             others = [trial for trial in trials if trial is not self.linear]
-            for is_identified, group in groupby(others, lambda trial: trial.entry.is_identified):
+            for (is_identified, is_early), group in groupby(others, kind):
                 if not exhaustive and self._is_settled(trials):
                     break
                 if is_identified:
                     self._identify_all(list(group), trials, exhaustive)
                 else:
                     self._first_fold(list(group), trials, exhaustive)
+                if is_early and (exhaustive or not self._is_settled(trials)):
+                    self._race(trials)  # physics is settled before a black box takes the time
                 bar.update(sum(bool(trial.folds) for trial in trials) - bar.n)
             if exhaustive or not self._is_settled(trials):
                 self._identify_all([], trials, exhaustive)
@@ -195,10 +205,10 @@ class Contest:
                 if first_scores[place] > ceiling[0]:
                     raise Hopeless(DROPPED)
 
-            return self._fold(group[place], 0, replace(self.fitting, review=review), part)
+            return self._fold(
+                group[place], 0, replace(self.fitting, review=review), EACH / (1 + bool(place))
+            )
 
-        # Those that come after the black boxes seldom win, and must leave time for further folds.
-        part = EACH / (1 + any(t.folds for t in trials if t is not self.linear))
         lower()
         results = side_by_side(attempt, len(group), self._cores, "last" if exhaustive else "first")
         with closing(results):
@@ -221,7 +231,9 @@ class Contest:
                 [t for t in self.sound(trials) if len(t.folds) >= fold or t.identified]
             )
             due = [
-                t for t in rivals if not t.identified and len(self.splits(t.entry.timing)) > fold
+                t
+                for t in rivals
+                if not t.identified and len(t.folds) == fold < len(self.splits(t.entry.timing))
             ]
             if len(rivals) < 2 or sum(t.folds[0].seconds for t in due) > seconds_left():
                 return
