@@ -116,7 +116,7 @@ class Page(HTMLParser):
 
 
 def assert_whole(page):
-    assert "script" not in page.tags and page.tags.count("svg") == 6
+    assert "script" not in page.tags and page.tags.count("svg") == 9
     assert all(link.startswith(("#", "data:")) for link in page.links)
     assert page.texts.count(NAME) >= 5 and {"Energy", "90% band", "persistence"} <= set(page.texts)
 

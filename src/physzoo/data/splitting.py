@@ -55,7 +55,7 @@ def folds(data: Trajectories, share: float, fewest_rows: int = FEWEST_ROWS) -> I
             )
             yield fitted, held
         return
-    for block in spread(int(1 / share + 1e-9)) if share else ():
+    for block in spread(int(1 / max(share, 0.01) + 1e-9)) if share else ():
         stops = lengths - block * tails
         starts = (stops - tails).clip(min=0)
         cut = [

@@ -11,14 +11,14 @@ import numpy as np
 
 from physzoo.discovery.candidates import Candidate, Explicit
 from physzoo.discovery.track import Track
-from physzoo.estimation.whitening import Breakdown, Chain
+from physzoo.estimation.whitening import Breakdown, LinearSteps
 from physzoo.numerics.jacobian import jacobian
 from physzoo.sparse.terms import NUDGE, Points, Shape, Term
 
 STIFFEST = 5.0  # a channel's own rate times a step; the rule means nothing beyond it
 
 
-class Defects(Chain):
+class Defects(LinearSteps):
     def __init__(
         self, form: Explicit, track: Track, candidate: Candidate, path: np.ndarray
     ) -> None:

@@ -89,9 +89,9 @@ class Linearisation:
 
     def to_scipy(self) -> Any:
         """A `scipy.signal.StateSpace`."""
-        from scipy.signal import StateSpace
+        from scipy import signal
 
-        return StateSpace(
+        return signal.StateSpace(
             self.A, self.B, self.C, self._direct, **{"dt": self.dt} if self.dt else {}
         )
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from physzoo.estimation.whitening import Chain, Whitener, regress
+from physzoo.estimation.whitening import LinearSteps, Whitener, regress
 
 PROBES = 6  # random residuals, which show how much of each kind of error is to be expected
 PROCESS_COST = 6.0  # of admitting that a channel's equation is not exact
@@ -46,7 +46,7 @@ class NoiseLikelihood:
         self.counts, self.step = seen[left + 1].sum(0), float(np.median(dt))
         self.probes = np.random.default_rng(seed).standard_normal((dt.size * len(ties), PROBES))
 
-    def whitener(self, linear: Chain, noise: Noise) -> Whitener:
+    def whitener(self, linear: LinearSteps, noise: Noise) -> Whitener:
         variance = noise.level * self.variance + self.least_variance
         if not self.seen.all():
             open_ = variance.mean(0) + noise.process * self.step + noise.floor.mean(0)
@@ -57,7 +57,7 @@ class NoiseLikelihood:
         return whitener
 
     def settled(
-        self, linear: Chain, design: np.ndarray, count: int, noise: Noise, afresh: bool
+        self, linear: LinearSteps, design: np.ndarray, count: int, noise: Noise, afresh: bool
     ) -> tuple[Whitened, np.ndarray]:
         """Move each variance to where the errors put down to it are as large as expected.
 

@@ -17,7 +17,7 @@ from physzoo.data.trajectories import GAP
 from physzoo.data.windows import Batch
 from physzoo.dynamics.chart import Chart, nudge
 from physzoo.dynamics.stepper import Stepper
-from physzoo.estimation.whitening import Breakdown, Chain, Whitener
+from physzoo.estimation.whitening import Breakdown, LinearSteps, Whitener
 from physzoo.numerics.jacobian import jacobian
 from physzoo.numerics.matrices import array
 
@@ -51,7 +51,7 @@ class Path:
 
     @cached_property
     def steps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A chain's A, B and defects, (batch, T + 1, ...), in the chart's `columns`.
+        """The steps' A, B and defects, (batch, T + 1, ...), in the chart's `columns`.
 
         A step from nowhere comes first, and holds the first state to its guess. An output follows
         from its own row.
@@ -150,7 +150,7 @@ class Smoother:
             np.concatenate(part[windows]) for part in (*path.steps, self.variance, self.process)
         )
         rows = np.arange(len(variance))
-        chain = Chain(a, b, rows[(rows + 1) % self.variance.shape[1] > 0], defects)
+        chain = LinearSteps(a, b, rows[(rows + 1) % self.variance.shape[1] > 0], defects)
         whitener = Whitener(chain, variance, process)
         return whitener, whitener(defects[None])[:, 0]
 

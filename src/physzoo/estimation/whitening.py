@@ -18,7 +18,7 @@ class Breakdown(ArithmeticError):
 
 
 @dataclass
-class Chain:
+class LinearSteps:
     """Steps that are linearised along a path. Runs lie end to end."""
 
     a: np.ndarray  # (steps, n, n): the defect's Jacobian by the row where the step starts
@@ -31,7 +31,7 @@ class Chain:
 class Whitener:
     """Measurements have `variance` (rows, channels), and steps `process` (steps, channels)."""
 
-    def __init__(self, linear: Chain, variance: np.ndarray, process: np.ndarray) -> None:
+    def __init__(self, linear: LinearSteps, variance: np.ndarray, process: np.ndarray) -> None:
         self.linear, self.variance, self.process = linear, variance, process
         a, b, left = linear.a, linear.b, linear.left
         before, after = a * variance[left, None], b * variance[left + 1, None]

@@ -34,7 +34,7 @@ ITERATIONS, SPARE = 12, 3
 BLOCK_ROWS = (600, 1200, 8000)  # held out in one fold: from these on, 3 folds, 2 and 1 are enough
 
 
-class Identified(NamedTuple):
+class Validated(NamedTuple):
     entry: Contender  # with the settings that were found
     validation: CrossValidation
     folds: Folds
@@ -72,11 +72,11 @@ class Identification:
         self.signals = signals_of(data, self.scales, self.lead)
         self.subspace = self._subspace(self.signals)
         self._fits: dict[tuple[int, bool], _Likeliest] = {}
-        self._cores: dict[tuple[int, bool], Identified] = {}
+        self._cores: dict[tuple[int, bool], Validated] = {}
         self.is_complete = False  # whether a linear model leaves nothing that free runs could judge
 
     @torch.no_grad()
-    def linear(self, thorough: bool = True) -> Identified:
+    def linear(self, thorough: bool = True) -> Validated:
         """The likelihood proposes an order, and free runs choose among it and its neighbours."""
         self.is_thorough = thorough
         with share(0.4):
@@ -100,7 +100,7 @@ class Identification:
         return best._replace(is_white=likeliest.is_white)
 
     @torch.no_grad()
-    def nonlinear(self, entry: Contender, linear: Identified) -> Identified:
+    def nonlinear(self, entry: Contender, linear: Validated) -> Validated:
         """`entry` starts as the best linear model of its own order."""
         stable, strengths = linear.entry.settings["stable"], self.subspace.strengths
         # States that tell less than the linear model misses serve its noise model alone. A few
@@ -124,7 +124,7 @@ class Identification:
         validation = CrossValidation(model, self.splits, self.fitting)
         start = validation.start(linear.folds.weights)
         horizon = int(np.clip(PHASE / pace(model), HORIZONS[2], HORIZONS[4]))
-        return Identified(entry, validation, validation.nonlinear(start, horizon))
+        return Validated(entry, validation, validation.nonlinear(start, horizon))
 
     def _likeliest_order(self, thorough: bool) -> int:
         """By the Bayesian information criterion, while each order gains a hundredth or more."""
@@ -176,12 +176,12 @@ class Identification:
             self.fitting.tick()
         return self._fits[order, stable]
 
-    def _core(self, order: int, stable: bool) -> Identified:
+    def _core(self, order: int, stable: bool) -> Validated:
         if (order, stable) not in self._cores:
             self._cores[order, stable] = self._validated(order, stable, HORIZONS)
         return self._cores[order, stable]
 
-    def _validated(self, order: int, stable: bool, horizons: tuple[int, ...]) -> Identified:
+    def _validated(self, order: int, stable: bool, horizons: tuple[int, ...]) -> Validated:
         entry, model = self._started(order, stable)
         validation = CrossValidation(model, self.splits, self.fitting)
         whole, cores = self.subspace.realised(order), []
@@ -189,7 +189,7 @@ class Identification:
             model.take(subspace.realised(order).turned_to(whole))
             cores.append(validation.weights)
         start = validation.start(cores)
-        return Identified(
+        return Validated(
             entry, validation, validation.linear(start, horizons, must_refine=self.is_complete)
         )
 

@@ -23,7 +23,7 @@ from physzoo.dynamics.stepper import Stepper
 from physzoo.estimation.covariances import Noise, NoiseLikelihood, covariance
 from physzoo.estimation.history import Histories, can_smooth, default_settings
 from physzoo.estimation.smoother import NEGLIGIBLE, Path
-from physzoo.estimation.whitening import Breakdown, Chain, regress
+from physzoo.estimation.whitening import Breakdown, LinearSteps, regress
 from physzoo.fitting.ard import ARDPrior
 from physzoo.fitting.residuals import is_white
 from physzoo.models.fit_options import FitOptions
@@ -38,13 +38,13 @@ LAGS = 12  # of the autoregression, at most
 Z95 = 1.96
 
 
-class _Point(NamedTuple):
+class _Estimate(NamedTuple):
     theta: Tensor
     path: Path
-    chain: Chain
+    chain: LinearSteps
 
 
-class Likelihood(LeastSquares[_Point]):
+class MaximumLikelihood(LeastSquares[_Estimate]):
     """Of a stepper's tuned weights. The path and the noise are fitted along with them."""
 
     negligible = 0.02
@@ -94,7 +94,7 @@ class Likelihood(LeastSquares[_Point]):
         )
         self.lags, self.passes = [0] * width, 0
 
-    def linearised(self, point: _Point) -> NormalEquations:
+    def linearised(self, point: _Estimate) -> NormalEquations:
         """Smoothed states hold the very noise that they are weighed against, which would bias the
         weights. So the slopes are taken at filtered states, and `tilt` makes the objective agree.
         """
@@ -118,7 +118,7 @@ class Likelihood(LeastSquares[_Point]):
         curvature = gram(rows[:, 1:].contiguous()) + precision.diag()
         return NormalEquations(curvature, gradient, unit=curvature.diagonal())
 
-    def objective(self, point: _Point) -> float:
+    def objective(self, point: _Estimate) -> float:
         try:
             whitener = self.noises.whitener(point.chain, self.noise)
             residual = self._uncoloured(whitener(point.chain.defect[None]))[:, 0]
@@ -127,7 +127,7 @@ class Likelihood(LeastSquares[_Point]):
         drift = float(self.prior.precision @ (point.theta - self.prior.anchor).square())
         return (residual @ residual + drift) / 2 + float(self.tilt @ (point.theta - self.origin))
 
-    def moved(self, point: _Point, step: Tensor) -> _Point:
+    def moved(self, point: _Estimate, step: Tensor) -> _Estimate:
         noise = self.whitener.noise(self.white[:, 0] - self.white[:, 1:] @ array(step))
         assign(self.weights, point.theta + step)
         return self._point(point.theta + step, self._without(point.path, noise))
@@ -138,7 +138,7 @@ class Likelihood(LeastSquares[_Point]):
         steps[:, 1:][self.rows] = path.offsets[:, 1:][self.rows] - noise
         return self.smoother.moved(path, steps)
 
-    def covariance(self, point: _Point, is_right: bool) -> np.ndarray:
+    def covariance(self, point: _Estimate, is_right: bool) -> np.ndarray:
         """Of the weights. Under feedback, another Kalman gain can make up for other weights."""
         residual, slopes = self.rows_white[:, 0], self.rows_white[:, 1:]
         owners = np.repeat(np.arange(len(self.lags)), self.measured.sum(0))
@@ -161,11 +161,11 @@ class Likelihood(LeastSquares[_Point]):
         x, u = map(array, self.smoother.batch[:2])
         return is_white(placed, x[:, :-1], u)
 
-    def _point(self, theta: Tensor, path: Path) -> _Point:
+    def _point(self, theta: Tensor, path: Path) -> _Estimate:
         a, b, defect = (part[:, 1:][self.steps] for part in path.steps)
-        return _Point(theta, path, Chain(a, b, self.left, defect))
+        return _Estimate(theta, path, LinearSteps(a, b, self.left, defect))
 
-    def _design(self, path: Path, chain: Chain) -> np.ndarray:
+    def _design(self, path: Path, chain: LinearSteps) -> np.ndarray:
         """What each weight adds to each step, (weights, steps, columns)."""
         chart, taken, (_, u, dt, _) = self.chart, torch.from_numpy(self.steps), self.smoother.batch
         given = path.z[:, :-1][taken], u[taken][:, None], dt[taken][:, None]
@@ -210,7 +210,10 @@ def fit_likelihood(
         return
     kept = before
     with np.errstate(all="ignore"), suppress(Breakdown):
-        problem, solver = Likelihood(stepper, data, prior, fitting.seed), LevenbergMarquardt(1e-6)
+        problem, solver = (
+            MaximumLikelihood(stepper, data, prior, fitting.seed),
+            LevenbergMarquardt(1e-6),
+        )
         point, is_few = problem.start, len(before) <= FEW_WEIGHTS
         for done in range(30 if is_few else 5):
             point, gain = solver.step(problem, point)

@@ -7,7 +7,7 @@ import numpy as np
 from physzoo.fitting.trials import CLEARLY, Trial
 
 SAME = 0.02  # in the logarithm of an error: two fits that differ by less are as good as one
-BEHIND = 0.9  # likewise: on one fold, a lead that further folds seldom reverse
+BEHIND = 0.9  # likewise: on one or two folds, a lead that further folds seldom reverse
 
 
 def relative_errors(trials: list[Trial]) -> dict[Trial, float]:
@@ -38,7 +38,7 @@ def contending(trials: list[Trial]) -> list[Trial]:
 
     def is_beaten(place: int) -> bool:
         excesses = [trials[place].excess(other) for other in trials]
-        is_behind = any(each.mean() > BEHIND / len(each) ** 0.5 for each in excesses)
+        is_behind = any(each.mean() > BEHIND / max(len(each) - 1, 1) ** 0.5 for each in excesses)
         return is_behind or any((each > -SAME).all() for each in excesses[:place])
 
     return [trial for place, trial in enumerate(trials) if not is_beaten(place)]

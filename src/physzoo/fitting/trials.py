@@ -14,7 +14,7 @@ from physzoo.dynamics.stepper import Stepper
 from physzoo.dynamics.threads import threads_for
 from physzoo.errors import PhyszooError
 from physzoo.fitting.cross_validation import EXACT, is_fragile
-from physzoo.fitting.identification import Identified
+from physzoo.fitting.identification import Validated
 from physzoo.fitting.learning import learn
 from physzoo.fitting.scores import free_runs
 from physzoo.fitting.validation import long_runs
@@ -70,7 +70,7 @@ class Fold:
 class Trial:
     entry: Contender
     folds: list[Fold] = field(default_factory=list)
-    identified: Identified | None = None
+    identified: Validated | None = None
 
     @property
     def failure(self) -> str:
@@ -120,7 +120,7 @@ def fitted_fold(
 
 
 @torch.no_grad()
-def identified_trial(found: Identified, data: Trajectories, began: float) -> Trial:
+def identified_trial(found: Validated, data: Trajectories, began: float) -> Trial:
     validation, trial = found.validation, Trial(found.entry, [], found)
     for weights, (fitted, held) in zip(found.folds.weights, validation.splits):
         validation.take(weights)

@@ -6,7 +6,6 @@ s has one entry for each channel and h is hidden. g serves sensors that saturate
 at once; it is left out if all channels are coordinates and their velocities, or `readout=False`.
 f starts as the linear model of a subspace regression. The encoder is recurrent: it runs the model
 along a history and corrects h by a fitted gain at each row. Nothing is guaranteed, not stability.
-With `order`, the family takes the innovations form of `nonlinear_core` instead.
 Schoukens, "Improved Initialization of State-Space Artificial Neural Networks" (2021).
 """
 
@@ -37,7 +36,8 @@ EXPLAINED = 0.005  # of the rates: an error this small leaves nothing for a hidd
 
 class StateSpace(Dynamics):
     """`hidden` is the size of h. With `degree` above 1, f also sees the monomials of z, which
-    extrapolate where a tanh network flattens out. With `width=0` there is no such network.
+    extrapolate where a tanh network flattens out. With `width=0` there is no such network. With
+    `order`, the family takes the innovations form of `nonlinear_core` instead.
     """
 
     family = "nss"

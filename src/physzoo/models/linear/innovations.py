@@ -103,10 +103,10 @@ class InnovationsForm(Dynamics):
         innovation = -self.scales.error(self._row(now, acting), state.x) * self.surprise
         change = torch.cat([now, acting, torch.ones_like(now[:, :1])], 1) @ self.change.T
         change = self.pace * (change + self.nonlinear_change(now, acting))
-        change = change + self.pace * (innovation @ self.gain.T)
         share = dt[:, None] / self.facts.get("step", 1.0)
         bend = self.pace * (change @ self.change[:, : self.order].T)
         later = now + share * change + share * (share - 1) / 2 * bend  # Newton's series of A^share
+        later = later + self.pace * (innovation @ self.gain.T)
         hidden = torch.cat([later, given], 1) if self.has_feedthrough else later
         return State(self._row(later, given), hidden)
 
