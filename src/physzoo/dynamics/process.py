@@ -113,6 +113,11 @@ class Process(nn.Module, ABC):
         return 0
 
     @property
+    def settling(self) -> float:
+        """After how many whole rows `observe` has found the state as well as a smoother could."""
+        return np.inf
+
+    @property
     def lag(self) -> int:
         """How many rows back the inputs still act."""
         return 0

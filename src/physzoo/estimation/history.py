@@ -91,6 +91,8 @@ class Histories:
         each = torch.arange(len(z), device=z.device)
         complete = not self.batch.x[each, self.last].isnan().any()
         hidden = latent_states(model, settings)
+        if not whole and (~self.batch.x.isnan().any(2)).sum(1).min() > model.settling and complete:
+            return z
         always = whole or hidden or settings["always"]
         if complete and not always and (not settings["tuned"] or z.shape[1] < 8):
             return z

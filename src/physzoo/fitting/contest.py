@@ -33,9 +33,11 @@ from physzoo.runtime import one_thread, seeded
 HOPELESS = 2.5  # times an earlier contender's error, which longer windows will not make up
 DROPPED = f"dropped, at over {HOPELESS} times the error of another"
 LATE = "no time was left"
-OUTDONE = 1.4  # times the error of another, which a fuller linear search will not make up
+# Times the error of another, which a fuller linear search will not make up: on a plant whose order
+# is unknown, and on a mechanism.
+OUTDONE = 5.0, 1.4
 GLANCE = 0.05  # of the time, for a first linear model to measure the others by
-FIRST, EACH = 0.7, 0.4  # of the time that is left, which the first search may take; and any fit
+FIRST, EACH = 0.65, 0.4  # of the time that is left, which the first search may take; and any fit
 
 
 class Contest:
@@ -173,7 +175,10 @@ class Contest:
         for trial in [*group[:1], linear, *group[1:]]:
             if trial is linear:
                 lead = max((linear.excess(other).mean() for other in self.sound(trials)), default=0)
-                if lead < math.log(OUTDONE) and not self.identification.is_thorough:
+                if (
+                    lead < math.log(OUTDONE[is_mechanical(self.data.system)])
+                    and not self.identification.is_thorough
+                ):
                     with share(EACH):
                         self.identify(linear)
             elif exhaustive or not self._is_settled(trials):
@@ -206,9 +211,10 @@ class Contest:
                     raise Hopeless(DROPPED)
 
             return self._fold(
-                group[place], 0, replace(self.fitting, review=review), EACH / (1 + bool(place))
+                group[place], 0, replace(self.fitting, review=review), EACH / 2 if place else part
             )
 
+        part = FIRST if is_mechanical(self.data.system) and trials[0].folds else EACH
         lower()
         results = side_by_side(attempt, len(group), self._cores, "last" if exhaustive else "first")
         with closing(results):

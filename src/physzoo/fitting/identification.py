@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from physzoo.budget import is_spent, share
+from physzoo.budget import clock, is_spent, seconds_left, share
 from physzoo.compile.kernel import trainable
 from physzoo.data.splitting import Split
 from physzoo.data.trajectories import Trajectories
@@ -28,7 +28,9 @@ from physzoo.models.linear.signals import signals_of
 from physzoo.models.linear.subspace import Subspace
 
 ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64)
-STRONG = 0.1  # of the first state's share in the outputs: a model without such a state is no use
+HIGHEST = 24  # order, unless the plant has more strong states than half of that
+CLEARLY = 0.8  # an unstable model, or one more round with a larger one, must cut the error so
+STRONG = 0.1  # a model that lacks a state of this strength is no use
 PHASE = 10.0  # radians of typical motion in the first free runs of a nonlinear model
 ITERATIONS, SPARE = 12, 3
 BLOCK_ROWS = (600, 1200, 8000)  # held out in one fold: from these on, 3 folds, 2 and 1 are enough
@@ -89,7 +91,10 @@ class Identification:
             found = self._validated(order, choices[0], HORIZONS[: 1 if self.is_complete else 2])
             found.validation.model.facts["complete"] = self.is_complete
             return found._replace(is_white=likeliest.is_white)
-        best = min((self._core(order, stable) for stable in choices), key=lambda i: i.folds.error)
+        best, *others = (self._core(order, stable) for stable in choices)
+        best = next(
+            (free for free in others if free.folds.error < CLEARLY * best.folds.error), best
+        )
         place, stable = np.searchsorted(ORDERS, order), best.entry.settings["stable"]
         for other in () if self.given.get("order") else ORDERS[max(place - 1, 0) : place + 2]:
             if other != order and other <= len(self.subspace.strengths) and not is_spent():
@@ -101,37 +106,57 @@ class Identification:
 
     @torch.no_grad()
     def nonlinear(self, entry: Contender, linear: Validated) -> Validated:
-        """`entry` starts as the best linear model of its own order."""
-        stable, strengths = linear.entry.settings["stable"], self.subspace.strengths
-        # States that tell less than the linear model misses serve its noise model alone. A few
-        # spare ones carry what only a nonlinear model can use.
-        compact = max(int((strengths > linear.folds.error * strengths.max(initial=0)).sum()), 1)
+        """`entry` starts as a linear model. It starts again with more states while that pays."""
+        stable, best, error = linear.entry.settings["stable"], None, linear.folds.error
+        while True:
+            began, least = clock(), best.entry.settings["order"] + 2 if best else 1
+            sized = self._sized(entry, stable, error, least)
+            if best and sized.settings["order"] <= best.entry.settings["order"]:
+                return best
+            found, before = self._extended(sized)
+            before = best.folds.error if best else before
+            best = found if best is None or found.folds.error < before else best
+            error = best.folds.error
+            if error > CLEARLY * before or 1.5 * (clock() - began) > seconds_left():
+                return best
+
+    def _sized(self, entry: Contender, stable: bool, error: float, least: int) -> Contender:
+        """States that tell less than the `error` serve a noise model alone. A few spare ones carry
+        what only a nonlinear model can use."""
+        strengths = self.subspace.strengths
+        compact = max(int((strengths > error).sum()), 1)
         spare = SPARE if {**entry.settings, **entry.given}.get("width", 1) else 1
-        orders = range(max(min(compact + spare, len(strengths)), 1), 0, -1)
+        most = max(min(max(compact + spare, least), len(strengths)), 1)
+        orders = range(most, min(compact, self.data.system.size, most) - 1, -1)
         entries = [
             replace(entry, settings={**entry.settings, "order": order, "stable": stable})
             for order in ([self.given["order"]] if self.given.get("order") else orders)
         ]
-        least = [
-            e for e in entries if e.settings["order"] >= min(compact, self.data.system.size)
-        ] or entries
-        entry = next((each for each in least if self._is_affordable(each)), least[-1])
-        order = entry.settings["order"]
+        found = next(filter(self._is_affordable, entries), None)
+        if found is None and not entry.is_asked_for:
+            raise PhyszooError("too large to fit in the time")
+        return found or entries[-1]
+
+    def _extended(self, entry: Contender) -> tuple[Validated, float]:
+        """Return its fits, and the error of the linear model that they start from."""
+        order, stable = entry.settings["order"], entry.settings["stable"]
         linear = self._cores.get((order, stable)) or self._validated(order, stable, HORIZONS[:2])
         model, core = self._built(entry), linear.validation.model
         model.load_state_dict(core.state_dict(), strict=False)
         model.facts.update(copy.deepcopy(core.facts), complete=False, stage=None)
         validation = CrossValidation(model, self.splits, self.fitting)
-        start = validation.start(linear.folds.weights)
         horizon = int(np.clip(PHASE / pace(model), HORIZONS[2], HORIZONS[4]))
-        return Validated(entry, validation, validation.nonlinear(start, horizon))
+        folds = validation.nonlinear(validation.start(linear.folds.weights), horizon)
+        return Validated(entry, validation, folds), linear.folds.error
 
     def _likeliest_order(self, thorough: bool) -> int:
         """By the Bayesian information criterion, while each order gains a hundredth or more."""
         strengths = self.subspace.strengths
-        least = int((strengths > STRONG * strengths.max(initial=0)).sum())
+        least = int((strengths > STRONG).sum())
         least = max(least, int(self.data.measured.sum()))
-        orders = [n for n in ORDERS if least <= n <= len(strengths)] or [max(len(strengths), 1)]
+        orders = [
+            n for n in ORDERS if least <= n <= min(len(strengths), max(2 * least, HIGHEST))
+        ] or [max(len(strengths), 1)]
         best, failures = orders[0], 0
         for order in orders[1:] if thorough else ():
             if failures == 2 or is_spent():

@@ -23,6 +23,7 @@ Entries = list[tuple[str, dict[str, Any]]]  # families with their options
 BASELINE, PERSISTENCE = "linear", "persistence"
 POLYNOMIAL_CHANNELS = 4  # with the inputs; a polynomial in more has too many terms
 FIELDS: Entries = [("pde", {}), ("fno", {"network": "auto"}), ("gnn", {"network": "auto"})]
+POLYNOMIAL_RISK = 1.25  # times its error
 SCARCE = 8000  # measurements
 WITH_PHYSICS = {"known": "ude", "mjcf": "diffsim"}  # tried when the option that they need is given
 
@@ -99,6 +100,11 @@ class Contender:
     @property
     def is_baseline(self) -> bool:
         return self.family in (BASELINE, PERSISTENCE)
+
+    @property
+    def handicap(self) -> float:
+        """A polynomial fails on other data in ways that these may not show."""
+        return POLYNOMIAL_RISK if self.settings.get("degree", 1) > 1 else 1.0
 
     @property
     def label(self) -> str:

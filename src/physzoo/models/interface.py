@@ -239,6 +239,10 @@ class Wrapper(Dynamics):
         return self.model.latent_states
 
     @property
+    def settling(self) -> float:
+        return self.model.settling + self.lag
+
+    @property
     def lag(self) -> int:
         return self.model.lag
 

@@ -11,6 +11,7 @@ import numpy as np
 MOST_ROWS = 12_000  # of a regression
 LAGS = 12  # enough to whiten the errors of most plants, and few enough for a short log
 LONGEST_DELAY = 300  # rows
+SMOOTH_GAIN = 0.05  # in the criterion, for each row
 DECISIVE = 10.0  # a difference in the information criterion, after Kass and Raftery (1995)
 
 
@@ -18,15 +19,18 @@ class Signals(NamedTuple):
     y: list[np.ndarray]
     u: list[np.ndarray]
 
-    def lagged(self, lags: int, most: int = MOST_ROWS) -> tuple[np.ndarray, np.ndarray]:
-        """Return outputs and inputs (rows, 1 + lags, channels) from each row backwards."""
-        count = sum(max(len(y) - lags, 0) for y in self.y)
-        rows = [np.arange(lags, len(y), count // most + 1) for y in self.y]
-        y, u = (
-            np.concatenate([run[r[:, None] - np.arange(lags + 1)] for run, r in zip(part, rows)])
-            for part in self
-        )
-        return y, u
+    def lagged(
+        self, lags: int, most: int = MOST_ROWS, outputs: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return outputs and inputs (rows, 1 + lags, channels) from each row backwards.
+
+        `outputs` gives those fewer lags. Rows are left out at random: any stride could fall in
+        step with the inputs.
+        """
+        rows = np.flatnonzero(np.concatenate([np.arange(len(y)) >= lags for y in self.y]))
+        rows = np.sort(np.random.default_rng(0).permutation(rows)[:most])[:, None]
+        y, u = map(np.concatenate, self)
+        return y[rows - np.arange((outputs or lags) + 1)], u[rows - np.arange(lags + 1)]
 
     def usable_lags(self, most: int, share: float) -> int:
         """Return how many lags leave most rows usable, and that `share` of a weight a row."""
@@ -69,7 +73,7 @@ class _Regressions:
 def delays(signals: Signals) -> list[int]:
     """Return for each input how many rows pass before it first acts, beyond the usual one."""
     lags, longest = signals.usable_lags(LAGS, 0.1), signals.usable_lags(LONGEST_DELAY, np.inf)
-    y, u = signals.lagged(longest, MOST_ROWS // 3)
+    y, u = signals.lagged(longest, MOST_ROWS // 3, lags)
     found = []
     for place in range(u.shape[2]):
         others = flat(y[:, 1 : lags + 1], np.delete(u[:, : lags + 1], place, 2))
@@ -87,7 +91,11 @@ def delays(signals: Signals) -> list[int]:
         near = min(range(max(longest - lags, 1)), key=lambda d: fits.criterion(range(d, d + lags)))
         late, first = best(range(max(near - lags, 1), min(near + lags, longest) + 1))
         # Among so many lags, heavy tails lend some false evidence. So a later one needs more.
-        is_late = late + DECISIVE + first < min(best(range(2))[0], fits.criterion([]))
+        # A smooth input's first lags follow from its later ones, and can be left out at no cost.
+        is_smooth = np.diff(u[:, :3, place], 2).var() < np.diff(u[:, :2, place]).var()
+        is_late = late + DECISIVE + first + is_smooth * SMOOTH_GAIN * len(y) < min(
+            best(range(2))[0], fits.criterion([])
+        )
         found.append(int(first - 1) * bool(is_late))
     return found
 

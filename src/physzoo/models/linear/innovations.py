@@ -23,7 +23,8 @@ from physzoo.numerics.matrices import array, pulled_inside
 from physzoo.system.channels import Velocity
 from physzoo.system.system import System
 
-MAX_ORDER = 200
+MAX_ORDER, MOST_ESTIMATED = 200, 30
+SETTLED = 1e-3  # of the observer's first error
 
 
 class InnovationsForm(Dynamics):
@@ -78,7 +79,13 @@ class InnovationsForm(Dynamics):
 
     @property
     def latent_states(self) -> int:
-        return self.order
+        """A large model's state is left to its own observer."""
+        return self.order * (self.order + self.system.size <= MOST_ESTIMATED)
+
+    @property
+    def settling(self) -> float:
+        radius = np.abs(np.linalg.eigvals(np.nan_to_num(array(self.matrices()[1])))).max()
+        return self.order + np.log(SETTLED) / np.log(max(radius, 1e-9)) if radius < 1 else np.inf
 
     @property
     def lag(self) -> int:
@@ -127,7 +134,7 @@ class InnovationsForm(Dynamics):
         measured = np.flatnonzero(data.measured).tolist()
         found = subspace.realised(self.order)
         self.pace.copy_(self.tensor(found.pace.clip(min=1e-3)))
-        self.strengths.copy_(self.tensor(found.strengths / max(found.strengths[0], 1e-300)))
+        self.strengths.copy_(self.tensor(found.strengths))
         self.surprise.zero_()[measured] = self.tensor(1 / found.innovations.std(0).clip(min=1e-6))
         causes = np.c_[found.y, np.ones(len(found.y))]
         guess = np.linalg.lstsq(causes, found.states, 1e-4)[0]
@@ -187,8 +194,10 @@ class InnovationsForm(Dynamics):
         self.facts["error"] = (errors * array(self.scales.spread)).tolist()
         self.facts["estimation"] = {
             "noise": (errors / 100).tolist(),
-            "drift": errors.tolist() + [0.0] * self.order,
-            **dict.fromkeys(("always", "tuned", "fitted"), True),
+            "drift": errors.tolist() + [0.0] * self.latent_states,
+            "always": False,
+            "tuned": False,
+            "fitted": True,
             "cost": 1.0,
         }
 

@@ -26,7 +26,7 @@ class Realisation(NamedTuple):
     innovations: np.ndarray  # (rows, p)
     y: np.ndarray
     pace: np.ndarray  # (order,) the usual change in one step
-    strengths: np.ndarray  # (order,) how much each state tells of the future outputs
+    strengths: np.ndarray  # (order,) how much each state tells of the future outputs, at most 1
 
     def turned_to(self, other: "Realisation") -> "Realisation":
         """Return the same model, with ξ rotated to lie as near to the other's as it can."""
@@ -98,7 +98,9 @@ class Subspace:
         predicted = (now - center) @ future
         _, sizes, directions = np.linalg.svd(triangular(predicted) / len(now) ** 0.5, False)
         kept = sizes > 1e-8 * sizes[0] + 1e-12
-        self.strengths, basis = sizes[kept], future @ directions[kept].T / sizes[kept]
+        basis = future @ directions[kept].T / sizes[kept]
+        # A smooth input's past can ring far louder than the outputs, as its future undoes that.
+        self.strengths = (sizes[kept] / min(sizes[0], (lags * size) ** 0.5)).clip(max=1)
         self.states, self.next_states = (now - center) @ basis, (later - center) @ basis
 
     def realised(self, order: int) -> Realisation:
