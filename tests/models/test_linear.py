@@ -121,3 +121,8 @@ def test_only_the_outer_poles_are_mirrored(seed):
     matrix = np.random.default_rng(seed).standard_normal((6, 6)) / 2
     before, after = (np.abs(np.linalg.eigvals(m)) for m in (matrix, pulled_inside(matrix)))
     assert np.sort(after) == pytest.approx(np.sort(np.minimum(before, 1 / before)), 1e-4)
+
+
+def test_rssm_starts_from_the_linear_model(tmp_path):
+    fitted("rssm", driven(*RESONANT), updates=1).save(tmp_path)
+    assert pz.evaluate(pz.load(tmp_path), driven(*RESONANT, 1)).rmse["y"] < 0.025

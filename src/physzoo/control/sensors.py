@@ -27,6 +27,9 @@ class Sensors:
         lows = observer.model.facts.get("range", [[0] * system.size])[0][: system.size]
         was_logged = np.array([low is not None for low in lows])
         self._needed = np.broadcast_to(read | was_logged, observer.shape).copy()
+        self._has_sensor = np.broadcast_to(
+            was_logged & ("range" in observer.model.facts), observer.shape
+        ).copy()
         self.reset()
 
     def reset(self) -> None:
@@ -64,12 +67,16 @@ class Sensors:
         surprise = np.full(x.shape, np.nan)
         if expected is not None:
             is_corrected = ~is_measured & bool(is_filtered and is_measured.any())
-            surprise = np.where(is_corrected, observer.physical(z), x) - observer.physical(expected)
-            surprise -= (
-                2 * np.pi * np.round(surprise / (2 * np.pi)) * array(model.geometry.is_angle)
-            )
-        if is_filtered and is_measured[..., model.derived].any():  # outputs tell of the state
-            is_measured[..., : model.derived[0]] = True
+            rows = np.where(is_corrected, observer.physical(z), x), observer.physical(expected)
+            surprise = array(model.geometry.difference(*map(model.tensor, rows)))
+        self._has_sensor |= is_measured
+        if estimator.filter and is_filtered and is_measured[model.derived].any():
+            # Outputs tell of the channels that they read, and of those with no sensor to lose.
+            chart = estimator.filter.chart
+            live = [chart.rows.index(column) for column in model.derived if is_measured[column]]
+            read = array(chart.sensitivity(model.tensor(z)))[live].any(0)
+            is_measured[np.array(chart.entries)[read]] = True
+            is_measured |= ~self._has_sensor & (np.arange(len(x)) < model.derived[0])
         self._ages = np.where(is_measured, 0, self._ages + 1)
         self._needed |= is_measured
         return z, surprise

@@ -162,6 +162,10 @@ class Trajectories:
             )
         return Trajectories.from_runs(self.system.undelayed(), runs, labels)
 
+    def acting(self) -> "Trajectories":
+        """The runs under their inputs as those acted, after the delays that the system declares."""
+        return self.delayed(self.system.delays) if any(self.system.delays) else self
+
     def away_from_limits(self) -> "Trajectories":
         """The stretches between contacts with the system's limits, where motion is smooth."""
         low, high = self.system.bounds

@@ -69,7 +69,7 @@ def discover(
     if form not in FORMS:
         raise unknown("form", form, FORMS)
     if any(data.system.delays):
-        return cast(Discovery, Delayed.around(again(data.delayed(data.system.delays)), data))
+        return cast(Discovery, Delayed.around(again(data.acting()), data))
     data, notes = cleaned(data)
     data = data.away_from_limits()
     notes += [note for note in check_data(data) if note.kind != "unexcited"]

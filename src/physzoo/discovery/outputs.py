@@ -58,9 +58,8 @@ def with_outputs(
     model.measure_scales(acting, of_state=False)
     bare.facts["findings"]["outputs"] = texts | found
     logged = Trajectories(replace(system, inputs=inner.system.inputs), data.t, data.x, data.u)
-    acted = logged.delayed(logged.system.delays) if any(logged.system.delays) else logged
     bare.facts.pop("estimation", None)  # it lacks the outputs' columns
-    tune_estimation(Stepper(model.eval()), aligned(model, acted))
+    tune_estimation(Stepper(model.eval()), aligned(model, logged.acting()))
     if "range" in bare.facts:
         bare.facts["range"] = ranges(model, acting)
     return Delayed.around(model, logged) if any(logged.system.delays) else model

@@ -102,8 +102,8 @@ class Contest:
         try:
             with seeded(self.fitting.seed), one_thread():
                 if self.identification is None:
-                    splits = [(_acting(a), b and _acting(b)) for a, b in self.splits(timing)]
-                    given = trial.entry, _acting(self.source(timing)), splits
+                    splits = [(a.acting(), b and b.acting()) for a, b in self.splits(timing)]
+                    given = trial.entry, self.source(timing).acting(), splits
                     self.identification = Identification(*given, self.fitting, self.place)
                 if trial is self.linear:
                     found = self.identification.linear(thorough)
@@ -142,7 +142,7 @@ class Contest:
             models = [_timed(model, data) for model in models]
             most = len(models) if averaged and found.validation.model.is_nonlinear else 1
             with share(0.5), one_thread():
-                fits = found.validation.finished(found.folds, _acting(data), most)
+                fits = found.validation.finished(found.folds, data.acting(), most)
             members = [_timed(fit, data) for fit in fits]
             model = Ensemble(members) if len(members) > 1 else members[0]
             return certified(model, data, list(zip(models, splits)), notes)
@@ -267,10 +267,6 @@ class Contest:
         """A field keeps all the cores busy by itself, and a GPU cannot be forked."""
         is_small = self.data.system.domain is None and self.place.type == "cpu"
         return self.fitting.cores if is_small and self.fitting.devices == 1 else 1
-
-
-def _acting(data: Trajectories) -> Trajectories:
-    return data.delayed(data.system.delays) if any(data.system.delays) else data
 
 
 def _timed(model: Dynamics, data: Trajectories) -> Dynamics:

@@ -153,7 +153,7 @@ class CrossValidation:
             if folds.stage is None or is_spent():
                 return before
             self.take(before[2])
-            self.method.fit(data, anchor, folds.stage, 2 * ITERATIONS)
+            self.method.fit(data, anchor, folds.stage, 2 * ITERATIONS, effort=6)
             after = merit(self.weights)
             # Under feedback, the likeliest model need not have the closest free runs.
             allowed = ASTRAY if folds.stage.horizon else math.inf

@@ -13,7 +13,9 @@ from physzoo.errors import PhyszooError
 from physzoo.estimation.forecasts import aligned
 from physzoo.fitting.compare import ranked
 from physzoo.fitting.contest import Contest
+from physzoo.fitting.diagnostics import cleaned
 from physzoo.fitting.graphs import fit_graphs
+from physzoo.fitting.identification import likeliest_order
 from physzoo.fitting.learning import (
     checked,
     checked_seconds,
@@ -23,7 +25,7 @@ from physzoo.fitting.learning import (
     searching,
     timing_notes,
 )
-from physzoo.models.contenders import Contender, is_identified
+from physzoo.models.contenders import Contender, holds_linear_model, is_identified
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
 from physzoo.models.linear.timing import Timing
@@ -80,6 +82,10 @@ def fit(
             trial = contest.alone(Contender(name, {}, options, True, Timing.of(data, lead), True))
             return contest.finished(trial, notes, math.inf, averaged=False)
         with seeded(seed):
+            if holds_linear_model(name, options, data):
+                timing = Timing.of(data, 0)
+                data = timing.applied(data)
+                options["order"] = likeliest_order(cleaned(data)[0].split_at_gaps(), fitting)
             return _fitted(
                 _started(model, data, options).to(usable_device(device)), data, fitting, holdout
             )

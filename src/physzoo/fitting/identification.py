@@ -26,6 +26,7 @@ from physzoo.models.linear import arx
 from physzoo.models.linear.innovations import InnovationsForm
 from physzoo.models.linear.signals import signals_of
 from physzoo.models.linear.subspace import Subspace
+from physzoo.runtime import one_thread
 
 ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64)
 HIGHEST = 24  # order, unless the plant has more strong states than half of that
@@ -82,7 +83,7 @@ class Identification:
         """The likelihood proposes an order, and free runs choose among it and its neighbours."""
         self.is_thorough = thorough
         with share(0.4):
-            order = self.given.get("order") or self._likeliest_order(thorough)
+            order = self.given.get("order") or self.likeliest_order(thorough)
         choices = [self.given["stable"]] if "stable" in self.given else self._stabilities(order)
         likeliest = self._likeliest(order, choices[0])
         # Under feedback the logged inputs hold the noise, so a biased model has closer free runs.
@@ -121,11 +122,11 @@ class Identification:
                 return best
 
     def _sized(self, entry: Contender, stable: bool, error: float, least: int) -> Contender:
-        """States that tell less than the `error` serve a noise model alone. A few spare ones carry
-        what only a nonlinear model can use."""
+        """States that tell less than the `error` serve a noise model alone. A network gets a few
+        spare ones; a polynomial would extrapolate worse with them."""
         strengths = self.subspace.strengths
         compact = max(int((strengths > error).sum()), 1)
-        spare = SPARE if {**entry.settings, **entry.given}.get("width", 1) else 1
+        spare = SPARE if {**entry.settings, **entry.given}.get("width", 1) else 0
         most = max(min(max(compact + spare, least), len(strengths)), 1)
         orders = range(most, min(compact, self.data.system.size, most) - 1, -1)
         entries = [
@@ -149,7 +150,7 @@ class Identification:
         folds = validation.nonlinear(validation.start(linear.folds.weights), horizon)
         return Validated(entry, validation, folds), linear.folds.error
 
-    def _likeliest_order(self, thorough: bool) -> int:
+    def likeliest_order(self, thorough: bool) -> int:
         """By the Bayesian information criterion, while each order gains a hundredth or more."""
         strengths = self.subspace.strengths
         least = int((strengths > STRONG).sum())
@@ -243,6 +244,16 @@ class Identification:
     def _built(self, entry: Contender) -> InnovationsForm:
         model: Any = entry.build(self.data.system).to(self.place)
         return model
+
+
+@torch.no_grad()
+def likeliest_order(data: Trajectories, fitting: FitOptions) -> int:
+    acting = data.acting()
+    with one_thread():
+        search = Identification(
+            Contender(BASELINE), acting, [(acting, None)], fitting, torch.device("cpu")
+        )
+        return search.likeliest_order(thorough=True)
 
 
 def _radius(model: InnovationsForm) -> float:

@@ -51,10 +51,13 @@ class PredictionError:
         self.stepper, self.predictor = Stepper(model, tuned=True), Predictor(model, tuned=True)
 
     @torch.no_grad()
-    def fit(self, data: Trajectories, anchor: Tensor, stage: Stage, iterations: int) -> Shooting:
+    def fit(
+        self, data: Trajectories, anchor: Tensor, stage: Stage, iterations: int, effort: float = 1
+    ) -> Shooting:
+        """`effort` multiplies the most rows that are drawn from a long log."""
         model, windows = self.model, Windows(data)
         rows = max(EFFORT / len(anchor) ** 2, PER_WEIGHT * len(anchor)) / model.system.size
-        rows = np.clip(rows, FEWEST_ROWS, MOST_ROWS)
+        rows = min(max(rows, FEWEST_ROWS), effort * MOST_ROWS)
         longest = max(map(len, data.t)) - 1
         steps = math.ceil(
             longest / math.ceil(longest / min(max(WINDOW, 2 * stage.horizon), rows / 2))

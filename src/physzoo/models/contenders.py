@@ -76,8 +76,18 @@ def is_identified(family: str, options: Mapping[str, Any], data: Trajectories) -
         return False
     if family == BASELINE or options.keys() & {"order", "stable"}:
         return True
-    is_plain = not (system.derived or system.indices(Angle, Quaternion, Velocity))
-    return bool(is_even(data) and is_plain and options.keys() <= {"degree", "width"})
+    return _is_plain(data) and options.keys() <= {"degree", "width"}
+
+
+def holds_linear_model(family: str, options: Mapping[str, Any], data: Trajectories) -> bool:
+    """Whether it is to start from a linear model inside it, of an order that the data choose."""
+    is_open = family == "rssm" and "order" not in options and data.system.domain is None
+    return is_open and _is_plain(data) and max(map(len, data.t)) > 100
+
+
+def _is_plain(data: Trajectories) -> bool:
+    system = data.system
+    return is_even(data) and not (system.derived or system.indices(Angle, Quaternion, Velocity))
 
 
 def is_mechanical(system: System) -> bool:

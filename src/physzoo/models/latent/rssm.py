@@ -23,27 +23,40 @@ from physzoo.dynamics.state import State
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Discrete, Learner
 from physzoo.models.layers import Network, refuse_domain, whole_number
+from physzoo.models.linear.linear import Linear
 from physzoo.models.neural.mlp import match_increments, step_inputs
 from physzoo.models.windows_loss import WindowLoss
 from physzoo.numerics.adam import Plan, descend
 from physzoo.system.system import System
 
 PRIOR_SHARE = 0.8  # of the divergence's gradient, which moves the prior; the rest, the posterior
-LEAST_DEVIATION = 1e-3
+LEAST_DEVIATION, LINEAR_MEMORY = 1e-3, 12
 THOROUGH = Plan(((8, 0.7, 64), (24, 0.3, 32)), updates=1000, rate=1e-2)
 QUICK = Plan(((8, 1.0, 32),), updates=150, rate=6e-3)
 
 
 class RSSM(Discrete):
-    """`hidden` holds h, of size `recurrent`, and then s, of size `stochastic`."""
+    """`hidden` holds h, of size `recurrent`, and then s, of size `stochastic`.
+
+    With an `order`, a linear model of that order takes the place of `direct`, and the recurrent
+    part starts at zero beside it. Its state ends `hidden`.
+    """
 
     family = "rssm"
     left: Tensor  # (channels,) the size of what `direct` leaves, as a share of the rates
 
     def __init__(
-        self, system: System, *, recurrent: int = 16, stochastic: int = 4, width: int = 16
+        self,
+        system: System,
+        *,
+        recurrent: int = 16,
+        stochastic: int = 4,
+        width: int = 16,
+        order: int = 0,
     ) -> None:
-        super().__init__(system, recurrent=recurrent, stochastic=stochastic, width=width)
+        super().__init__(
+            system, recurrent=recurrent, stochastic=stochastic, width=width, order=order
+        )
         refuse_domain(system, self.family)
         self.sizes = [
             whole_number(recurrent, "recurrent", 1, 4096),
@@ -58,21 +71,27 @@ class RSSM(Discrete):
         self.decoder = Network(seen + recurrent + stochastic, system.size, width, 1)
         self.direct = Network(seen, system.size, 16, 2).requires_grad_(False)
         self.register_buffer("left", torch.ones(system.size))
+        self.linear = Linear(system, order=order).requires_grad_(False) if order else None
+        if self.linear is not None:
+            self.linear.facts = self.facts
+            for layer in (self.direct.output, self.decoder.output):
+                nn.init.zeros_(layer.weight)
 
     @property
     def memory(self) -> int:
-        return 3
+        return 3 if self.linear is None else LINEAR_MEMORY
 
     def initial(self, x: Tensor) -> State:
         x = super().initial(x).x
         h = self.start(self.scales.state(x)).tanh()
-        return State(x, torch.cat([h, self._prior(h)[0]], 1))
+        own = x[:, :0] if self.linear is None else self.linear.initial(x).hidden
+        return State(x, torch.cat([h, self._prior(h)[0], own], 1))
 
     def observe(self, state: State, x: Tensor) -> State:
-        h, s = state.hidden.split(self.sizes, 1)
+        h, s, own = self._parts(state)
         inferred = self._posterior(h, self._prior(h), state.x, x)[0]
         s = torch.where(x.isnan().all(1, keepdim=True), s, inferred)
-        return State(super().observe(state, x).x, torch.cat([h, s], 1))
+        return State(super().observe(state, x).x, torch.cat([h, s, own], 1))
 
     def advance(
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
@@ -82,7 +101,8 @@ class RSSM(Discrete):
         if generator is not None:
             noise = torch.randn(s.shape, generator=generator, device=generator.device)
             s = s + deviation * noise.to(s)
-        return State(self._decode(state.x, seen, h, s, dt), torch.cat([h, s], 1))
+        base, own = self._linear_step(state, u, dt)
+        return State(self._decode(base, seen, h, s, dt), torch.cat([h, s, own], 1))
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         """The sum's logarithm is the evidence bound, with the noise level unknown, averaged with
@@ -97,15 +117,16 @@ class RSSM(Discrete):
             dt = batch.dt[:, row].where(is_even[:, row], self.facts.get("step", 1.0))
             seen, h = self._recur(state, batch.u[:, row], dt)
             prior = self._prior(h)
-            ahead = self._decode(state.x, seen, h, prior[0], dt)
+            base, own = self._linear_step(state, batch.u[:, row], dt)
+            ahead = self._decode(base, seen, h, prior[0], dt)
             predicted.append(ahead)
-            after = State(ahead, torch.cat([h, prior[0]], 1))
+            after = State(ahead, torch.cat([h, prior[0], own], 1))
             if row <= self.memory:
                 mean, deviation = self._posterior(h, prior, ahead, x[:, row])
                 s = mean + deviation * torch.randn_like(mean)
-                rebuilt.append(self._decode(state.x, seen, h, s, dt))
+                rebuilt.append(self._decode(base, seen, h, s, dt))
                 divergence.append(_balanced((mean, deviation), prior))
-                observed = State(super().observe(after, x[:, row]).x, torch.cat([h, mean], 1))
+                observed = State(super().observe(after, x[:, row]).x, torch.cat([h, mean, own], 1))
                 after = observed.where((followed[:, 0] > row) & ~x[:, row].isnan().all(1), after)
             state = after
         counted = (followed >= torch.arange(len(rebuilt)).to(followed)) & is_even[:, : len(rebuilt)]
@@ -119,7 +140,16 @@ class RSSM(Discrete):
         return self._learn
 
     def _learn(self, data: Trajectories, fitting: FitOptions) -> None:
-        if not fitting.final:
+        if self.linear is not None and not fitting.warm:
+            assert fitting.learn is not None
+            steps = {name: self.facts.pop(name) for name in ("longest_step", "step_range")}
+            fitting.learn(self.linear.requires_grad_(), data, replace(fitting, penalties=()))
+            self.linear.requires_grad_(False)
+            self.facts |= steps
+            del self.facts["estimation"]
+            missed = self.tensor(self.facts["error"]) / (self.scales.rate * self.facts["step"])
+            self.left.copy_(missed.nan_to_num(1).clamp(1e-3, 1))
+        elif self.linear is None and not fitting.final:
             errors = match_increments(self, self.direct, data)
             if errors is not None and not fitting.penalties:  # which only the recurrent part obeys
                 self.left.copy_((3 * errors).clamp(1e-3, 1))  # single steps err more than averages
@@ -135,9 +165,18 @@ class RSSM(Discrete):
         squares = self.scales.error(x, measured).square().sum((0, 1)) / counts.clamp(min=1)
         return (((squares + 1e-14).log() * counts).sum() / counts.sum().clamp(min=1)).exp()
 
+    def _parts(self, state: State) -> tuple[Tensor, ...]:
+        return state.hidden.tensor_split([self.sizes[0], sum(self.sizes)], 1)
+
+    def _linear_step(self, state: State, u: Tensor, dt: Tensor) -> State:
+        own = State(state.x, self._parts(state)[2])
+        return own if self.linear is None else self.linear.advance(own, u, dt)
+
     def _recur(self, state: State, u: Tensor, dt: Tensor) -> tuple[Tensor, Tensor]:
         seen = step_inputs(self, state.x, u, dt)
-        reset, candidate, update = self.gates(torch.cat([seen, state.hidden], 1)).chunk(3, 1)
+        reset, candidate, update = self.gates(torch.cat([seen, *self._parts(state)[:2]], 1)).chunk(
+            3, 1
+        )
         h = state.hidden[:, : self.sizes[0]]
         return seen, h.lerp((reset.sigmoid() * candidate).tanh(), update.sigmoid())
 

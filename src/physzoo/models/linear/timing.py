@@ -24,7 +24,7 @@ class Timing(NamedTuple):
         if system.domain is not None or not system.inputs or is_short:
             return cls(lead or 0)
         (scales := Scales(system).double()).measure(data)
-        runs = data.delayed(system.delays) if any(system.delays) else data
+        runs = data.acting()
         signals, step = signals_of(runs, scales), float(np.median(data.intervals))
         steps = [n * (c.delay is None) for n, c in zip(arx.delays(signals), system.inputs)]
         lead = arx.act_at_once(signals) if lead is None else lead
