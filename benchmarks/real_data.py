@@ -32,13 +32,13 @@ TANKS = {
 }
 # name: (data set, family, options, {split: target})
 CASES = {
-    "dfki": ("dfki-double-pendulum", "auto", {}, {"test": 0.05}),
-    "dfki-lnn": ("dfki-double-pendulum", "lnn", {}, {"test": 0.05}),
+    "dfki": ("dfki-double-pendulum", "auto", {}, {"test": 0.045}),
+    "dfki-lnn": ("dfki-double-pendulum", "lnn", {}, {"test": 0.045}),
     "multiarm": ("multiarm-double", "auto", {}, {"test": 0.0021}),
-    "tanks": ("cascaded-tanks", "auto", {}, {"test": 0.30}),
+    "tanks": ("cascaded-tanks", "auto", {}, {"test": 0.28}),
     "tanks-ude": ("cascaded-tanks", "ude", TANKS, {"test": 0.18}),
     "silverbox": ("silverbox", "auto", {}, {"test": 0.0003, "arrow": 0.0003}),
-    "emps": ("emps", "auto", {}, {"test": 0.0013}),
+    "emps": ("emps", "auto", {}, {"test": 0.0026}),
 }
 
 

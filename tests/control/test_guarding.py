@@ -11,6 +11,7 @@ import physzoo as pz
 from physzoo.constraints import FrictionCone, Inequality, Plane, Sphere, Surface
 from physzoo.control.observer import Observer
 from physzoo.models.delayed import Delayed
+from physzoo.models.table import build
 
 NAN = np.nan
 
@@ -218,3 +219,17 @@ def test_a_load_is_cancelled_through_an_input_that_acts_late():
         push = acting(x, [0.0])[0] + 0.3
         x = x + 0.05 * np.array([x[1] + 0.025 * push, push])
     assert abs(push) < 0.01
+
+
+def test_a_live_output_does_not_vouch_for_a_channel_that_it_does_not_read():
+    system = pz.System(
+        [pz.Scalar("a"), pz.Scalar("b", limits=(-2, 2))],
+        [pz.Input("u", limits=(-1, 1))],
+        outputs=[pz.Output("y")],
+    )
+    model = build("ude", system, known={"a": "-a", "b": "u - b"}, learned=[], outputs={"y": "2*a"})
+    guard = pz.SafetyFilter(model, 0.1)
+    guard([NAN, 0, 0], [0])
+    for _ in range(20):
+        guard([NAN, NAN, 0], [0])
+    assert guard.dead == ["b"]

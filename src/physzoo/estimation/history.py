@@ -103,6 +103,9 @@ class Histories:
             return z
         noise = np.where(noisier, seen, noise)
         drift = np.tile(settings["drift"], (len(z), 1))
+        if settings.get("fitted"):  # its observer has left only the first state in doubt
+            z[each[:, None], rows] = smoother.solve(noise, drift, iterations=2)[0]
+            return z
         for _ in range(4):
             smooth, cost = smoother.solve(noise, drift)
             excess = np.nan_to_num(cost / settings["cost"], nan=1e6).clip(max=1e6)

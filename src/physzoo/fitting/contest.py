@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from physzoo.budget import clock, is_spent, seconds_left, share
+from physzoo.budget import budget, clock, is_spent, seconds_left, share
 from physzoo.data.splitting import folds
 from physzoo.data.trajectories import Trajectories
 from physzoo.errors import PhyszooError
@@ -36,7 +36,7 @@ LATE = "no time was left"
 # Times the error of another, which a fuller linear search will not make up: on a plant whose order
 # is unknown, and on a mechanism.
 OUTDONE = 5.0, 1.4
-GLANCE = 0.05  # of the time, for a first linear model to measure the others by
+GLANCE = 5.0  # seconds, for a first linear model to measure the others by
 FIRST, EACH = 0.65, 0.4  # of the time that is left, which the first search may take; and any fit
 
 
@@ -63,7 +63,7 @@ class Contest:
 
         with self._searching(len(trials)) as bar:
             if self.linear:
-                with share(EACH if self.linear.entry.is_asked_for else GLANCE):
+                with share(EACH), budget(math.inf if self.linear.entry.is_asked_for else GLANCE):
                     self.identify(self.linear, thorough=self.linear.entry.is_asked_for)
             others = [trial for trial in trials if trial is not self.linear]
             for (is_identified, is_early), group in groupby(others, kind):
@@ -113,7 +113,12 @@ class Contest:
                 else:
                     assert self.linear and self.linear.identified
                     found = self.identification.nonlinear(trial.entry, self.linear.identified)
-                vars(trial).update(vars(identified_trial(found, self.identification.data, began)))
+                # A second search that the time has cut short may have found less.
+                before = trial.identified.folds.error if trial.identified else math.inf
+                if not found.folds.error > before or self.identification.is_complete:
+                    vars(trial).update(
+                        vars(identified_trial(found, self.identification.data, began))
+                    )
         except PhyszooError as error:
             trial.folds = [Fold(clock() - began, str(error))]
 
@@ -172,16 +177,22 @@ class Contest:
         linear = self.linear
         if not (linear and linear.identified and self.identification):
             return
+        least = sum(fold.seconds for fold in linear.folds)  # no search takes less than the first
         for trial in [*group[:1], linear, *group[1:]]:
+            if trial is not linear and not exhaustive and self._is_settled(trials):
+                continue
             if trial is linear:
                 lead = max((linear.excess(other).mean() for other in self.sound(trials)), default=0)
                 if (
                     lead < math.log(OUTDONE[is_mechanical(self.data.system)])
                     and not self.identification.is_thorough
+                    and 2 * least < seconds_left()
                 ):
                     with share(EACH):
                         self.identify(linear)
-            elif exhaustive or not self._is_settled(trials):
+            elif least > seconds_left():
+                trial.folds, self.is_cut_short = [Fold(0.0, LATE)], True
+            else:
                 with share(FIRST if trial is group[0] else EACH):
                     self.identify(trial)
                     self.is_cut_short |= is_spent()

@@ -6,7 +6,7 @@ the held-out blocks. The folds share one compiled model, and differ only in its 
 
 import copy
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -50,7 +50,11 @@ class Folds(NamedTuple):
 
 def is_fragile(stepper: Stepper, data: Trajectories) -> bool:
     """Whether a black box diverges on the data, or if it is driven a little harder."""
-    return any(long_runs(stepper, data, drive).divergence for drive in (HARDER, 1))
+    model: Any = stepper.model
+    return any(
+        long_runs(stepper, data, drive).divergence
+        for drive in (HARDER, 1)[not model.is_nonlinear :]
+    )
 
 
 class CrossValidation:

@@ -23,7 +23,7 @@ from physzoo.numerics.matrices import array, pulled_inside
 from physzoo.system.channels import Velocity
 from physzoo.system.system import System
 
-MAX_ORDER, MOST_ESTIMATED = 200, 30
+MAX_ORDER, MOST_ESTIMATED = 200, 20
 SETTLED = 1e-3  # of the observer's first error
 
 
