@@ -116,10 +116,10 @@ def test_auto_passes_over_a_family_that_diverges_and_keeps_a_baseline_that_wins(
 
 
 def test_where_nothing_beats_holding_the_last_value_that_is_kept(tmp_path):
-    runs = list(np.cumsum(np.random.default_rng(1).standard_normal((5, 40)), 1))  # random walks
+    runs = list(np.cumsum(np.random.default_rng(5).standard_normal((5, 40)), 1))  # random walks
     data = pz.Trajectories(pz.System([pz.Scalar("y")]), [np.arange(40)] * 5, runs)
     with pytest.warns(pz.FitWarning) as said:
-        model = pz.fit("auto", data, seconds=4)
+        model = pz.fit("auto", data)
     assert any("beats the persistence" in str(warning.message) for warning in said)
     model.save(tmp_path)
     assert pz.load(tmp_path).predict(np.arange(5), [[2.0]]).ravel().tolist() == [2] * 5

@@ -80,14 +80,10 @@ def ranked(
         raise PhyszooError(f"No family could be fitted. {reasons}")
     errors, sound = relative_errors(fits), contest.sound(eligible)
     baseline = min(contest.sound([t for t in fits if t.entry.is_baseline]), key=errors.__getitem__)
-    kept = chosen(sound or eligible)
     # Under feedback, a model that leaves only noise can lose in free runs to a biased one.
-    kept = next((trial for trial in sound if trial.folds[0].facts[0].get("complete")), kept)
-    is_proven = (
-        bool(sound)
-        and kept.is_complete
-        and (kept.entry.is_asked_for or kept.folds[0].facts[0].get("complete"))
-    )
+    unbiased = [trial for trial in sound if trial.is_proven and contest.is_fed_back]
+    kept = unbiased[0] if unbiased else chosen(sound or eligible)
+    is_proven = bool(unbiased or (sound and kept.entry.is_asked_for and kept.is_complete))
     if families is None and not is_proven and (not sound or errors[baseline] < errors[kept]):
         kept = baseline
     if not is_proven:

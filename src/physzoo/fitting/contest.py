@@ -122,6 +122,10 @@ class Contest:
         except PhyszooError as error:
             trial.folds = [Fold(clock() - began, str(error))]
 
+    @property
+    def is_fed_back(self) -> bool:
+        return self.identification is not None and self.identification.is_fed_back
+
     def sound(self, trials: list[Trial]) -> list[Trial]:
         """Free runs may diverge only if the linear model shows the plant to be unstable."""
         linear = self.linear and self.linear.identified

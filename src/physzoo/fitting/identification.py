@@ -74,6 +74,7 @@ class Identification:
         self.scales.measure(data)
         self.signals = signals_of(data, self.scales, self.lead)
         self.subspace = self._subspace(self.signals)
+        self.is_fed_back = arx.is_fed_back(self.signals)
         self._fits: dict[tuple[int, bool], _Likeliest] = {}
         self._cores: dict[tuple[int, bool], Validated] = {}
         self.is_complete = False  # whether a linear model leaves nothing that free runs could judge
@@ -87,7 +88,7 @@ class Identification:
         choices = [self.given["stable"]] if "stable" in self.given else self._stabilities(order)
         likeliest = self._likeliest(order, choices[0])
         # Under feedback the logged inputs hold the noise, so a biased model has closer free runs.
-        self.is_complete = likeliest.is_white and arx.is_fed_back(self.signals)
+        self.is_complete = likeliest.is_white and self.is_fed_back
         if self.is_complete or not thorough:
             found = self._validated(order, choices[0], HORIZONS[: 1 if self.is_complete else 2])
             found.validation.model.facts["complete"] = self.is_complete

@@ -92,7 +92,12 @@ class Trial:
         scores = [fold.scores for fold in self.folds]
         is_noise = all(s["model"]["error"] < max(EXACT, s["noise"] / CLEARLY) for s in scores)
         is_noise &= self.identified is None or self.identified.is_white  # chaos looks like noise
-        return is_noise or all(fold.facts[0].get("complete") for fold in self.folds)
+        return is_noise or self.is_proven
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether its own learner found nothing left to learn."""
+        return all(fold.facts[0].get("complete") for fold in self.folds)
 
     def excess(self, other: "Trial") -> np.ndarray:
         """Return the logarithm of its error over the other's, on each fold that both have."""
