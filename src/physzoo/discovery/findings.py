@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from physzoo.discovery.candidates import EVERY, Candidate, with_numbers
-from physzoo.discovery.likelihood import Fit, Likelihood, advanced
+from physzoo.discovery.likelihood import Fit, Likelihood
 from physzoo.discovery.plausibility import are_one
+from physzoo.discovery.refine import model_of
 from physzoo.discovery.screen import Screen
 from physzoo.discovery.search import WIDE, Search
+from physzoo.dynamics.stepper import Stepper
 from physzoo.estimation.whitening import Breakdown
+from physzoo.numerics.matrices import array
 from physzoo.sparse.terms import Term
 
 DIGITS = 4
@@ -106,29 +109,22 @@ def free_runs(
     likelihood: Likelihood, candidate: Candidate, path: np.ndarray, phase: float
 ) -> tuple[float, np.ndarray]:
     """Errors of short runs from points on `path`: against the measurements, over their spread; and
-    for each channel against the path, over how far that moved.
-
-    It steps in NumPy, as a dozen candidates are each run once: compiling a model for each would
-    take longer than a whole search.
-    """
-    track = likelihood.track
+    for each channel against the path, over how far that moved."""
+    track, model = likelihood.track, model_of(likelihood.form, candidate, candidate.constants)
+    model.facts.update(integrator=track.integrator, step=likelihood.step)
     length = int(np.clip(HORIZON / max(phase, 1e-9), 3, min(40, max(len(track.dt) // 4, 3))))
-    steps = np.arange(0, len(track.dt), max(length // 2, len(track.dt) // 100))
-    x = start = path[track.left[steps]]
-    spread, totals = path.std(0) + likelihood.rate * likelihood.step, np.zeros((4, path.shape[1]))
-    for _ in range(length):
-        dt, rows = track.dt[steps, None], track.left[steps] + 1
-        if track.rule[:, 1].any():
-            x = advanced(likelihood.form, candidate, x, track.u[steps], dt)
-        else:
-            ahead = x + dt * likelihood.form.field(candidate, x, track.u[steps])
-            later = x + dt * likelihood.form.field(candidate, ahead, track.u[steps])
-            x = np.where(track.rule[:, 2] > 0, later, ahead)
-        gaps = np.fmin(np.abs(x - path[rows]), 3 * spread)
-        errors = np.fmin(np.abs(x - track.measured[rows]), 3 * spread) * likelihood.seen[rows]
-        totals += np.sum([errors**2, likelihood.seen[rows], gaps**2, (path[rows] - start) ** 2], 1)
-        goes_on = np.append(track.left[1:], -1)[steps] == rows
-        x, start, steps = x[goes_on], start[goes_on], steps[goes_on] + 1
+    firsts = np.arange(0, len(track.dt), max(length // 2, len(track.dt) // 100))[:, None]
+    steps = np.minimum(firsts + np.arange(length), len(track.dt) - 1)
+    rows, start = track.left[steps] + 1, path[track.left[firsts]]
+    goes_on = (rows == rows[:, :1] + np.arange(length))[..., None]
+    given = start[:, 0], track.u[steps], track.dt[steps] * goes_on[..., 0]
+    x = array(Stepper(model).rollout(*map(model.tensor, given)))
+    spread, seen = path.std(0) + likelihood.rate * likelihood.step, likelihood.seen[rows]
+    gaps = np.fmin(np.abs(x - path[rows]), 3 * spread)
+    errors = np.fmin(np.abs(x - track.measured[rows]), 3 * spread) * seen
+    totals = np.sum(
+        goes_on * np.array([errors**2, seen, gaps**2, (path[rows] - start) ** 2]), (1, 2)
+    )
     error = math.sqrt(np.sum(totals[0] / spread**2) / totals[1].sum())
     return error, np.sqrt(totals[2] / (totals[3] + (1e-6 * spread) ** 2))
 

@@ -22,12 +22,11 @@ WINDOW_PHASE = 6.0  # radians of typical motion in each simulated window
 STIFFNESS_PER_STEP = 0.15  # the fastest rate of the linearised equations, times a step
 
 
-def model_of(form: Explicit, candidate: Candidate, constants: Any, data: Trajectories) -> Discovery:
+def model_of(form: Explicit, candidate: Candidate, constants: Any) -> Discovery:
     texts = {"derivatives": form.derivatives(candidate), "shown": form.shown(candidate)}
     model = build(
         "discovered", form.system, constants=constants, discrete=isinstance(form, Map), **texts
     )
-    model.adapt(data)
     assert isinstance(model, Discovery)
     return model.eval()
 
@@ -47,7 +46,8 @@ def finished(
     rates = np.abs(np.linalg.eigvals(linear.a + linear.b)).max(1) / likelihood.track.dt
 
     def model(constants: Any) -> Discovery:
-        result = model_of(form, candidate, constants, data)
+        result = model_of(form, candidate, constants)
+        result.adapt(data)
         if result.facts["integrator"] not in ("semi-implicit", "map"):
             longest = STIFFNESS_PER_STEP / max(np.quantile(rates, 0.99), 1e-300)
             longest = max(longest, result.facts["step"] / 100)

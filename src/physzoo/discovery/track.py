@@ -32,6 +32,7 @@ class Track:
     u: np.ndarray  # (steps, inputs)
     rule: np.ndarray  # (channels, 3): the weights of a step's start, middle and end
     variance: np.ndarray  # (rows, channels) of the measurements' noise, at most
+    integrator: str = "rk4"  # of a model whose steps follow the rule
 
     @classmethod
     def of(cls, data: Trajectories, method: str = "rk4") -> "Track":
@@ -49,7 +50,14 @@ class Track:
         if method == "semi-implicit":
             rule[data.system.pairs(Velocity)[0]] = 0, 0, 1
         return cls(
-            measured, guess, left, data.intervals, np.concatenate(data.u)[left], rule, variance
+            measured,
+            guess,
+            left,
+            data.intervals,
+            np.concatenate(data.u)[left],
+            rule,
+            variance,
+            "map" if method == "euler" else method,
         )
 
 

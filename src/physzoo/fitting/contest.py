@@ -15,12 +15,15 @@ from tqdm import tqdm
 from physzoo.budget import budget, clock, is_spent, seconds_left, share
 from physzoo.data.splitting import folds
 from physzoo.data.trajectories import Trajectories
+from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
+from physzoo.fitting.cross_validation import OUTCAST
 from physzoo.fitting.diagnostics import Note
 from physzoo.fitting.identification import Identification, fold_count
 from physzoo.fitting.learning import certified, conclude, refuse_spent, searching, timing_notes
 from physzoo.fitting.ranking import contending
 from physzoo.fitting.trials import Fold, Hopeless, Trial, fitted_fold, identified_trial
+from physzoo.fitting.validation import long_runs
 from physzoo.models.contenders import BASELINE, PERSISTENCE, Contender, is_mechanical
 from physzoo.models.delayed import Delayed
 from physzoo.models.ensemble import Ensemble
@@ -147,7 +150,8 @@ class Contest:
             if found is None:
                 fitting = replace(self.fitting, held_out=splits[0][1])
                 others = list(zip(models, splits))[1:]
-                return conclude(models[0], data, splits[0][0], fitting, notes, limit, others)
+                model = conclude(models[0], data, splits[0][0], fitting, notes, limit, others)
+                return _sifted(model, data) if isinstance(model, Ensemble) else model
             models = [_timed(model, data) for model in models]
             most = len(models) if averaged and found.validation.model.is_nonlinear else 1
             with share(0.5), one_thread():
@@ -286,3 +290,11 @@ class Contest:
 
 def _timed(model: Dynamics, data: Trajectories) -> Dynamics:
     return Delayed.around(model, data) if any(data.system.delays) else model
+
+
+def _sifted(ensemble: Ensemble, data: Trajectories) -> Dynamics:
+    """Leave out the members that err far more on the data than the others."""
+    errors = [long_runs(Stepper(member), data).error for member in ensemble.members]
+    sifted = Ensemble([m for m, e in zip(ensemble.members, errors) if e <= OUTCAST * min(errors)])
+    sifted.facts.update(ensemble.facts)
+    return sifted.eval()

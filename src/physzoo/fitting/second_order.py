@@ -176,6 +176,10 @@ class _Fitter:
         """All the runs, on the schedule that the held-out ones chose."""
         schedule = self.model.facts.get("schedule", {})
         window = schedule.get("window", self.first_window)
+        if schedule.get(
+            "whole"
+        ):  # the runs are longer now, and a restart in one would hide a drift
+            window = min(self.stages.longest, 2 * window)
         self.validator = Validator(self.stages.stepper, self.data, None)
         self.validator.settings = self.model.facts.get("estimation")
         before = Snapshot.of(self.model, self.score(retune=False))
@@ -238,7 +242,8 @@ class _Fitter:
     def consider(self, shooting: Shooting, steps: int, score: float) -> None:
         """Of two fits that are as good as equal, the later has had longer windows."""
         if score < CHANCE * self.kept.score:
-            self.keep(shooting, {"window": steps, "strength": self.prior.strength}, score)
+            whole = {"whole": True} if steps == self.stages.longest else {}
+            self.keep(shooting, {"window": steps, "strength": self.prior.strength} | whole, score)
 
     def keep(self, shooting: Shooting, schedule: dict[str, Any], score: float) -> None:
         self.record(shooting)

@@ -78,9 +78,9 @@ class Trial:
 
     @property
     def diverges(self) -> bool:
-        """Of fits that will be averaged, a few that diverge can be left out."""
-        count = sum(fold.diverges for fold in self.folds)
-        return count > (len(self.folds) // 2 if self.identified else 0)
+        """Whether most folds' fits do, or the one that would be handed back."""
+        is_usual = 2 * sum(fold.diverges for fold in self.folds) > len(self.folds)
+        return is_usual or (self.identified is None and self.folds[0].diverges)
 
     @property
     def errors(self) -> np.ndarray:
