@@ -27,6 +27,7 @@ TANKS = {
     "constants": dict.fromkeys(["pump", "upper", "inflow", "lower"], 0.05)
     | dict.fromkeys("abcd", 0.0)
     | {"spill": 0.2, "caught": 0.1},
+    "bounds": dict.fromkeys(["pump", "upper", "inflow", "lower", "spill", "caught"], (0, None)),
     "typical": {"h": 5.0},
     "learned": [],
 }

@@ -21,6 +21,7 @@ def written(folder, **texts):
     "text",
     [
         "0,1.5,2,7\n0.5,,3,8\n1,2.5,4,9\n",
+        "0,1.5,2,7,\n0.5,,3,8,\n1,2.5,4,9,\n",
         "0;1,5;2;7\r\n0,5;;3;8\r\n1;2,5;4;9\r\n",
         "Rig 4\n\n0\t1.5\t2\t7\n0.5\tNaN\t3\t8\n1\t2.5\t4\t9\n",
         "% made by hand\n  0.0e+00  1.5  2  7\n  5.0e-01  nan  3  8\n  1.0e+00  2.5  4  9\n",
@@ -39,6 +40,12 @@ def test_a_log_without_a_header_keeps_its_first_row(text, tmp_path):
         pz.read_logs(path, SYSTEM)
     with pytest.raises(pz.PhyszooError, match="has 4 columns, and the header names 3"):
         pz.read_logs(path, SYSTEM, header=["t", "a", "b"])
+
+
+def test_a_first_row_with_a_bad_cell_is_not_taken_for_a_title(tmp_path):
+    path = written(tmp_path, log="0,#DIV/0!,2,7\n1,2,3,8\n2,3,4,9\n")
+    with pytest.raises(pz.PhyszooError, match="row 1, column 'a'"):
+        pz.read_logs(path, SYSTEM, header="t,a,b,u")
 
 
 def test_a_header_names_the_columns_of_an_array():

@@ -110,8 +110,11 @@ def test_nss_begins_as_good_as_the_linear_model():
 
 
 def test_too_little_data_and_a_still_input_are_named():
+    short = logged(np.arange(5.0), np.arange(5.0) ** 2)
     with pytest.raises(pz.PhyszooError, match="too little data"):
-        pz.fit("linear", logged(np.arange(5.0), np.arange(5.0) ** 2))
+        fitted("linear", short)
+    with pytest.warns(pz.FitWarning, match="too little data"):
+        pz.fit("sindy", short)
     with pytest.warns(pz.FitWarning, match="'u' is unexcited"):
         pz.fit("linear", logged(0.95 ** np.arange(100), np.ones(100)))
 

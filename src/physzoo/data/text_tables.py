@@ -120,10 +120,15 @@ def _first_values(head: list[str], is_sure: bool) -> tuple[int, str, int] | None
                 continue
             if separator == "," and re.search(r"\d,\d+ +[-+]?\d+,\d", text):  # decimal commas
                 continue
-            if all(map(_is_value, cells)):
+            numbers = sum(bool(re.fullmatch(VALUE, cell.strip())) for cell in cells)
+            # A row with one bad cell is no title, and must be refused later, not passed over.
+            is_flawed = is_sure and separator != " " and 2 * numbers >= len(cells)
+            if is_flawed or all(map(_is_value, cells)):
                 above = (_cells(t, separator) for t in head[:line] if not re.match(COMMENT, t))
                 is_titled = any(len(titles) == len(cells) for titles in above if any(titles))
-                return None if is_titled and not is_sure else (line, separator, len(cells))
+                rows = [_cells(t, separator) for t in head[line:] if t.strip(PADDING)]
+                width = len(cells) - all(not row[-1].strip() for row in rows)
+                return None if is_titled and not is_sure else (line, separator, width)
             break
     return None
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from physzoo.data.sentinels import without_sentinels
+from physzoo.data.splitting import FEWEST_ROWS
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
@@ -45,7 +46,13 @@ def check_data(data: Trajectories) -> list[Note]:
     """Faults that show before any fit."""
     if data.system.domain is not None:
         return list(_unexcited(data))
-    return [*_unexcited(data), *_feedback(data), *_jumps(data), *_mismatched_velocities(data)]
+    return [
+        *_short(data),
+        *_unexcited(data),
+        *_feedback(data),
+        *_jumps(data),
+        *_mismatched_velocities(data),
+    ]
 
 
 @torch.no_grad()
@@ -54,6 +61,15 @@ def check_model(stepper: Stepper, data: Trajectories) -> list[Note]:
     if data.system.domain is not None:
         return []
     return [*_damping(stepper, data), *_structure(stepper, data)]
+
+
+def _short(data: Trajectories) -> Iterator[Note]:
+    if (rows := sum(int((~np.isnan(x)).any(1).sum()) for x in data.x)) < FEWEST_ROWS:
+        yield Note(
+            "short",
+            f"There is too little data to check a model on: {rows} measured rows. Log "
+            "hundreds, with an input that varies.",
+        )
 
 
 def _unexcited(data: Trajectories) -> Iterator[Note]:
