@@ -17,8 +17,8 @@ def relative_errors(trials: list[Trial]) -> dict[Trial, float]:
     return {trial: math.exp(level + trial.excess(fullest).mean()) for trial in trials}
 
 
-def chosen(trials: list[Trial]) -> Trial:
-    """Return the first whose error lies within one standard error of the least.
+def chosen(trials: list[Trial], leeway: float = 1.0) -> Trial:
+    """Return the first whose error lies within one standard error of the least, or that `leeway`.
 
     Breiman et al., "Classification and Regression Trees" (1984).
     """
@@ -28,7 +28,7 @@ def chosen(trials: list[Trial]) -> Trial:
     def is_level(trial: Trial) -> bool:
         excess = trial.excess(best) + math.log(trial.entry.handicap / best.entry.handicap)
         doubt = excess.std(ddof=1) / len(excess) ** 0.5 if len(excess) > 1 else -math.log(CLEARLY)
-        return bool(excess.mean() <= max(doubt, SAME))
+        return bool(excess.mean() <= max(doubt, SAME, math.log(leeway)))
 
     return next(filter(is_level, trials))
 

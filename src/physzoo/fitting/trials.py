@@ -42,6 +42,7 @@ class Fold:
     note: str = ""
     scores: dict[str, Any] = field(default_factory=dict)
     diverges: bool = False
+    has_energy: bool = False
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     facts: list[dict[str, Any]] = field(default_factory=list)  # its own, then its parts'
 
@@ -54,9 +55,18 @@ class Fold:
             if isinstance(model, InnovationsForm)
             else bool(long_runs(stepper, data).divergence),
         )
+        has_energy = (
+            model.system.domain is None and model.energy(model.scales.center[None]) is not None
+        )
         weights = {name: v.numpy(force=True).copy() for name, v in model.state_dict().items()}
         return cls(
-            clock() - began, "", scores, diverges, weights, copy.deepcopy(facts_within(model))
+            clock() - began,
+            "",
+            scores,
+            diverges,
+            has_energy,
+            weights,
+            copy.deepcopy(facts_within(model)),
         )
 
     def model(self, entry: Contender, system: System, place: torch.device) -> Dynamics:

@@ -13,6 +13,7 @@ from physzoo.models.linear.arx import Signals, flat
 from physzoo.numerics.matrices import triangular
 
 FEWEST_LAGS, MOST_LAGS, MOST_CAUSES = 8, 40, 400
+CLEAN = 0.01  # of its spread: a channel that errs by less in a step counts as much more
 FASTEST_DECAY = 0.2  # in one step; a flow cannot forget at once, as a map can
 
 
@@ -94,6 +95,8 @@ class Subspace:
         for i in range(lags):
             for j in range(i):
                 parts[i] = parts[i] + parts[i - 1 - j] @ weights[j * width : j * width + size]
+        if size > 1:  # a channel that is nearly free of noise must not be lost among the larger
+            parts[0] = parts[0] * (CLEAN / (self.y - now @ weights).std(0).clip(1e-5, CLEAN))
         future, center = np.hstack(parts), now.mean(0)
         predicted = (now - center) @ future
         _, sizes, directions = np.linalg.svd(triangular(predicted) / len(now) ** 0.5, False)
