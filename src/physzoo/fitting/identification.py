@@ -20,7 +20,7 @@ from physzoo.estimation.forecasts import pace
 from physzoo.fitting.cross_validation import GAIN, HORIZONS, CrossValidation, Folds
 from physzoo.fitting.prediction_error import PredictionError, Stage, is_affordable
 from physzoo.fitting.residuals import is_white
-from physzoo.models.contenders import BASELINE, Contender
+from physzoo.models.contenders import BASELINE, Contender, is_mechanical
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.linear import arx
 from physzoo.models.linear.innovations import InnovationsForm
@@ -74,7 +74,7 @@ class Identification:
         self.scales.measure(data)
         self.signals = signals_of(data, self.scales, self.lead)
         self.subspace = self._subspace(self.signals)
-        self.is_fed_back = arx.is_fed_back(self.signals)
+        self.is_fed_back = arx.is_fed_back(self.signals, is_mechanical(data.system))
         self._fits: dict[tuple[int, bool], _Likeliest] = {}
         self._cores: dict[tuple[int, bool], Validated] = {}
         self.is_complete = False  # whether a linear model leaves nothing that free runs could judge

@@ -130,14 +130,17 @@ def act_at_once(signals: Signals) -> bool:
     return bool(later - at_once > max(DECISIVE, feedback - np.log(len(y))))
 
 
-def is_fed_back(signals: Signals) -> bool:
-    """Return whether earlier outputs tell of the inputs, beyond what the inputs' own past does."""
+def is_fed_back(signals: Signals, has_inertia: bool = False) -> bool:
+    """Return whether earlier outputs tell of the inputs, beyond what the inputs' own past does.
+
+    A plant with inertia has no feedthrough, so the output of an input's own row is earlier too.
+    """
     lags = signals.usable_lags(LAGS, 0.1)
     y, u = signals.lagged(lags, MOST_ROWS // 3)
     if not u.size:
         return False
-    own = flat(u[:, 1:])
-    fits = _Regressions(np.hstack([flat(y[:, 1:]), own]), u[:, 0])
-    fits.given(y[0, 1:].size + np.arange(own.shape[1]))
+    earlier, own = flat(y if has_inertia else y[:, 1:]), flat(u[:, 1:])
+    fits = _Regressions(np.hstack([earlier, own]), u[:, 0])
+    fits.given(earlier.shape[1] + np.arange(own.shape[1]))
     closed = min(fits.criterion(range(count * y.shape[2])) for count in range(1, lags + 1))
     return closed + DECISIVE < fits.criterion([])
