@@ -115,3 +115,14 @@ def test_an_unmeasured_state_needs_no_typical_value():
     known = {"y": "2*(core - y)", "core": "(base + gain*u - core)/tau"}
     model = grey(data, known, {"base": 290, "gain": 30, "tau": 4})
     assert model.constants == pytest.approx({"base": 300, "gain": 40, "tau": 3}, 0.01)
+
+
+def test_single_steps_give_constants_and_no_intervals():
+    starts = np.random.default_rng(0).uniform(0.5, 2, 100)
+    steps = [np.array([x, x * np.exp(-0.07)]) for x in starts]
+    data = pz.Trajectories(pz.System([pz.Scalar("x")]), [np.array([0, 0.1])] * 100, steps)
+    with warnings.catch_warnings(action="ignore", category=pz.FitWarning):
+        model = pz.fit("ude", data, known={"x": "-k*x"}, constants={"k": 0.3}, learned=[])
+    assert model.constants["k"] == pytest.approx(0.7, rel=1e-3)
+    with pytest.raises(pz.PhyszooError, match="three rows"):
+        assert model.intervals

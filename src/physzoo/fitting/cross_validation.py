@@ -31,7 +31,7 @@ STRENGTHS = (5e3, 300.0, 20.0, 1.5)
 GAIN = 0.99  # a later stage must cut the error to this share
 ASTRAY = 1.1  # times the least error; two such stages end a path
 OUTCAST = 1.5  # times the least error on all the data, from which a fit is not averaged
-HARDER = 1.3
+HARDER = 1.3  # times the logged inputs, under which a nonlinear model must still not diverge
 MOST_STAGES = 40
 EXACT = 1e-4  # of the spread: held-out free runs this close need no more stages
 

@@ -33,7 +33,9 @@ HIGHEST = 24  # order, unless the plant has more strong states than half of that
 CLEARLY = 0.8  # an unstable model, or one more round with a larger one, must cut the error so
 STRONG = 0.1  # a model that lacks a state of this strength is no use
 PHASE = 10.0  # radians of typical motion in the first free runs of a nonlinear model
-ITERATIONS, SPARE = 12, 3
+ITERATIONS = 12  # of a fit by one-step errors
+SPARE = 3  # states that a network gets beyond those of its linear core
+GROWTH = 1.3  # from one of the ORDERS to the next, on average; each must bring its GAIN
 BLOCK_ROWS = (600, 1200, 8000)  # held out in one fold: from these on, 3 folds, 2 and 1 are enough
 
 
@@ -194,7 +196,7 @@ class Identification:
             weights = order * (2 * size + len(self.data.system.inputs))
             cost = max(
                 weights * np.log(rows),
-                -2 * rows * size * np.log(GAIN) * np.log(order) / np.log(1.3),
+                -2 * rows * size * np.log(GAIN) * np.log(order) / np.log(GROWTH),
             )
             given = x[:, :-1].cpu().numpy(), u[..., : len(self.data.system.inputs)].cpu().numpy()
             self._fits[order, stable] = _Likeliest(

@@ -208,6 +208,8 @@ def fit_likelihood(
     is_plain = can_smooth(model) and not (model.memory or fitting.penalties or model.has_stops)
     if not is_plain or len(before) > MOST_WEIGHTS or (is_spent() and not constants):
         return
+    if max(map(len, data.t)) < 3:  # single steps cannot tell one noise from the other
+        return
     kept = before
     with np.errstate(all="ignore"), suppress(Breakdown):
         problem, solver = (

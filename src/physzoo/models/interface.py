@@ -83,7 +83,7 @@ class Dynamics(Process):
         if self.named_constants() and "intervals" not in self.facts:
             raise PhyszooError(
                 "This model has no intervals. They come with a fit of at most 300 weights, without "
-                "penalties: fit it again."
+                "penalties, to runs of three rows or more: fit it again."
             )
         return {name: (low, high) for name, (low, high) in self.facts.get("intervals", {}).items()}
 
