@@ -15,14 +15,11 @@ from physzoo.fitting.learning import checked, checked_seconds
 from physzoo.fitting.ranking import chosen, relative_errors
 from physzoo.fitting.tables import ranking_table
 from physzoo.fitting.trials import CLEARLY, Trial
-from physzoo.models.contenders import PERSISTENCE, is_mechanical
+from physzoo.models.contenders import PERSISTENCE
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
 from physzoo.runtime import usable_device
 
-# Under feedback, held-out rows keep to the controller's law as the others do, so they cannot show
-# what a flexible model makes of another input. Physics may err so many times as much.
-CONFOUNDED = 2.0
 DIVERGES = "diverges on these data"
 
 
@@ -85,8 +82,7 @@ def ranked(
     baseline = min(contest.sound([t for t in fits if t.entry.is_baseline]), key=errors.__getitem__)
     # Under feedback, a model that leaves only noise can lose in free runs to a biased one.
     unbiased = [trial for trial in sound if trial.is_proven and contest.is_fed_back]
-    leeway = CONFOUNDED if contest.is_fed_back and is_mechanical(data.system) else 1.0
-    kept = unbiased[0] if unbiased else chosen(sound or eligible, leeway)
+    kept = unbiased[0] if unbiased else chosen(sound or eligible, contest.leeway)
     is_proven = bool(unbiased or (sound and kept.entry.is_asked_for and kept.is_complete))
     if families is None and not is_proven and (not sound or errors[baseline] < errors[kept]):
         kept = baseline

@@ -39,6 +39,9 @@ LATE = "no time was left"
 # Times the error of another, which a fuller linear search will not make up: on a plant whose order
 # is unknown, and on a mechanism.
 OUTDONE = 5.0, 1.4
+# Under feedback, held-out rows keep to the controller's law as the others do, so they cannot show
+# what a flexible model makes of another input. Physics may err so many times as much.
+CONFOUNDED = 2.0
 GLANCE = 5.0  # seconds, for a first linear model to measure the others by
 FIRST, EACH = 0.65, 0.4  # of the time that is left, which the first search may take; and any fit
 
@@ -128,6 +131,11 @@ class Contest:
     @property
     def is_fed_back(self) -> bool:
         return self.identification is not None and self.identification.is_fed_back
+
+    @property
+    def leeway(self) -> float:
+        """Times the error of a later contender, which an earlier one may have."""
+        return CONFOUNDED if self.is_fed_back and is_mechanical(self.data.system) else 1.0
 
     def sound(self, trials: list[Trial]) -> list[Trial]:
         """Free runs may diverge if the linear model shows the plant to be unstable. So may those of
@@ -258,7 +266,7 @@ class Contest:
         )
         for fold in range(1, count):
             rivals = contending(
-                [t for t in self.sound(trials) if len(t.folds) >= fold or t.identified]
+                [t for t in self.sound(trials) if len(t.folds) >= fold or t.identified], self.leeway
             )
             due = [
                 t

@@ -33,11 +33,12 @@ def chosen(trials: list[Trial], leeway: float = 1.0) -> Trial:
     return next(filter(is_level, trials))
 
 
-def contending(trials: list[Trial]) -> list[Trial]:
+def contending(trials: list[Trial], leeway: float = 1.0) -> list[Trial]:
     """Return those that are near the best, and that beat each earlier one on some fold."""
 
     def is_beaten(place: int) -> bool:
         excesses = [trials[place].excess(other) for other in trials]
+        excesses[place:] = [each - math.log(leeway) for each in excesses[place:]]
         is_behind = any(each.mean() > BEHIND / max(len(each) - 1, 1) ** 0.5 for each in excesses)
         return is_behind or any((each > -SAME).all() for each in excesses[:place])
 
