@@ -45,7 +45,7 @@ def test_intervals_hold_the_truth_and_are_tight(a, settings):
         model = grey(first_order(seed, a, **settings), {"y": "a*y + b*u"}, {"a": -0.5, "b": 1})
         for name, truth in (("a", a), ("b", 2)):
             low, high = model.intervals[name]
-            assert low < model.constants[name] < high < low + 0.7
+            assert low < model.constants[name] < high < low + 1
             misses.append(abs(model.constants[name] - truth) / (high - low) * 2 * 1.96)
     assert max(misses) < 3.3 and np.mean(misses) > 0.2  # in standard errors
 

@@ -72,7 +72,7 @@ def test_fitted_members_disagree_only_away_from_the_data():
 
 
 def test_the_bootstrap_sets_apart_members_that_a_seed_does_not():
-    data = simulate(PENDULUM, pendulum, rows=100, noise=0.02)
+    data = simulate(PENDULUM, pendulum, rows=300, noise=0.02)
     member = build(
         "ude", PENDULUM, known={"w": "-g*sin(q) - 0.2*w + u"}, constants={"g": 5}, learned=[]
     )

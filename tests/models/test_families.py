@@ -50,7 +50,7 @@ def test_shapes(model):
 def test_a_measurement_is_taken_in_and_a_missing_one_changes_nothing(model):
     (x, u), (later, _) = sample(model), sample(model, row=6)
     state = model.step(model.initial(x), u, DT)
-    close(model.observe(state, later).x, later, model)
+    close(model.geometry.difference(model.observe(state, later).x, later), 0 * later, model)
     close(model.observe(state, torch.nan * later).flat(), state.flat(), model)
 
 

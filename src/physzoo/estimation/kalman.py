@@ -21,7 +21,7 @@ from physzoo.numerics.matrices import solve_positive
 FORGETTING = 0.03  # the weight of one innovation in the noise levels
 LARGEST = 100.0  # squared deviations that one innovation counts as, at most
 SUDDEN = 1.5  # a growth of the noise in one row that chance does not give
-FINEST = 1e-6  # spreads of noise; redundant sensors would leave no digits under less
+FINEST = 1e-5  # spreads of noise; redundant sensors would leave no digits under less
 
 
 class Belief(NamedTuple):
