@@ -107,3 +107,12 @@ def test_a_budget_too_short_for_anything_says_so(family):
         pz.fit(family, DATA, seconds=0.001)
     with pytest.raises(pz.PhyszooError, match="positive number"):
         pz.fit(family, DATA, seconds=0)
+
+
+def test_a_chaotic_map_is_not_taken_for_noise():
+    x = [0.41]
+    while len(x) < 260:
+        x.append(1 - 1.9 * x[-1] ** 2)
+    t, x = np.arange(250.0), np.array(x)[:, None]
+    model = pz.fit("auto", pz.Trajectories(pz.System([pz.Scalar("x")]), [t], [x[:250]]))
+    assert model.predict(t[:6], x[254:255]) == pytest.approx(x[254:], abs=1e-3)

@@ -101,7 +101,11 @@ class Trial:
         """Whether it leaves so little but noise that no model could do clearly better."""
         scores = [fold.scores for fold in self.folds]
         is_noise = all(s["model"]["error"] < max(EXACT, s["noise"] / CLEARLY) for s in scores)
-        is_noise &= self.identified is None or self.identified.is_white  # chaos looks like noise
+        # Chaos looks like noise, but fills the whole spread or leaves errors that are not white.
+        if self.identified:
+            is_noise &= self.identified.is_white
+        else:
+            is_noise &= all(s["model"]["error"] < CLEARLY for s in scores)
         return is_noise or self.is_proven
 
     @property
