@@ -48,11 +48,8 @@ class Pool:
     """What is left before a fork, and what each of `count` jobs has since used of it."""
 
     def __init__(self, count: int) -> None:
-        self.seconds, self.used, self.began = (
-            seconds_left(),
-            np.frombuffer(mmap.mmap(-1, 8 * count)),
-            0.0,
-        )
+        self.seconds, self.began = seconds_left(), 0.0
+        self.used = np.frombuffer(mmap.mmap(-1, 8 * count))
 
     def join(self, job: int) -> None:
         """Call it in a worker, as a job begins."""

@@ -62,7 +62,7 @@ def test_the_first_within_a_standard_error_of_the_best_is_chosen():
     plain = trial("linear", 0.10, 0.30, 0.20)
     assert chosen([plain, trial("nss", 0.05, 0.40, 0.21)]) is plain
     steady = trial("nss", 0.09, 0.27, 0.18)
-    assert chosen([plain, steady]) is steady and chosen([plain, steady], leeway=2) is plain
+    assert chosen([plain, steady]) is steady and chosen([plain, steady], margin=2) is plain
 
 
 def test_errors_are_compared_on_the_folds_that_trials_share():

@@ -37,10 +37,18 @@ def add_fitting_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--set", **pair, metavar="NAME=VALUE", help="a family's option, as JSON")
     group.add_argument("--seed", type=int, default=0)
     group.add_argument("--holdout", type=float, default=0.2, help="share to judge by (0.2)")
-    group.add_argument(
+    lead = group.add_mutually_exclusive_group()
+    lead.add_argument(
         "--lead",
         action=argparse.BooleanOptionalAction,
         help="a step takes the input at its end; by default the data decide",
+    )
+    lead.add_argument(
+        "--smooth-inputs",
+        dest="lead",
+        action="store_const",
+        const=0.5,
+        help="a step takes the mean of the inputs at its two ends",
     )
     group.add_argument("--seconds", type=float, help="CPU seconds that the fit may take")
     group.add_argument("--device", default="cpu")

@@ -136,10 +136,8 @@ class _Information:
             )
         self.model, self.stepper = model, Stepper(model, tuned=True)
         self.dt, self.steps, self.hold, self.input_bounds = dt, steps, hold, bounds[:, size:]
-        self.first, spread = (
-            model.initial(model.tensor(row[None])).flat(),
-            array(model.scales.spread),
-        )
+        self.first = model.initial(model.tensor(row[None])).flat()
+        spread = array(model.scales.spread)
         room = np.diff(bounds[:, :size], axis=0)[0]
         self.bounds = bounds[:, :size] + MARGIN * np.where(room < np.inf, room, spread) * [
             [1],
@@ -197,10 +195,8 @@ class _Information:
 def _bounds(model: Dynamics, limits: Limits) -> np.ndarray:
     """Return the limits (2, channels + inputs)."""
     system = model.system
-    names, bounds = (
-        system.names + system.input_names,
-        np.hstack([system.bounds, system.input_bounds]),
-    )
+    names = system.names + system.input_names
+    bounds = np.hstack([system.bounds, system.input_bounds])
     for name, ends in limits.items():
         if name not in names:
             raise unknown("channel in limits:", name, names)

@@ -100,10 +100,8 @@ def read_logs(
             else:
                 t = np.arange(start, len(logged)) * (step or 1)
             if merge:
-                began, own = (
-                    clock and clocks.start(clock, rows[0]),
-                    {n: v[rows] for n, v in values.items()},
-                )
+                began = clock and clocks.start(clock, rows[0])
+                own = {name: column[rows] for name, column in values.items()}
                 parts.append(Part(label, began, t - t[0], own, bool(clock and clock.calendar)))
             else:
                 runs.append(_run(system, t, values, logged))

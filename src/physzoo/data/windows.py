@@ -1,5 +1,6 @@
 """Equal-length pieces of ragged runs, as tensors."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,14 @@ class Batch(NamedTuple):
 
     def pick(self, windows: slice | Tensor) -> "Batch":
         return Batch(*(part[windows] for part in self))
+
+
+def padded(arrays: Sequence[np.ndarray], fill: float) -> np.ndarray:
+    """Stack arrays of several lengths, each filled up at its end."""
+    stacked = np.full((len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]), fill)
+    for row, array in zip(stacked, arrays):
+        row[: len(array)] = array
+    return stacked
 
 
 class Windows:

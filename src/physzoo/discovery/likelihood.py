@@ -3,8 +3,10 @@ fitted together."""
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -15,6 +17,7 @@ from physzoo.discovery.track import Track
 from physzoo.estimation.covariances import Noise, NoiseLikelihood, covariance
 from physzoo.estimation.whitening import Breakdown, regress
 from physzoo.numerics.integrators import rk4
+from physzoo.numerics.least_squares import LeastSquares, LevenbergMarquardt
 
 # An error of the model repeats along the path, so it is worth only so many independent rows.
 MOST_ROWS = 50
@@ -86,33 +89,19 @@ class Likelihood(NoiseLikelihood):
     def fit(self, candidate: Candidate, near: Fit, hopeless: float = math.inf) -> Fit:
         """Gauss-Newton from `near`'s path and noise. It gives up early on a deviance that stays
         above `hopeless`, and raises `Breakdown` if the candidate leaves the finite numbers.
-
-        Each pass estimates the noise anew, so no two share an objective for a damping to go by.
         """
-        path, noise, count = near.path, near.noise, len(candidate.terms)
-        deviance = math.inf
-        for iteration in range(ITERATIONS):
-            linear = Defects(self.form, self.track, candidate, path)
-            if iteration == 1:
-                noise = noise._replace(floor=self._floor(candidate, path))
-            design, previous = linear.design(candidate), deviance
-            (deviance, noise, whitener, white, _), shares = self.settled(
-                linear, design, count, noise, iteration < 3
-            )
-            change, gain = regress(white[:, 1:], white[:, 0]), abs(previous - deviance)
-            if (reach := np.abs(change[count:]).max(initial=0)) > 1:  # most are logarithms
-                inner = change[count:] / reach
-                rest = white[:, 0] - white[:, 1 + count :] @ inner
-                change = np.r_[regress(white[:, 1 : 1 + count], rest), inner]
-            path = path + linear.offset - whitener.noise(white[:, 0] - white[:, 1:] @ change)
-            candidate = candidate._replace(values=candidate.values + change[:count])
-            candidate = candidate.moved(change[count:])
-            if (np.abs(path - self.track.guess) > self.reach).any():
-                raise Breakdown
+        problem, point = _JointFit(self, near.noise), _Estimate(candidate, near.path)
+        solver = LevenbergMarquardt(0.0)  # no two passes share the noise, or so an objective
+        for _ in range(ITERATIONS):
+            previous, point = problem.deviance, solver.step(problem, point)[0]
+            deviance, shares = problem.deviance, problem.shares
+            gain = abs(previous - deviance)
             if gain < 0.3 + 0.01 * shares @ self.counts or deviance - 3 * gain > hopeless:
                 break
         else:
             deviance = max(deviance, previous)
+        (candidate, path), design, noise = point, problem.design, problem.noise
+        count = len(candidate.terms)
         rates, rows = design[:count] / self.track.dt[:, None] / self.rate, self.counts.max()
         sizes = np.abs(candidate.values) * np.sqrt(np.mean(rates**2, 1).sum(1))
         redundancy = np.exp(np.log1p(shares[self.form.channels] * rows / MOST_ROWS).mean())
@@ -126,7 +115,7 @@ class Likelihood(NoiseLikelihood):
         self.floor = (self.tolerance * self.rate * dt) ** 2 + (1e-14 * size) ** 2
         self.least_variance = 1e-4 * self.floor.min(0)
 
-    def _floor(self, candidate: Candidate, path: np.ndarray) -> np.ndarray:
+    def rule_floor(self, candidate: Candidate, path: np.ndarray) -> np.ndarray:
         """Adds the rule's own error: its defect over a step that two Runge-Kutta steps made."""
         track = self.track
         if not track.rule[:, 1].any():
@@ -144,6 +133,67 @@ class Likelihood(NoiseLikelihood):
         error = np.abs(end - start - dt / 6 * (first + 4 * central + last))
         error = np.fmin(error, 0.1 * self.rate * dt)
         return self.floor + (3 * maximum_filter1d(error, 3, axis=0)) ** 2
+
+
+class _Estimate(NamedTuple):
+    candidate: Candidate
+    path: np.ndarray
+
+
+class _JointFit(LeastSquares[_Estimate]):
+    """The constants and the path together. Each linearisation estimates the noise anew."""
+
+    def __init__(self, likelihood: Likelihood, noise: Noise) -> None:
+        self.likelihood, self.noise, self.deviance, self.passes = likelihood, noise, math.inf, 0
+
+    def linearised(self, point: _Estimate) -> "_Regression":
+        likelihood, count = self.likelihood, len(point.candidate.terms)
+        self.linear = Defects(likelihood.form, likelihood.track, *point)
+        if self.passes == 1:
+            self.noise = self.noise._replace(floor=likelihood.rule_floor(*point))
+        self.design = self.linear.design(point.candidate)
+        (self.deviance, self.noise, self.whitener, self.white, _), self.shares = likelihood.settled(
+            self.linear, self.design, count, self.noise, self.passes < 3
+        )
+        self.passes += 1
+        return _Regression(self.white[:, 0], self.white[:, 1:], count)
+
+    def objective(self, point: _Estimate) -> float:
+        """That of the last linearisation, which is all that undamped steps ask for."""
+        return self.deviance / 2
+
+    def moved(self, point: _Estimate, step: np.ndarray) -> _Estimate:
+        (candidate, path), count = point, len(point.candidate.terms)
+        left = self.white[:, 0] - self.white[:, 1:] @ step
+        path = path + self.linear.offset - self.whitener.noise(left)
+        if (np.abs(path - self.likelihood.track.guess) > self.likelihood.reach).any():
+            raise Breakdown
+        candidate = candidate._replace(values=candidate.values + step[:count])
+        return _Estimate(candidate.moved(step[count:]), path)
+
+
+@dataclass
+class _Regression:
+    """Of the whitened defects, on `count` terms and then on the constants inside the shapes."""
+
+    gradient: np.ndarray
+    design: np.ndarray
+    count: int
+
+    def solver(self, damping: float) -> Callable[[np.ndarray], np.ndarray]:
+        def solve(defects: np.ndarray) -> np.ndarray:
+            terms, shapes = np.hsplit(self.design, [self.count])
+            change = regress(self.design, defects)
+            if (reach := np.abs(change[self.count :]).max(initial=0)) > 1:  # most are logarithms
+                inner = change[self.count :] / reach
+                return np.r_[regress(terms, defects - shapes @ inner), inner]
+            return change
+
+        return solve
+
+    def promised(self, step: np.ndarray) -> float:
+        left = self.gradient - self.design @ step
+        return float(self.gradient @ self.gradient - left @ left) / 2
 
 
 def advanced(

@@ -18,7 +18,7 @@ from physzoo.dynamics.stepper import Stepper
 from physzoo.dynamics.threads import threads_for
 from physzoo.errors import PhyszooError
 from physzoo.estimation.history import can_smooth
-from physzoo.estimation.kalman import KalmanFilter
+from physzoo.estimation.kalman import KalmanFilter, denoised
 from physzoo.estimation.prediction import checked_history, estimated, rows_of
 from physzoo.numerics.matrices import array
 
@@ -82,10 +82,8 @@ class Estimator:
                 f"({', '.join(system.input_names)}), not {last_action!r:.200}."
             )
         with threads_for(self.model, 1):
-            x = self.update(
-                self.model.tensor(values).view(1, *self.shape), self.model.tensor(u[None])
-            )
-        return array(x.x[0]).copy(), self.covariance
+            self.update(self.model.tensor(values).view(1, *self.shape), self.model.tensor(u[None]))
+        return array(self._row[0]).copy(), self.covariance
 
     @torch.no_grad()
     def update(self, row: Tensor, u: Tensor) -> State:
@@ -93,7 +91,9 @@ class Estimator:
         model, kalman = self.model, self.filter
         if kalman is None or (self.exact and not row[:, self._columns].isnan().any()):
             self.z, self._memory, self.covariance = self._followed(row, u), None, None
-            return State.from_flat(self.z, model.system)
+            state = State.from_flat(self.z, model.system)
+            self._row = state.x
+            return state
         memory = self._memory
         if memory is None:
             memory = model.tensor(np.zeros((1, sum(kalman.sizes))))
@@ -102,7 +102,8 @@ class Estimator:
         points = self._points(memory).view(-1, self.stepper.size)
         after = self.stepper.step(points, u.expand(len(points), -1), self.dt, self.parts)
         result = self._updated(torch.cat([memory, after.view(1, -1), row, u], 1))
-        self._memory, covariance = result.tensor_split([memory.shape[1]], 1)
+        ends = [memory.shape[1], memory.shape[1] + row.shape[1]]
+        self._memory, self._row, covariance = result.tensor_split(ends, 1)
         self.z = self._memory[:, 1 : 1 + self.stepper.size]
         self.covariance = array(covariance).reshape(len(kalman.chart.rows), -1)
         return State.from_flat(self.z, model.system)
@@ -113,7 +114,14 @@ class Estimator:
         if len(run.x) != len(run.t):
             raise PhyszooError(f"t has {len(run.t)} rows, and the measurements {len(run.x)}.")
         with threads_for(self.model, 1):
-            return rows_of(self.model, estimated(self.stepper, run, whole=True), run.x)
+            z = estimated(self.stepper, run, whole=True)
+            if self.filter is not None and self.filter.kept is not None:
+                u, dt = (self.model.tensor(part)[:, None] for part in (run.u[:-1], np.diff(run.t)))
+                size, predicted = self.model.system.size, self.stepper.rollout(z[:-1], u, dt)[:, 0]
+                z[1:, :size] = denoised(
+                    self.model, predicted[:, :size], z[1:, :size], self.filter.kept
+                )
+            return rows_of(self.model, z, run.x)
 
     def _followed(self, row: Tensor, u: Tensor) -> Tensor:
         """The state by the model's own `observe`. It starts afresh whenever it has been lost."""

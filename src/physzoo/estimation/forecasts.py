@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from physzoo.compile.kernel import MAX_OPERATIONS, Kernel
 from physzoo.data.trajectories import Trajectories
+from physzoo.data.windows import padded
 from physzoo.dynamics.process import Process
 from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import Stepper
@@ -33,9 +33,6 @@ class Forecasts:
         past: int,
         steps: int | Sequence[int],
     ) -> None:
-        def padded(arrays: list[np.ndarray], fill: float) -> Tensor:
-            return pad_sequence(list(map(model.tensor, arrays)), True, fill)
-
         past += model.lag * (past > 1)
         if model.system.domain is not None:  # no field is smoothed, so a whole row may say it all
             last = model.tensor(np.stack([data.x[run][row] for run, row in origins]))
@@ -44,10 +41,10 @@ class Forecasts:
         lengths = np.broadcast_to(steps, len(origins))
         after = [data[run].rows(row, row + n + 1) for (run, row), n in zip(origins, lengths)]
         self.histories = Histories(model, before)
-        self.x = padded([run.x[1:] for run in after], torch.nan)
         self.telling = telling_channels(data)
-        self.u = padded([run.u[:-1] for run in after], 0)
-        self.dt = padded([np.diff(run.t) for run in after], 0)
+        self.x = model.tensor(padded([run.x[1:] for run in after], np.nan))
+        self.u = model.tensor(padded([run.u[:-1] for run in after], 0.0))
+        self.dt = model.tensor(padded([np.diff(run.t) for run in after], 0.0))
 
     @torch.no_grad()
     def errors(self, stepper: Stepper, z: Tensor | None = None) -> np.ndarray:

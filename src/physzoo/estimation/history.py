@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from physzoo.data.trajectories import Run, guesses
-from physzoo.data.windows import Batch
+from physzoo.data.windows import Batch, padded
 from physzoo.dynamics.chart import Chart
 from physzoo.dynamics.process import Process
 from physzoo.dynamics.state import State
@@ -30,13 +29,11 @@ class Histories:
     """Histories of any lengths, padded at their ends with steps of zero."""
 
     def __init__(self, model: Process, runs: Sequence[Run]) -> None:
-        def padded(arrays: Any, fill: float) -> Tensor:
-            tensors = [model.tensor(np.ascontiguousarray(array)) for array in arrays]
-            return pad_sequence(tensors, batch_first=True, padding_value=fill)
-
-        self.guess = padded((guesses(model.system, [run])[0] for run in runs), torch.nan)
-        x, u = padded((run.x for run in runs), torch.nan), padded((r.u[:-1] for r in runs), 0)
-        self.batch = Batch(x, u, padded((np.diff(run.t) for run in runs), 0), self.guess[:, 0])
+        self.guess = model.tensor(padded([guesses(model.system, [r])[0] for r in runs], np.nan))
+        x = model.tensor(padded([run.x for run in runs], np.nan))
+        u = model.tensor(padded([run.u[:-1] for run in runs], 0.0))
+        dt = model.tensor(padded([np.diff(run.t) for run in runs], 0.0))
+        self.batch = Batch(x, u, dt, self.guess[:, 0])
         self.first_inputs = model.tensor(np.array([run.u[0] for run in runs]))
         self.last = torch.tensor([len(run.t) - 1 for run in runs], device=x.device)
 

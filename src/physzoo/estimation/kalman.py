@@ -52,11 +52,13 @@ class KalmanFilter:
         self.noise = levels[chart.rows].clamp(min=FINEST).square()
         process = model.tensor(settings["drift"])[chart.entries].clamp(min=FINEST / 10)
         self.process = process.square() * dt / model.facts.get("step", dt)
+        # A model with its own observer carries a row's noise in its state, and knows its share.
+        self.kept = model.tensor(settings["kept"]) if self.adapts and "kept" in settings else None
         self.sizes = [1, flat_size, chart.size**2, len(chart.rows), 1, len(chart.rows)]
 
     def __call__(
         self, memory: Tensor, row: Tensor, u: Tensor, step: Callable[[Tensor, Tensor], Tensor]
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Return what `updated` does, where `step` takes flat states and inputs over `dt`."""
         points = self.points(memory).view(-1, self.sizes[1])
         after = step(points, u[:, None].expand(-1, self.chart.size + 1, -1).flatten(0, 1))
@@ -73,8 +75,8 @@ class KalmanFilter:
 
     def updated(
         self, memory: Tensor, after: Tensor, row: Tensor, u: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return the next memory, and the covariance of a row in its own units, (batch, rows²).
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the next memory, the likeliest row, and its covariance, (batch, rows²).
 
         `after` holds the stepped `points`. The filter starts afresh whenever it has been lost.
         """
@@ -113,7 +115,14 @@ class KalmanFilter:
         )
         sensors = sensors * chart.scale[chart.rows, None]
         result = sensors @ covariance @ sensors.mT
-        return belief.flat(), (result + result.mT).flatten(1) / 2
+        x = belief.z[:, : chart.channels]
+        if self.kept is not None:
+            x = torch.where(
+                is_sound, denoised(model, after[:, 0, : chart.channels], x, self.kept), x
+            )
+            left = (self.kept * (1 - self.kept) * chart.scale[: chart.channels] ** 2)[chart.rows]
+            result = result + torch.diag_embed(left * total.diagonal(dim1=1, dim2=2))
+        return belief.flat(), x, (result + result.mT).flatten(1) / 2
 
     def started(self, row: Tensor, u: Tensor) -> State:
         """Return the state at a first row, after the inputs `u` if they are not NaN."""
@@ -134,3 +143,8 @@ class KalmanFilter:
         limit = -self.process.max().log().clamp(max=0)  # a whole spread in one step
         process = torch.minimum(process.clamp(min=-5), limit)
         return noise, process, torch.where(is_seen, now, last.innovation)
+
+
+def denoised(model: Process, predicted: Tensor, x: Tensor, kept: Tensor) -> Tensor:
+    """Return rows `x` with only the share `kept` of what they hold beyond their prediction."""
+    return model.geometry.normalised(x - (1 - kept) * model.geometry.difference(x, predicted))

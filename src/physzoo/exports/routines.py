@@ -122,10 +122,9 @@ class Routines:
 
         def estimate(memory: Tensor, row: Tensor, u: Tensor) -> dict[str, Tensor]:
             assert kalman
-            memory, covariance = kalman(
+            memory, x, covariance = kalman(
                 memory, row, u, lambda z, u: self._ahead(kalman.model, self._state(z), u).flat()
             )
-            x = self._state(kalman.belief(memory).z).x
             return {"x": x, "covariance": covariance, "memory_next": memory}
 
         def tick(memory: Tensor, x: Tensor, u: Tensor | None = None) -> dict[str, Tensor]:

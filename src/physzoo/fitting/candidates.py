@@ -11,6 +11,7 @@ from physzoo.models.contenders import (
     Contender,
     is_identified,
     is_mechanical,
+    other_forms,
     usual_contenders,
 )
 from physzoo.models.linear.timing import Timing
@@ -32,6 +33,7 @@ def candidates(
     else:
         asked = [families] if isinstance(families, str) else list(families)
         usual = [(BASELINE, {})] if system.domain is None and BASELINE not in asked else []
+        usual += [form for family in asked for form in other_forms(family, options, data)]
         if not asked:
             raise PhyszooError("Name at least one family.")
     found, declared = Timing.of(data, lead), Timing(lead or 0)

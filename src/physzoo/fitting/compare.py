@@ -13,8 +13,9 @@ from physzoo.fitting.contest import Contest
 from physzoo.fitting.diagnostics import Note, warned
 from physzoo.fitting.learning import checked, checked_seconds
 from physzoo.fitting.ranking import chosen, relative_errors
+from physzoo.fitting.scores import CLEARLY
 from physzoo.fitting.tables import ranking_table
-from physzoo.fitting.trials import CLEARLY, Trial
+from physzoo.fitting.trials import Trial
 from physzoo.models.contenders import PERSISTENCE
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
@@ -70,9 +71,8 @@ def ranked(
     contest = Contest(data, fitting, holdout, place)
     tried = contest.run(entries, exhaustive)
     fits = [trial for trial in tried if not trial.failure]
-    eligible = [
-        t for t in fits if t.entry.is_asked_for or (families is None and t is not tried[-1])
-    ]
+    named = {entry.family for entry in entries if entry.is_asked_for or families is None}
+    eligible = [trial for trial in fits if trial.entry.family in named]
     if not eligible:
         failures = [(row["model"], row["note"]) for row in rows]
         failures += [(trial.entry.label, trial.failure) for trial in tried if trial.failure]
@@ -81,12 +81,12 @@ def ranked(
     errors, sound = relative_errors(fits), contest.sound(eligible)
     baseline = min(contest.sound([t for t in fits if t.entry.is_baseline]), key=errors.__getitem__)
     # Under feedback, a model that leaves only noise can lose in free runs to a biased one.
-    unbiased = [trial for trial in sound if trial.is_proven and contest.is_fed_back]
-    kept = unbiased[0] if unbiased else chosen(sound or eligible, contest.leeway)
-    is_proven = bool(unbiased or (sound and kept.entry.is_asked_for and kept.is_complete))
-    if families is None and not is_proven and (not sound or errors[baseline] < errors[kept]):
+    unbiased = [trial for trial in sound if trial.is_unbiased and contest.is_fed_back]
+    kept = unbiased[0] if unbiased else chosen(sound or eligible, contest.margin)
+    is_unbiased = bool(unbiased or (sound and kept.entry.is_asked_for and kept.is_complete))
+    if families is None and not is_unbiased and (not sound or errors[baseline] < errors[kept]):
         kept = baseline
-    if not is_proven:
+    if not is_unbiased:
         notes += warned(_shortfalls(kept, baseline, min(eligible, key=errors.__getitem__), errors))
     for trial in tried:
         note = trial.failure or DIVERGES * (not contest.sound([trial]))
@@ -94,8 +94,8 @@ def ranked(
         row = {"model": trial.entry.label, "error": errors.get(trial), "folds": len(trial.folds)}
         rows.append(row | {"seconds": sum(fold.seconds for fold in trial.folds), "note": note})
     rows.sort(key=lambda row: math.inf if row["error"] is None else row["error"])
-    limit = baseline.errors[0] if kept.errors[0] < baseline.errors[0] else math.inf
-    model = contest.finished(kept, notes, math.inf if is_proven else limit, averaged=True)
+    averaged = exhaustive or families is None  # a family that is fitted by name stays itself
+    model = contest.finished(kept, notes, None if is_unbiased else baseline, averaged)
     # Timings stay out of the facts, so that one seed always saves the same bytes.
     model.facts["ranking"] = [{k: v for k, v in row.items() if k != "seconds"} for row in rows]
     return Comparison(model, rows)

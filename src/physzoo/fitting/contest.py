@@ -15,18 +15,14 @@ from tqdm import tqdm
 from physzoo.budget import budget, clock, is_spent, seconds_left, share
 from physzoo.data.splitting import folds
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.stepper import Stepper
 from physzoo.errors import PhyszooError
-from physzoo.fitting.cross_validation import OUTCAST
 from physzoo.fitting.diagnostics import Note
 from physzoo.fitting.identification import Identification, fold_count
-from physzoo.fitting.learning import certified, conclude, refuse_spent, searching, timing_notes
+from physzoo.fitting.learning import refuse_spent, searching, timing_notes
 from physzoo.fitting.ranking import contending
 from physzoo.fitting.trials import Fold, Hopeless, Trial, fitted_fold, identified_trial
-from physzoo.fitting.validation import long_runs
+from physzoo.fitting.winner import from_best_fold, from_identified
 from physzoo.models.contenders import BASELINE, PERSISTENCE, Contender, is_mechanical
-from physzoo.models.delayed import Delayed
-from physzoo.models.ensemble import Ensemble
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
 from physzoo.models.linear.timing import Timing
@@ -38,11 +34,11 @@ DROPPED = f"dropped, at over {HOPELESS} times the error of another"
 LATE = "no time was left"
 # Times the error of another, which a fuller linear search will not make up: on a plant whose order
 # is unknown, and on a mechanism.
-OUTDONE = 5.0, 1.4
+LINEAR_MARGIN = 5.0, 1.4
 # Under feedback, held-out rows keep to the controller's law as the others do, so they cannot show
 # what a flexible model makes of another input. Physics may err so many times as much.
-CONFOUNDED = 2.0
-GLANCE = 5.0  # seconds, for a first linear model to measure the others by
+FEEDBACK_MARGIN = 2.0
+FIRST_LINEAR_SECONDS = 5.0  # seconds, for a first linear model to measure the others by
 FIRST, EACH = 0.65, 0.4  # of the time that is left, which the first search may take; and any fit
 
 
@@ -62,14 +58,17 @@ class Contest:
         trials = [Trial(entry) for entry in entries]
         self.linear = next((t for t in trials if t.entry.family == BASELINE), None)
 
+        early = trials[: trials.index(self.linear or trials[0])]
+
         def kind(trial: Trial) -> tuple[bool, bool]:
-            return trial.entry.is_identified, trial in trials[
-                : trials.index(self.linear or trials[0])
-            ]
+            return trial.entry.is_identified, trial in early
 
         with self._searching(len(trials)) as bar:
             if self.linear:
-                with share(EACH), budget(math.inf if self.linear.entry.is_asked_for else GLANCE):
+                with (
+                    share(EACH),
+                    budget(math.inf if self.linear.entry.is_asked_for else FIRST_LINEAR_SECONDS),
+                ):
                     self.identify(self.linear, thorough=self.linear.entry.is_asked_for)
             others = [trial for trial in trials if trial is not self.linear]
             for (is_identified, is_early), group in groupby(others, kind):
@@ -133,9 +132,9 @@ class Contest:
         return self.identification is not None and self.identification.is_fed_back
 
     @property
-    def leeway(self) -> float:
+    def margin(self) -> float:
         """Times the error of a later contender, which an earlier one may have."""
-        return CONFOUNDED if self.is_fed_back and is_mechanical(self.data.system) else 1.0
+        return FEEDBACK_MARGIN if self.is_fed_back and is_mechanical(self.data.system) else 1.0
 
     def sound(self, trials: list[Trial]) -> list[Trial]:
         """Free runs may diverge if the linear model shows the plant to be unstable. So may those of
@@ -149,29 +148,20 @@ class Contest:
         fits = [trial for trial in trials if trial.folds and not trial.failure]
         return [trial for trial in fits if is_unstable or not trial.diverges or is_excused(trial)]
 
-    def finished(self, trial: Trial, notes: list[Note], limit: float, averaged: bool) -> Dynamics:
+    def finished(
+        self, trial: Trial, notes: list[Note], baseline: Trial | None, averaged: bool
+    ) -> Dynamics:
         """Return a trial's model, which has learned from all the data.
 
         If `averaged`, it is the mean of the folds' fits where those differ by their seeds.
         """
-        entry, found = trial.entry, trial.identified
-        data, splits = self.source(entry.timing), self.splits(entry.timing)
-        notes = notes + timing_notes(entry.timing, self.fitting, data, self.is_cut_short)
+        timing = trial.entry.timing
+        data, splits = self.source(timing), self.splits(timing)
+        notes = notes + timing_notes(timing, self.fitting, data, self.is_cut_short)
         with seeded(self.fitting.seed):
-            system = data.system.undelayed() if found else data.system
-            models = [fold.model(entry, system, self.place) for fold in trial.folds]
-            if found is None:
-                fitting = replace(self.fitting, held_out=splits[0][1])
-                others = list(zip(models, splits))[1:]
-                model = conclude(models[0], data, splits[0][0], fitting, notes, limit, others)
-                return _sifted(model, data) if isinstance(model, Ensemble) else model
-            models = [_timed(model, data) for model in models]
-            most = len(models) if averaged and found.validation.model.is_nonlinear else 1
-            with share(0.5), one_thread():
-                fits = found.validation.finished(found.folds, data.acting(), most)
-            members = [_timed(fit, data) for fit in fits]
-            model = Ensemble(members) if len(members) > 1 else members[0]
-            return certified(model, data, list(zip(models, splits)), notes)
+            if trial.identified:
+                return from_identified(trial, data, splits, self.place, notes, averaged)
+            return from_best_fold(trial, data, splits, self.place, notes, self.fitting, baseline)
 
     @contextmanager
     def _searching(self, count: int | None) -> Iterator[tqdm]:
@@ -205,7 +195,7 @@ class Contest:
             if trial is linear:
                 lead = max((linear.excess(other).mean() for other in self.sound(trials)), default=0)
                 if (
-                    lead < math.log(OUTDONE[is_mechanical(self.data.system)])
+                    lead < math.log(LINEAR_MARGIN[is_mechanical(self.data.system)])
                     and not self.identification.is_thorough
                     and 2 * least < seconds_left()
                 ):
@@ -221,10 +211,8 @@ class Contest:
     def _first_fold(self, group: list[Trial], trials: list[Trial], exhaustive: bool) -> None:
         # The first score above which a contender is dropped, in memory that the workers share. It
         # only falls, and is applied again in order, so a worker that sees it late only wastes time.
-        ceiling, first_scores = (
-            np.frombuffer(mmap.mmap(-1, 8)),
-            np.frombuffer(mmap.mmap(-1, 8 * len(group))),
-        )
+        ceiling = np.frombuffer(mmap.mmap(-1, 8))
+        first_scores = np.frombuffer(mmap.mmap(-1, 8 * len(group)))
 
         def lower() -> None:
             rivals = [
@@ -266,7 +254,7 @@ class Contest:
         )
         for fold in range(1, count):
             rivals = contending(
-                [t for t in self.sound(trials) if len(t.folds) >= fold or t.identified], self.leeway
+                [t for t in self.sound(trials) if len(t.folds) >= fold or t.identified], self.margin
             )
             due = [
                 t
@@ -299,15 +287,3 @@ class Contest:
         """A field keeps all the cores busy by itself, and a GPU cannot be forked."""
         is_small = self.data.system.domain is None and self.place.type == "cpu"
         return self.fitting.cores if is_small and self.fitting.devices == 1 else 1
-
-
-def _timed(model: Dynamics, data: Trajectories) -> Dynamics:
-    return Delayed.around(model, data) if any(data.system.delays) else model
-
-
-def _sifted(ensemble: Ensemble, data: Trajectories) -> Dynamics:
-    """Leave out the members that err far more on the data than the others."""
-    errors = [long_runs(Stepper(member), data).error for member in ensemble.members]
-    sifted = Ensemble([m for m, e in zip(ensemble.members, errors) if e <= OUTCAST * min(errors)])
-    sifted.facts.update(ensemble.facts)
-    return sifted.eval()

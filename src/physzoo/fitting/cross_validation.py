@@ -6,7 +6,8 @@ the held-out blocks. The folds share one compiled model, and differ only in its 
 
 import copy
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,10 +18,9 @@ from physzoo.budget import is_spent
 from physzoo.compile.kernel import trainable
 from physzoo.data.splitting import Split
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.stepper import Stepper
 from physzoo.fitting.prediction_error import PredictionError, Stage, is_affordable
 from physzoo.fitting.scores import standard_forecasts
-from physzoo.fitting.validation import long_runs
+from physzoo.fitting.validation import diverges_on
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.linear.innovations import InnovationsForm
 from physzoo.numerics.matrices import assign
@@ -29,9 +29,8 @@ ITERATIONS = 8  # in a stage
 HORIZONS = (0, 12, 48, 192, 768, 3072)  # rows
 STRENGTHS = (5e3, 300.0, 20.0, 1.5)
 GAIN = 0.99  # a later stage must cut the error to this share
-ASTRAY = 1.1  # times the least error; two such stages end a path
-OUTCAST = 1.5  # times the least error on all the data, from which a fit is not averaged
-HARDER = 1.3  # times the logged inputs, under which a nonlinear model must still not diverge
+SETBACK = 1.1  # times the least error; two such stages end a path
+OUTLIER_RATIO = 1.5  # times the least error on all the data, from which a fit is not averaged
 MOST_STAGES = 40
 EXACT = 1e-4  # of the spread: held-out free runs this close need no more stages
 
@@ -48,13 +47,9 @@ class Folds(NamedTuple):
         return float(np.exp(np.log(self.errors).mean()))
 
 
-def is_fragile(stepper: Stepper, data: Trajectories) -> bool:
-    """Whether a black box diverges on the data, or if it is driven a little harder."""
-    model: Any = stepper.model
-    return any(
-        long_runs(stepper, data, drive).divergence
-        for drive in (HARDER, 1)[not model.is_nonlinear :]
-    )
+def inliers(errors: Sequence[float]) -> list[int]:
+    """Return the places of the fits that are near enough to the best to be averaged with it."""
+    return [place for place, error in enumerate(errors) if error <= OUTLIER_RATIO * min(errors)]
 
 
 class CrossValidation:
@@ -96,7 +91,7 @@ class CrossValidation:
             errors.append(check[0].score(self.stepper, None, check[1]))
         if stage and self.model.is_nonlinear:
             # A fit that has broken down would be left out of the mean, so its step is undone.
-            for place in np.flatnonzero(errors > OUTCAST * folds.errors):
+            for place in np.flatnonzero(errors > OUTLIER_RATIO * folds.errors):
                 weights[place], errors[place] = folds.weights[place], folds.errors[place]
         self.fitting.tick()
         return Folds(stage, weights, np.array(errors))
@@ -109,7 +104,7 @@ class CrossValidation:
                 break
             folds = self.advanced(folds, stage)
             best = folds if best is None or folds.error < GAIN * best.error else best
-            failures = failures + 1 if folds.error > ASTRAY * best.error else 0
+            failures = failures + 1 if folds.error > SETBACK * best.error else 0
             folds = best if failures and not self.model.is_nonlinear else folds
         return best or start
 
@@ -148,7 +143,7 @@ class CrossValidation:
 
         def merit(weights: Tensor) -> tuple[bool, float, Tensor]:
             self.take(weights)
-            diverges = self.model.options["stable"] and is_fragile(self.stepper, data)
+            diverges = self.model.options["stable"] and diverges_on(self.stepper, data)
             return diverges, forecasts.score(self.stepper, None, shortest), weights
 
         def refitted(
@@ -160,20 +155,17 @@ class CrossValidation:
             self.method.fit(data, anchor, folds.stage, 2 * ITERATIONS, effort=6)
             after = merit(self.weights)
             # Under feedback, the likeliest model need not have the closest free runs.
-            allowed = ASTRAY if folds.stage.horizon else math.inf
+            allowed = SETBACK if folds.stage.horizon else math.inf
             return before if (after[0], after[1] / allowed) > before[:2] else after
 
         merits = map(merit, folds.weights if folds.stage else [self.first])
         fits = sorted(zip(merits, self.anchors), key=lambda pair: pair[0][:2])[:most]
-        found, models = (
-            sorted((refitted(*pair) for pair in fits), key=lambda fit: fit[:2]),
-            list[InnovationsForm](),
-        )
-        for diverges, error, weights in found:
-            if not models or (not diverges and error < OUTCAST * found[0][1]):
-                self.take(weights)
-                self.conclude(folds.stage, data)
-                models.append(copy.deepcopy(self.model))
+        found = sorted((refitted(*pair) for pair in fits), key=lambda fit: fit[:2])
+        found, models = found[:1] + [fit for fit in found[1:] if not fit[0]], []
+        for place in inliers([error for _, error, _ in found]):
+            self.take(found[place][2])
+            self.conclude(folds.stage, data)
+            models.append(copy.deepcopy(self.model))
         return models
 
     def conclude(self, stage: Stage | None, data: Trajectories) -> None:

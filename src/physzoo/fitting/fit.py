@@ -25,7 +25,7 @@ from physzoo.fitting.learning import (
     searching,
     timing_notes,
 )
-from physzoo.models.contenders import Contender, holds_linear_model, is_identified
+from physzoo.models.contenders import Contender, holds_linear_model, is_identified, other_forms
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
 from physzoo.models.linear.timing import Timing
@@ -70,17 +70,21 @@ def fit(
     if not isinstance(data, Trajectories):
         raise PhyszooError(f"fit needs Trajectories, not {type(data).__name__}.")
     name = model if isinstance(model, str) else ""
-    is_search = is_identified(name, options, data) or (name == "auto" and not data.system.domain)
+    has_forms = bool(other_forms(name, options, data))
+    is_search = is_identified(name, options, data) or has_forms
+    is_search |= name == "auto" and not data.system.domain
     with budget(checked_seconds(seconds, SEARCH_SECONDS if is_search else math.inf)):
-        if name == "auto":
-            return ranked(data, None, fitting, holdout, device, options).best
+        if name == "auto" or has_forms:
+            return ranked(
+                data, [name] if has_forms else None, fitting, holdout, device, options
+            ).best
         if is_search:
             with seeded(seed):
                 build(name, data.system, **options)  # to refuse a wrong option at once
             data, notes = checked(data)
             contest = Contest(data, fitting, holdout, usable_device(device))
             trial = contest.alone(Contender(name, {}, options, True, Timing.of(data, lead), True))
-            return contest.finished(trial, notes, math.inf, averaged=False)
+            return contest.finished(trial, notes, None, averaged=False)
         with seeded(seed):
             if holds_linear_model(name, options, data):
                 timing = Timing.of(data, 0)

@@ -30,11 +30,10 @@ from physzoo.runtime import one_thread
 
 ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64)
 HIGHEST = 24  # order, unless the plant has more strong states than half of that
-CLEARLY = 0.8  # an unstable model, or one more round with a larger one, must cut the error so
+LARGE_GAIN = 0.8  # an unstable model, or one more round with a larger one, must cut the error so
 STRONG = 0.1  # a model that lacks a state of this strength is no use
 PHASE = 10.0  # radians of typical motion in the first free runs of a nonlinear model
-ITERATIONS = 12  # of a fit by one-step errors
-SPARE = 3  # states that a network gets beyond those of its linear core
+ONE_STEP_ITERATIONS = 12  # of a fit by one-step errors
 GROWTH = 1.3  # from one of the ORDERS to the next, on average; each must bring its GAIN
 BLOCK_ROWS = (600, 1200, 8000)  # held out in one fold: from these on, 3 folds, 2 and 1 are enough
 
@@ -97,7 +96,7 @@ class Identification:
             return found._replace(is_white=likeliest.is_white)
         best, *others = (self._core(order, stable) for stable in choices)
         best = next(
-            (free for free in others if free.folds.error < CLEARLY * best.folds.error), best
+            (free for free in others if free.folds.error < LARGE_GAIN * best.folds.error), best
         )
         place, stable = np.searchsorted(ORDERS, order), best.entry.settings["stable"]
         for other in () if self.given.get("order") else ORDERS[max(place - 1, 0) : place + 2]:
@@ -121,15 +120,14 @@ class Identification:
             before = best.folds.error if best else before
             best = found if best is None or found.folds.error < before else best
             error = best.folds.error
-            if error > CLEARLY * before or 1.5 * (clock() - began) > seconds_left():
+            if error > LARGE_GAIN * before or 1.5 * (clock() - began) > seconds_left():
                 return best
 
     def _sized(self, entry: Contender, stable: bool, error: float, least: int) -> Contender:
-        """States that tell less than the `error` serve a noise model alone. A network gets a few
-        spare ones; a polynomial would extrapolate worse with them."""
+        """States that tell less than the `error` serve a noise model alone."""
         strengths = self.subspace.strengths
         compact = max(int((strengths > error).sum()), 1)
-        spare = SPARE if {**entry.settings, **entry.given}.get("width", 1) else 0
+        spare = entry.spare_states
         most = max(min(max(compact + spare, least), len(strengths)), 1)
         orders = range(most, min(compact, self.data.system.size, most) - 1, -1)
         entries = [
@@ -186,7 +184,7 @@ class Identification:
             model = self._started(order, stable)[1]
             anchor, method = parameters_to_vector(trainable(model)), PredictionError(model, 0)
             shooting = method.fit(
-                self.data, anchor, Stage(0, 1.0), ITERATIONS * is_affordable(model)
+                self.data, anchor, Stage(0, 1.0), ONE_STEP_ITERATIONS * is_affordable(model)
             )
             errors = shooting.misses.masked_fill(shooting.missing, torch.nan)[:, 1:].cpu().numpy()
             (x, u, *_), measured = shooting.batch, self.data.measured

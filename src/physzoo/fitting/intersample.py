@@ -8,6 +8,7 @@ from physzoo.compile.kernel import trainable
 from physzoo.data.trajectories import Trajectories
 from physzoo.fitting.ard import persistence
 from physzoo.fitting.likelihood import MOST_WEIGHTS
+from physzoo.fitting.scores import CLEARLY
 from physzoo.fitting.stages import Stages
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
@@ -15,7 +16,6 @@ from physzoo.models.linear.arx import DECISIVE
 from physzoo.numerics.matrices import assign
 
 STEPS, POINTS, ITERATIONS = 24, 2400, 5
-CLEARLY = 0.9  # where more than noise is left, the error must fall to this share
 
 
 @torch.no_grad()

@@ -212,10 +212,8 @@ def fit_likelihood(
         return
     kept = before
     with np.errstate(all="ignore"), suppress(Breakdown):
-        problem, solver = (
-            MaximumLikelihood(stepper, data, prior, fitting.seed),
-            LevenbergMarquardt(1e-6),
-        )
+        problem = MaximumLikelihood(stepper, data, prior, fitting.seed)
+        solver = LevenbergMarquardt(1e-6)
         point, is_few = problem.start, len(before) <= FEW_WEIGHTS
         for done in range(30 if is_few else 5):
             point, gain = solver.step(problem, point)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from physzoo.compile.kernel import trainable
 from physzoo.data.trajectories import Trajectories
-from physzoo.data.windows import Windows
+from physzoo.data.windows import Batch, Windows
 from physzoo.dynamics.stepper import Predictor, Stepper
 from physzoo.estimation.history import Histories
 from physzoo.fitting.shooting import FIXED, Shooting
@@ -56,6 +56,31 @@ class PredictionError:
     ) -> Shooting:
         """`effort` multiplies the most rows that are drawn from a long log."""
         model, windows = self.model, Windows(data)
+        starts, batch = self._cut(data, windows, anchor, stage, effort)
+        shooting = Shooting(
+            self.predictor,
+            batch,
+            anchor,
+            free_starts=True,
+            starts=self._followed(data, windows, starts),
+            terms=self.terms,
+        )
+        # A free first state in mid-run would let a slow observer pass for a good model.
+        is_first = model.tensor(windows.row[starts] == 0)[:, None]
+        shooting.start_scale = shooting.start_scale * (is_first + 1e-9)
+        if model.is_nonlinear:
+            self._hold_core(shooting.prior, stage.strength)
+        shooting.solve(iterations, STALLED)
+        model.stabilise()
+        if not model.is_nonlinear:
+            model.stabilise_observer()
+        return shooting
+
+    def _cut(
+        self, data: Trajectories, windows: Windows, anchor: Tensor, stage: Stage, effort: float
+    ) -> tuple[np.ndarray, Batch]:
+        """Return the windows' first rows, and the windows with the observed rows as more inputs."""
+        model = self.model
         rows = max(EFFORT / len(anchor) ** 2, PER_WEIGHT * len(anchor)) / model.system.size
         rows = min(max(rows, FEWEST_ROWS), effort * MOST_ROWS)
         longest = max(map(len, data.t)) - 1
@@ -74,31 +99,16 @@ class PredictionError:
         lead_in = np.minimum(windows.steps_left[starts] // 4, LEAD_IN)[:, None]
         is_free = (places > lead_in) & ((places - lead_in + phases) % period < stage.horizon)
         seen[torch.from_numpy(is_free)] = torch.nan
-        shooting = Shooting(
-            self.predictor,
-            batch._replace(u=torch.cat([batch.u, seen], 2)),
-            anchor,
-            free_starts=True,
-            starts=self._followed(data, windows, starts),
-            terms=self.terms,
-        )
-        # A free first state in mid-run would let a slow observer pass for a good model.
-        is_first = model.tensor(windows.row[starts] == 0)[:, None]
-        shooting.start_scale = shooting.start_scale * (is_first + 1e-9)
-        if model.is_nonlinear:
-            # Left free, A and K learn to carry a run's first state along, in place of the plant's
-            # nonlinearity; and an observer that is tuned so finely is unstable on other data.
-            shooting.prior[:] = stage.strength
-            change, *_, gain = shooting.prior.split(
-                [*map(torch.numel, model.core), len(anchor) - sum(map(torch.numel, model.core))]
-            )[:-1]
-            change.view_as(model.change)[:, : model.order] = max(stage.strength, HELD)
-            gain[:] = FIXED
-        shooting.solve(iterations, STALLED)
-        model.stabilise()
-        if not model.is_nonlinear:
-            model.stabilise_observer()
-        return shooting
+        return starts, batch._replace(u=torch.cat([batch.u, seen], 2))
+
+    def _hold_core(self, prior: Tensor, strength: float) -> None:
+        """Left free, A and K learn to carry a run's first state along, in place of the plant's
+        nonlinearity; and an observer that is tuned so finely is unstable on other data."""
+        prior[:] = strength
+        sizes = list(map(torch.numel, self.model.core))
+        change, *_, gain = prior[: sum(sizes)].split(sizes)
+        change.view_as(self.model.change)[:, : self.model.order] = max(strength, HELD)
+        gain[:] = FIXED
 
     def _followed(self, data: Trajectories, windows: Windows, starts: np.ndarray) -> Tensor:
         """The states at these rows: smoothed some way back, and then followed by the observer."""

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from physzoo.fitting.trials import CLEARLY, Trial
+from physzoo.fitting.scores import CLEARLY
+from physzoo.fitting.trials import Trial
 
 SAME = 0.02  # in the logarithm of an error: two fits that differ by less are as good as one
 BEHIND = 0.9  # likewise: on one or two folds, a lead that further folds seldom reverse
@@ -17,8 +18,8 @@ def relative_errors(trials: list[Trial]) -> dict[Trial, float]:
     return {trial: math.exp(level + trial.excess(fullest).mean()) for trial in trials}
 
 
-def chosen(trials: list[Trial], leeway: float = 1.0) -> Trial:
-    """Return the first whose error lies within one standard error of the least, or that `leeway`.
+def chosen(trials: list[Trial], margin: float = 1.0) -> Trial:
+    """Return the first whose error lies within one standard error of the least, or that `margin`.
 
     Breiman et al., "Classification and Regression Trees" (1984).
     """
@@ -28,17 +29,17 @@ def chosen(trials: list[Trial], leeway: float = 1.0) -> Trial:
     def is_level(trial: Trial) -> bool:
         excess = trial.excess(best) + math.log(trial.entry.handicap / best.entry.handicap)
         doubt = excess.std(ddof=1) / len(excess) ** 0.5 if len(excess) > 1 else -math.log(CLEARLY)
-        return bool(excess.mean() <= max(doubt, SAME, math.log(leeway)))
+        return bool(excess.mean() <= max(doubt, SAME, math.log(margin)))
 
     return next(filter(is_level, trials))
 
 
-def contending(trials: list[Trial], leeway: float = 1.0) -> list[Trial]:
+def contending(trials: list[Trial], margin: float = 1.0) -> list[Trial]:
     """Return those that are near the best, and that beat each earlier one on some fold."""
 
     def is_beaten(place: int) -> bool:
         excesses = [trials[place].excess(other) for other in trials]
-        excesses[place:] = [each - math.log(leeway) for each in excesses[place:]]
+        excesses[place:] = [each - math.log(margin) for each in excesses[place:]]
         is_behind = any(each.mean() > BEHIND / max(len(each) - 1, 1) ** 0.5 for each in excesses)
         return is_behind or any((each > -SAME).all() for each in excesses[:place])
 

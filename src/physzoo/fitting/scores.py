@@ -30,6 +30,7 @@ from physzoo.uncertainty.bands import half_widths
 
 PAST = 50  # rows that a model sees before its first free run
 LONGEST_HISTORY = 1000  # rows
+CLEARLY = 0.9  # an error must fall to this share for one held-out block to show it
 VALUES = 2_000_000  # of the state, in memory at a time
 
 

@@ -13,21 +13,18 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.stepper import Stepper
 from physzoo.dynamics.threads import threads_for
 from physzoo.errors import PhyszooError
-from physzoo.fitting.cross_validation import EXACT, is_fragile
+from physzoo.fitting.cross_validation import EXACT
 from physzoo.fitting.identification import Validated
 from physzoo.fitting.learning import learn
-from physzoo.fitting.scores import free_runs
-from physzoo.fitting.validation import long_runs
+from physzoo.fitting.scores import CLEARLY, free_runs
+from physzoo.fitting.validation import diverges_on
 from physzoo.models.contenders import Contender
 from physzoo.models.ensemble import facts_within, restore_facts
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
-from physzoo.models.linear.innovations import InnovationsForm
 from physzoo.runtime import seeded
 from physzoo.system.system import System
 from physzoo.uncertainty.calibration import tune_estimation
-
-CLEARLY = 0.9  # an error must fall to this share for one held-out block to show it
 
 
 class Hopeless(Exception):
@@ -49,25 +46,12 @@ class Fold:
     @classmethod
     def of(cls, stepper: Stepper, data: Trajectories, held: Trajectories, began: float) -> "Fold":
         model: Any = stepper.model
-        scores, diverges = (
-            free_runs(stepper, held),
-            is_fragile(stepper, data)
-            if isinstance(model, InnovationsForm)
-            else bool(long_runs(stepper, data).divergence),
-        )
-        has_energy = (
-            model.system.domain is None and model.energy(model.scales.center[None]) is not None
-        )
+        scores, diverges = free_runs(stepper, held), diverges_on(stepper, data)
+        is_small = model.system.domain is None
+        has_energy = is_small and model.energy(model.scales.center[None]) is not None
         weights = {name: v.numpy(force=True).copy() for name, v in model.state_dict().items()}
-        return cls(
-            clock() - began,
-            "",
-            scores,
-            diverges,
-            has_energy,
-            weights,
-            copy.deepcopy(facts_within(model)),
-        )
+        facts = copy.deepcopy(facts_within(model))
+        return cls(clock() - began, "", scores, diverges, has_energy, weights, facts)
 
     def model(self, entry: Contender, system: System, place: torch.device) -> Dynamics:
         model = entry.build(system).to(place)
@@ -106,10 +90,10 @@ class Trial:
             is_noise &= self.identified.is_white
         else:
             is_noise &= all(s["model"]["error"] < CLEARLY for s in scores)
-        return is_noise or self.is_proven
+        return is_noise or self.is_unbiased
 
     @property
-    def is_proven(self) -> bool:
+    def is_unbiased(self) -> bool:
         """Whether its own learner found nothing left to learn."""
         return all(fold.facts[0].get("complete") for fold in self.folds)
 

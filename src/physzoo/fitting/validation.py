@@ -101,6 +101,12 @@ def long_runs(stepper: Stepper, data: Trajectories, drive: float = 1.0) -> LongR
     )
 
 
+def diverges_on(stepper: Stepper, data: Trajectories) -> bool:
+    """Whether a model diverges under the logged inputs, or under its `overdrive` times them."""
+    drives = dict.fromkeys([stepper.model.overdrive, 1.0])
+    return any(long_runs(stepper, data, drive).divergence for drive in drives)
+
+
 def missed_share(errors: np.ndarray, noise: np.ndarray, motion: np.ndarray) -> np.ndarray:
     """Return the share of the motion that is missed beyond the noise. All are mean squares.
 

@@ -13,7 +13,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.models.energy.lnn import FEW_JOINTS
 from physzoo.models.ensemble import Ensemble
 from physzoo.models.interface import Dynamics
-from physzoo.models.linear.timing import Timing
+from physzoo.models.linear.timing import FEWEST_ROWS, Timing
 from physzoo.models.table import build
 from physzoo.system.channels import Angle, Momentum, Quaternion, Velocity
 from physzoo.system.system import System
@@ -24,6 +24,7 @@ BASELINE, PERSISTENCE = "linear", "persistence"
 POLYNOMIAL_CHANNELS = 4  # with the inputs; a polynomial in more has too many terms
 FIELDS: Entries = [("pde", {}), ("fno", {"network": "auto"}), ("gnn", {"network": "auto"})]
 POLYNOMIAL_RISK = 1.25  # times its error
+SPARE = 3  # states that a network gets beyond those of its linear core
 SCARCE = 8000  # measurements
 WITH_PHYSICS = {"known": "ude", "mjcf": "diffsim"}  # tried when the option that they need is given
 
@@ -72,17 +73,27 @@ def is_coarse(data: Trajectories) -> bool:
 def is_identified(family: str, options: Mapping[str, Any], data: Trajectories) -> bool:
     """Whether it takes the innovations form, with an order that the data choose."""
     system = data.system
-    if system.domain is not None or family not in (BASELINE, "nss"):
+    if system.domain is not None or family not in (BASELINE, "nss", "latent-hnn"):
         return False
     if family == BASELINE or options.keys() & {"order", "stable"}:
         return True
-    return _is_plain(data) and options.keys() <= {"degree", "width"}
+    return family == "nss" and _is_plain(data) and options.keys() <= {"degree", "width"}
+
+
+def other_forms(family: str, options: Mapping[str, Any], data: Trajectories) -> Entries:
+    """Return the forms of a family that may take the place of its usual one, if they do better."""
+    is_open = family == "latent-hnn" and not options and data.system.domain is None
+    return [(family, {"stable": True})] if is_open and _has_linear_core(data) else []
 
 
 def holds_linear_model(family: str, options: Mapping[str, Any], data: Trajectories) -> bool:
     """Whether it is to start from a linear model inside it, of an order that the data choose."""
     is_open = family == "rssm" and "order" not in options and data.system.domain is None
-    return is_open and _is_plain(data) and max(map(len, data.t)) > 100
+    return is_open and _has_linear_core(data)
+
+
+def _has_linear_core(data: Trajectories) -> bool:
+    return _is_plain(data) and max(map(len, data.t)) > FEWEST_ROWS
 
 
 def _is_plain(data: Trajectories) -> bool:
@@ -103,9 +114,12 @@ class Contender:
     given: Mapping[str, Any] = field(default_factory=dict)  # the user's
     is_asked_for: bool = False
     timing: Timing = field(default_factory=Timing)
-    is_identified: bool = (
-        False  # whether its order is to be found, with cross-validation of its own
-    )
+    is_identified: bool = False  # its order is to be found, by a cross-validation of its own
+
+    @property
+    def spare_states(self) -> int:
+        """A polynomial gets none: it would extrapolate worse with them."""
+        return SPARE if {**self.settings, **self.given}.get("width", 1) else 0
 
     @property
     def is_baseline(self) -> bool:
@@ -122,6 +136,7 @@ class Contender:
         shown = [name for name in self.settings if name not in ("order", "stable")]
         settings = ", ".join(f"{name}={options[name]}" for name in shown)
         name = f"{self.family}({settings})" if settings else self.family
+        name += " from a linear model" * (self.is_identified and self.family == "latent-hnn")
         return name + " with delay" * bool(self.timing.delays and not self.is_baseline)
 
     def build(self, system: System) -> Dynamics:

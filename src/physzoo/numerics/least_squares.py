@@ -64,7 +64,8 @@ class LeastSquares(ABC, Generic[Point]):
 
 
 class LevenbergMarquardt:
-    """The damping carries over from step to step. At zero, every step is taken: Gauss-Newton."""
+    """The damping carries over from step to step. At zero it is Gauss-Newton: every step is taken,
+    and its gain is the one that it promised."""
 
     def __init__(self, damping: float | np.ndarray = 1e-3) -> None:
         self.damping = np.asarray(damping)
@@ -76,10 +77,10 @@ class LevenbergMarquardt:
             solve = equations.solver(self.damping)
             step = solve(equations.gradient)
             trial = problem.moved(point, step)
-            gain = np.asarray(before - problem.objective(trial))
-            if not self.damping.any():
-                return trial, gain
             promised = equations.promised(step)
+            if not self.damping.any():
+                return trial, promised
+            gain = np.asarray(before - problem.objective(trial))
             is_curved = not (gain >= 0.75 * promised).all()
             if is_curved and (bend := problem.correction(point, step, trial, solve)) is not None:
                 bent = problem.moved(point, step + bend)

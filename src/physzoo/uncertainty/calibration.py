@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from physzoo.data.sentinels import without_sentinels
 from physzoo.data.trajectories import Trajectories
+from physzoo.data.windows import padded
 from physzoo.dynamics.stepper import Stepper
 from physzoo.dynamics.threads import threads_for
 from physzoo.estimation.forecasts import Forecasts, affordable, aligned, pace, spread_origins
@@ -63,18 +63,16 @@ def measured_bands(held: Sequence[Trial], fitted: Trial | None) -> dict[str, Any
     for widths, past in zip(table, histories):
         samples: list[tuple[np.ndarray, np.ndarray]] = []
         for group in groups:
-            found, bins = [], []
+            found, bins = list[np.ndarray](), list[np.ndarray]()
             for own, part in group:
                 each = max(count // (1 + len(samples)) // len(group), count // 3)
                 origins = spread_origins(part, each, past, steps // 4)
                 forecasts = Forecasts(own.model, part, origins, past, steps)
                 units = own.model.scales.spread.cpu().numpy() / spread
-                found.append(torch.tensor(np.minimum(np.abs(forecasts.errors(own)), FAR) * units))
+                found.extend(np.minimum(np.abs(forecasts.errors(own)), FAR) * units)
                 dt = forecasts.dt.cpu().numpy()
-                bins.append(
-                    torch.tensor(np.where(dt > 0, np.searchsorted(edges, dt.cumsum(1)) - 1, -1))
-                )
-            samples.append((_joined(found, np.nan), _joined(bins, -1)))
+                bins.extend(np.where(dt > 0, np.searchsorted(edges, dt.cumsum(1)) - 1, -1))
+            samples.append((padded(found, np.nan), padded(bins, -1)))
         for place in np.unique(np.concatenate([bins[bins >= 0] for _, bins in samples])):
             sizes = [
                 errors[bins == place].reshape(-1, len(spread))
@@ -102,10 +100,6 @@ def measured_bands(held: Sequence[Trial], fitted: Trial | None) -> dict[str, Any
     }
 
 
-def _joined(parts: list[torch.Tensor], fill: float) -> np.ndarray:
-    return pad_sequence([run for part in parts for run in part], True, fill).numpy()
-
-
 def _allowance(samples: list[tuple[np.ndarray, np.ndarray]], place: int, runs: float) -> np.ndarray:
     """Student's widening, (levels, channels), for errors whose size few free runs have shown.
 
@@ -113,12 +107,13 @@ def _allowance(samples: list[tuple[np.ndarray, np.ndarray]], place: int, runs: f
     """
     from scipy.special import ndtri, stdtrit
 
-    sizes = [
-        np.nanmean(run[chosen].reshape(-1, run.shape[-1]), 0)
-        for errors, bins in samples
-        for run, chosen in zip(errors, bins == place)
-        if chosen.any()
-    ]
+    means = []
+    for errors, bins in samples:
+        steps = (bins == place).any(0)
+        chosen = (bins[:, steps] == place).reshape(len(bins), -1, *(1,) * (errors.ndim - 2))
+        own = np.where(chosen, errors[:, steps], np.nan)
+        means.append(np.nanmean(own.reshape(len(own), -1, own.shape[-1]), 1))
+    sizes = np.concatenate(means)
     varying = np.nan_to_num(np.nanstd(sizes, 0) / np.nanmean(sizes, 0) / HALF_NORMAL).clip(max=1)
     upper = (1 + np.array(LEVELS)[:, None]) / 2
     return 1 + varying * (stdtrit(max(runs, 3), upper) / ndtri(upper) - 1)

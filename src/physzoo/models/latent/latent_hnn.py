@@ -10,9 +10,10 @@ After Toth et al., "Hamiltonian Generative Networks" (2020).
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ from physzoo.errors import PhyszooError
 from physzoo.models.energy.hnn import Hamiltonian
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics, Learner
+from physzoo.models.latent.hamiltonian_core import HamiltonianCore
 from physzoo.models.latent.slow_features import slow_coordinates
 from physzoo.models.layers import whole_number
 from physzoo.system.channels import Angle, Input, Momentum, Position, Velocity
@@ -40,6 +42,7 @@ class LatentHamiltonian(Dynamics):
     `readout` names physical channels that are decoded and never encoded: they need be measured
     only in training. When a constraint moves one of them, the latents follow.
     `hidden` holds the latents, how many rows they rest on, and the steps since the last of those.
+    With `order`, the family takes the innovations form of `hamiltonian_core` instead.
     """
 
     family = "latent-hnn"
@@ -97,6 +100,10 @@ class LatentHamiltonian(Dynamics):
         self.register_buffer("encoder", torch.zeros(len(self.still) + 1, self.joints))
         self.register_buffer("velocity_encoder", torch.zeros(len(self.sensed) + 1, self.joints))
         self.register_buffer("feedback", torch.zeros(len(self.labels), latents))
+
+    @classmethod
+    def variant(cls, options: Mapping[str, Any]) -> type[Dynamics]:
+        return HamiltonianCore if options.keys() & {"order", "stable"} else cls
 
     @property
     def memory(self) -> int:

@@ -23,6 +23,7 @@ REACH = 8.0  # deviations, beyond which the monomials grow no further
 class NonlinearCore(InnovationsForm):
     family = "nss"
     is_nonlinear = True
+    overdrive = 1.3  # a fit can lie just beside an instability that the log happens not to reach
 
     def __init__(
         self,
@@ -50,16 +51,18 @@ class NonlinearCore(InnovationsForm):
     def nonlinear_change(self, state: Tensor, inputs: Tensor) -> Tensor:
         seen = self._seen(state, inputs)
         terms = self.monomials(seen.clamp(-REACH, REACH)) * MONOMIAL_WEIGHT
-        return torch.cat([_layer(seen, self.units), terms], 1) @ self.bends
+        return torch.cat([tanh_layer(seen, self.units), terms], 1) @ self.bends
 
     def nonlinear_output(self, state: Tensor, inputs: Tensor) -> Tensor:
-        return _layer(self._seen(state, inputs * self.has_feedthrough), self.readers) @ self.warps
+        return (
+            tanh_layer(self._seen(state, inputs * self.has_feedthrough), self.readers) @ self.warps
+        )
 
     def _seen(self, state: Tensor, inputs: Tensor) -> Tensor:
         """States that tell little of the outputs are shown small."""
         return torch.cat([state * self.strengths**0.25, inputs], 1)
 
 
-def _layer(seen: Tensor, weights: Tensor) -> Tensor:
+def tanh_layer(seen: Tensor, weights: Tensor) -> Tensor:
     """Under weights of order one, a unit bends once over the range of the data."""
     return (0.7 * seen @ weights[:-1] / len(weights) ** 0.5 + 0.5 * weights[-1]).tanh()

@@ -192,7 +192,11 @@ class InnovationsForm(Dynamics):
         errors = array(torch.where(self.surprise > 0, (1 / self.surprise).clamp(max=deviations), 0))
         errors = np.nan_to_num(errors, nan=1).clip(min=1e-7)
         self.facts["error"] = (errors * array(self.scales.spread)).tolist()
+        a, gain = array(self.matrices()[0]), array(self.pace[:, None] * self.gain * self.surprise)
+        # K = A L, where L is the filter's gain. A mode that fades at once shows none of it in K.
+        kept = np.diag(array(self.output) @ np.linalg.pinv(np.nan_to_num(a), 0.1) @ gain)
         self.facts["estimation"] = {
+            "kept": np.where((array(self.surprise) > 0) & (kept < 1), kept.clip(0), 1).tolist(),
             "noise": (errors / 100).tolist(),
             "drift": errors.tolist() + [0.0] * self.latent_states,
             "always": False,

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from physzoo.data.splitting import held_rows
 from physzoo.dynamics.threads import MANY_SITES
 from physzoo.errors import PhyszooError
 from physzoo.models.layers import whole_number
@@ -17,6 +18,7 @@ from physzoo.runtime import one_thread, seeded
 from physzoo.system.domains import Grid
 
 SITES = 1000  # in one batch, unless two samples hold more
+MOST_HELD = 32  # samples, since all of them are scored at each check
 
 
 class _Pairs(Objective):
@@ -27,16 +29,18 @@ class _Pairs(Objective):
         self.operator, order = operator, torch.randperm(len(inputs)).numpy()
         size = int(np.clip(SITES / np.mean([field[..., 0].size for field in inputs]), 2, 16))
         join = np.stack if operator.grid else np.concatenate
-        self.unseen, self.seen = (
-            [
+
+        def batches(samples: np.ndarray) -> list[tuple[Any, ...]]:
+            return [
                 (
                     *operator.batch([inputs[i] for i in group], [domains[i] for i in group]),
                     scaled(join([outputs[i] for i in group]), operator.output_scale),
                 )
-                for group in np.array_split(part, max(1, len(part) // size))
+                for group in np.array_split(samples, max(1, len(samples) // size))
             ]
-            for part in np.split(order, [int(np.clip(HELD_OUT * len(order), 1, 32))])
-        )
+
+        held = held_rows(np.array([len(order)]), min(HELD_OUT, MOST_HELD / len(order)))[0]
+        self.unseen, self.seen = map(batches, np.split(order, [held]))
 
     def loss(self, steps: int, size: int, random: np.random.Generator) -> Tensor:
         return self._error(*self.seen[random.integers(len(self.seen))])
