@@ -179,9 +179,13 @@ class Contest:
         self.fitting = replace(self.fitting, tick=FitOptions.tick)
 
     def _is_settled(self, trials: list[Trial]) -> bool:
-        """Equations that the user gave are tried even if the linear model leaves nothing."""
-        is_due = any(trial.entry.is_asked_for and not trial.folds for trial in trials)
-        return not is_due and any(trial.is_complete for trial in self.sound(trials))
+        """A family that was asked for is tried, in each form, until it leaves nothing itself."""
+        complete = {trial.entry.family for trial in self.sound(trials) if trial.is_complete}
+        asked = {trial.entry.family for trial in trials if trial.entry.is_asked_for}
+        due = [trial.entry for trial in trials if not trial.folds]
+        return bool(complete) and not any(
+            entry.is_asked_for or entry.family in asked - complete for entry in due
+        )
 
     def _identify_all(self, group: list[Trial], trials: list[Trial], exhaustive: bool) -> None:
         """The linear model is searched in full once the first of the group has not outdone it."""

@@ -43,11 +43,12 @@ def usual_contenders(data: Trajectories) -> Entries:
         return FIELDS
     if is_mechanical(system):
         # Energy models know no free body, and the weights of phnn grow with the joints⁴.
-        is_few = len(system.pairs(Velocity, Momentum)[0]) <= FEW_JOINTS
-        first, last = ["lnn"] * (not system.bodies), ["phnn"] * (is_few and not system.bodies)
+        joints = 0 if system.bodies else len(system.pairs(Velocity, Momentum)[0])
+        first, last = ["lnn"] * bool(joints), ["phnn"] * (0 < joints <= FEW_JOINTS)
         if system.indices(Momentum):
             first, last = first + last, []
-        return [(name, {}) for name in (*first, "sindy", BASELINE, "node", "nss", *last)]
+        chain: Entries = [("lnn", {"structure": "chain"})] * (1 < joints <= FEW_JOINTS)
+        return chain + [(name, {}) for name in (*first, "sindy", BASELINE, "node", "nss", *last)]
     maps: Entries = [("sindy", {"integrator": "map"})] * is_coarse(data)
     # On a short, smooth log, fits of a flow with hidden state differ much, and their mean is good.
     is_scarce = data.rows * system.size <= SCARCE and not maps
