@@ -95,14 +95,14 @@ def chain(kind, joints, driven, swing, random):
     return pz.System(state, [pz.Input(f"u{i}") for i in range(inputs)]), run
 
 
-def measured(kind, joints, driven, swing, noise, seed):
+def measured(kind, joints, driven, swing, noise, seed, runs, family):
     """Return the CPU seconds of the fit, and the error of each of 5 free runs."""
     random = np.random.default_rng(seed)
     system, run = chain(kind, joints, driven, swing, random)
-    t, x, u = zip(*(run(ROWS) for _ in range(RUNS)))
+    t, x, u = zip(*(run(ROWS) for _ in range(runs)))
     x = x + noise * np.std(x, (0, 1)) * random.normal(size=np.shape(x))
     data, began = pz.Trajectories(system, list(t), list(x), list(u)), time.process_time()
-    model = pz.fit("lnn", data)
+    model = pz.fit(family, data)
     seconds, errors = time.process_time() - began, []
     for _ in range(5):
         t, x, u = run(round(1 / DT) + 1)
@@ -120,9 +120,13 @@ def main():
     parser.add_argument("--swing", nargs="+", type=float, default=[0.6], help="at the start, rad")
     parser.add_argument("--noise", nargs="+", type=float, default=[0])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--runs", nargs="+", type=int, default=[RUNS], help=f"of {ROWS} rows")
+    parser.add_argument("--family", nargs="+", default=["lnn"])
     options = vars(parser.parse_args())
     warnings.simplefilter("ignore")
-    print("| kind | joints | driven | swing | noise | seed | CPU s | median | worst |")
+    print(
+        "| kind | joints | driven | swing | noise | seed | runs | family | CPU s | median | worst |"
+    )
     for case in product(*options.values()):
         seconds, errors = measured(*case)
         figures = f"{seconds:.1f} | {np.median(errors):.1e} | {max(errors):.1e} |"

@@ -152,3 +152,9 @@ def test_outputs_and_a_delay_are_declared_by_flags(tmp_path):
     assert not main(["predict", str(out), str(log), "--out", str(tmp_path / "ahead.csv")])
     assert not main(["export", str(out), "--estimator", "--out", str(tmp_path / "c")])
     assert "physzoo_estimate(" in (tmp_path / "c" / "model.h").read_text()
+
+
+def test_the_command_takes_inputs_that_vary_between_rows(rig, tmp_path):
+    words = "--system", rig / "rig.toml", "--out", tmp_path, "--model", "lnn", "--no-report"
+    assert command("fit", rig / "log.csv", *words, "--smooth-inputs")[0] == 0
+    assert pz.load(tmp_path).facts["lead"] == 0.5

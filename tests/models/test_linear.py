@@ -4,10 +4,12 @@ import warnings
 
 import numpy as np
 import pytest
+import torch
 from scipy import signal
 
 import physzoo as pz
 from physzoo.models.linear.timing import Timing
+from physzoo.models.table import build
 from physzoo.numerics.matrices import pulled_inside
 
 SISO = pz.System([pz.Scalar("y")], [pz.Input("u")])
@@ -129,3 +131,37 @@ def test_only_the_outer_poles_are_mirrored(seed):
 def test_rssm_starts_from_the_linear_model(tmp_path):
     fitted("rssm", driven(*RESONANT), updates=1).save(tmp_path)
     assert pz.evaluate(pz.load(tmp_path), driven(*RESONANT, 1)).rmse["y"] < 0.025
+
+
+def test_latent_hnn_starts_from_the_linear_model_on_a_plant_that_loses_energy(tmp_path):
+    data, unseen = driven(*RESONANT, rows=400), driven(*RESONANT, seed=1)
+    model = fitted("latent-hnn", data, holdout=0.5)
+    assert model.family == "latent-hnn" and pz.evaluate(model, unseen).rmse["y"] < 0.025
+    model.save(tmp_path / "model")
+    t, x, u = unseen[0]
+    assert (pz.load(tmp_path / "model").predict(t, x[:20], u) == model.predict(t, x[:20], u)).all()
+
+
+def test_the_energy_of_latent_hnn_adds_a_gradient_to_the_linear_step():
+    model = build("latent-hnn", SISO, order=3)
+    state, inputs = torch.randn(1, 3).double(), torch.zeros(1, 1).double()
+    assert not model.nonlinear_change(state, inputs).any()
+    with torch.no_grad():
+        model.bends.normal_()
+        model.change.normal_()
+    slopes = torch.autograd.functional.jacobian(lambda z: model.nonlinear_change(z, inputs), state)
+    hessian = torch.linalg.solve(model.change[:, :3], slopes[0, :, 0]).detach()
+    assert hessian.abs().max() > 0.01 and torch.allclose(hessian, hessian.T)
+
+
+def test_the_estimator_takes_sensor_noise_out_of_a_linear_model_and_follows_process_noise():
+    (t, x, u), clean = driven(*RESONANT, 1, noise=0.1)[0], driven(*RESONANT, 1, noise=0).x[0]
+    estimator = pz.Estimator(fitted("linear", driven(*RESONANT, noise=0.1), order=2, holdout=0))
+    found = np.array([estimator(x[k], u[max(k - 1, 0)])[0] for k in range(300)])
+    assert np.std((found - clean[:300])[50:]) < 0.03
+    assert np.std((estimator.smooth(t, x, u) - clean)[50:]) < 0.03
+
+    estimator = pz.Estimator(fitted("linear", under_feedback(0.9, 0.5), order=1, holdout=0))
+    _, x, u = under_feedback(0.9, 0.5, seed=1)[0]  # its sensor is exact
+    found = np.array([estimator(x[k], u[max(k - 1, 0)])[0] for k in range(300)])
+    assert np.std(found - x[:300]) < 0.015
