@@ -28,7 +28,6 @@ class Process(nn.Module, ABC):
 
     family: ClassVar[str]
     precision: ClassVar[torch.dtype] = torch.float64
-    overdrive: ClassVar[float] = 1.0  # times the logged inputs, which must not make it diverge
 
     def __init__(self, system: System, **options: Any) -> None:
         super().__init__()

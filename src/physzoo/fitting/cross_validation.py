@@ -20,7 +20,7 @@ from physzoo.data.splitting import Split
 from physzoo.data.trajectories import Trajectories
 from physzoo.fitting.prediction_error import PredictionError, Stage, is_affordable
 from physzoo.fitting.scores import standard_forecasts
-from physzoo.fitting.validation import diverges_on
+from physzoo.fitting.validation import long_runs
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.linear.innovations import InnovationsForm
 from physzoo.numerics.matrices import assign
@@ -143,7 +143,9 @@ class CrossValidation:
 
         def merit(weights: Tensor) -> tuple[bool, float, Tensor]:
             self.take(weights)
-            diverges = self.model.options["stable"] and diverges_on(self.stepper, data)
+            diverges = self.model.options["stable"] and bool(
+                long_runs(self.stepper, data).divergence
+            )
             return diverges, forecasts.score(self.stepper, None, shortest), weights
 
         def refitted(

@@ -24,10 +24,10 @@ def chosen(trials: list[Trial], margin: float = 1.0) -> Trial:
     Breiman et al., "Classification and Regression Trees" (1984).
     """
     errors = relative_errors(trials)
-    best = min(trials, key=lambda trial: errors[trial] * trial.entry.handicap)
+    best = min(trials, key=errors.__getitem__)
 
     def is_level(trial: Trial) -> bool:
-        excess = trial.excess(best) + math.log(trial.entry.handicap / best.entry.handicap)
+        excess = trial.excess(best)
         doubt = excess.std(ddof=1) / len(excess) ** 0.5 if len(excess) > 1 else -math.log(CLEARLY)
         return bool(excess.mean() <= max(doubt, SAME, math.log(margin)))
 

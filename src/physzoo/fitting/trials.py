@@ -17,7 +17,7 @@ from physzoo.fitting.cross_validation import EXACT
 from physzoo.fitting.identification import Validated
 from physzoo.fitting.learning import learn
 from physzoo.fitting.scores import CLEARLY, free_runs
-from physzoo.fitting.validation import diverges_on
+from physzoo.fitting.validation import long_runs
 from physzoo.models.contenders import Contender
 from physzoo.models.ensemble import facts_within, restore_facts
 from physzoo.models.fit_options import FitOptions
@@ -39,19 +39,17 @@ class Fold:
     note: str = ""
     scores: dict[str, Any] = field(default_factory=dict)
     diverges: bool = False
-    has_energy: bool = False
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     facts: list[dict[str, Any]] = field(default_factory=list)  # its own, then its parts'
 
     @classmethod
     def of(cls, stepper: Stepper, data: Trajectories, held: Trajectories, began: float) -> "Fold":
         model: Any = stepper.model
-        scores, diverges = free_runs(stepper, held), diverges_on(stepper, data)
-        is_small = model.system.domain is None
-        has_energy = is_small and model.energy(model.scales.center[None]) is not None
+        scores = free_runs(stepper, held)
+        diverges = bool(long_runs(stepper, data).divergence)
         weights = {name: v.numpy(force=True).copy() for name, v in model.state_dict().items()}
         facts = copy.deepcopy(facts_within(model))
-        return cls(clock() - began, "", scores, diverges, has_energy, weights, facts)
+        return cls(clock() - began, "", scores, diverges, weights, facts)
 
     def model(self, entry: Contender, system: System, place: torch.device) -> Dynamics:
         model = entry.build(system).to(place)

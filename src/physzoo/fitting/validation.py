@@ -54,11 +54,10 @@ def validate(model: Dynamics, data: Trajectories) -> Validation:
 
 
 @torch.no_grad()
-def long_runs(stepper: Stepper, data: Trajectories, drive: float = 1.0) -> LongRuns:
+def long_runs(stepper: Stepper, data: Trajectories) -> LongRuns:
     """Run freely to the ends of these runs, and see whether that leaves the data far behind.
 
     A coordinate may drift, as it sums its velocity's errors. There the velocity is what counts.
-    `drive` multiplies the inputs about their means.
     """
     model, system = stepper.model, data.system
     count, steps = affordable(stepper, 2 * RUNS, LONGEST)
@@ -70,8 +69,7 @@ def long_runs(stepper: Stepper, data: Trajectories, drive: float = 1.0) -> LongR
     forecasts = Forecasts(model, data, origins, history, steps)
     try:
         z = forecasts.histories.ends(forecasts.histories.estimated(stepper))
-        u = forecasts.u + (drive - 1) * (forecasts.u - model.scales.input_center)
-        states = State.from_flat(stepper.rollout(z, u, forecasts.dt), system).x
+        states = State.from_flat(stepper.rollout(z, forecasts.u, forecasts.dt), system).x
     except DivergenceError as refusal:
         return LongRuns(LOST, str(refusal))
     x, errors = states.cpu().numpy(), forecasts.errors_of(model, states)
@@ -99,12 +97,6 @@ def long_runs(stepper: Stepper, data: Trajectories, drive: float = 1.0) -> LongR
         f"t = {times[min(row + step + 1, len(times) - 1)]:g} in {data.labels[run]}. Unless the "
         "plant is unstable by itself, this model is wrong, and serves short predictions at most.",
     )
-
-
-def diverges_on(stepper: Stepper, data: Trajectories) -> bool:
-    """Whether a model diverges under the logged inputs, or under its `overdrive` times them."""
-    drives = dict.fromkeys([stepper.model.overdrive, 1.0])
-    return any(long_runs(stepper, data, drive).divergence for drive in drives)
 
 
 def missed_share(errors: np.ndarray, noise: np.ndarray, motion: np.ndarray) -> np.ndarray:

@@ -23,7 +23,6 @@ Entries = list[tuple[str, dict[str, Any]]]  # families with their options
 BASELINE, PERSISTENCE = "linear", "persistence"
 POLYNOMIAL_CHANNELS = 4  # with the inputs; a polynomial in more has too many terms
 FIELDS: Entries = [("pde", {}), ("fno", {"network": "auto"}), ("gnn", {"network": "auto"})]
-POLYNOMIAL_RISK = 1.25  # times its error
 SPARE = 3  # states that a network gets beyond those of its linear core
 SCARCE = 8000  # measurements
 WITH_PHYSICS = {"known": "ude", "mjcf": "diffsim"}  # tried when the option that they need is given
@@ -125,11 +124,6 @@ class Contender:
     @property
     def is_baseline(self) -> bool:
         return self.family in (BASELINE, PERSISTENCE)
-
-    @property
-    def handicap(self) -> float:
-        """A polynomial fails on other data in ways that these may not show."""
-        return POLYNOMIAL_RISK if self.settings.get("degree", 1) > 1 else 1.0
 
     @property
     def label(self) -> str:

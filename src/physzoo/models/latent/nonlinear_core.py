@@ -23,7 +23,6 @@ REACH = 8.0  # deviations, beyond which the monomials grow no further
 class NonlinearCore(InnovationsForm):
     family = "nss"
     is_nonlinear = True
-    overdrive = 1.3  # a fit can lie just beside an instability that the log happens not to reach
 
     def __init__(
         self,
