@@ -38,6 +38,7 @@ from physzoo.hub.sources import pull as pull
 from physzoo.models.ensemble import Ensemble as Ensemble
 from physzoo.models.flow import Flow as Flow
 from physzoo.models.interface import Dynamics as Dynamics
+from physzoo.models.rigid.declaration import read_system as read_system
 from physzoo.models.table import families as families
 from physzoo.models.table import register as register
 from physzoo.pde.operators.fit import fit_operator as fit_operator

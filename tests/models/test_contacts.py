@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import physzoo as pz
-from physzoo.envs.joints import system_from_mujoco
+from physzoo.models.rigid.declaration import system_from_mujoco
 from physzoo.models.table import build
 
 HOPPER = """

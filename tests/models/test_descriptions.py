@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import physzoo as pz
-from physzoo.envs.joints import system_from_mujoco
+from physzoo.models.rigid.declaration import system_from_mujoco
 from physzoo.models.rigid import supported
 from physzoo.models.table import build
 

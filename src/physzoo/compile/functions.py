@@ -3,6 +3,7 @@
 Such a function may look values up in NumPy, branch on them, or read a variable that changes later.
 """
 
+from typing import Protocol
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -36,6 +37,18 @@ def called() -> Iterator[set["UserFunction"]]:
         yield functions
     finally:
         _called.reset(token)
+
+
+def refuse_tracing(reason: str) -> None:
+    if torch._C._len_torch_dispatch_stack():
+        raise Untraceable(reason)
+
+
+class Differentiator(Protocol):
+    batched: int  # how many of the first arguments have a batch axis
+
+    def slopes(self, function: Callable[..., Tensor], place: int, *arguments: Tensor) -> Tensor:
+        """Differentiate by each number of a sample in argument `place`, (batch, numbers, ...)."""
 
 
 class UserFunction:
@@ -78,9 +91,8 @@ class UserFunction:
             functions.add(self)
         if self.reason is None:
             return self._evaluate(*arguments)
-        if torch._C._len_torch_dispatch_stack():
-            raise Untraceable(self.reason)
-        return _Differenced.apply(self._evaluate, self, *arguments)
+        refuse_tracing(self.reason)
+        return Differenced.apply(self._evaluate, self, *arguments)
 
     def version(self) -> int:
         """Return a number that changes with any value that a traceable function computes with."""
@@ -89,7 +101,6 @@ class UserFunction:
         return hash(tuple(map(_frozen, [*recorder.operands, result])))
 
     def slopes(self, function: Callable[..., Tensor], place: int, *arguments: Tensor) -> Tensor:
-        """Differentiate by each number of a sample in argument `place`, (batch, numbers, ...)."""
         values, parts = arguments[place], []
         usual = self.sizes()[place] if self.sizes else 1.0
         steps = NUDGE * torch.maximum(1e-3 * values.abs(), torch.as_tensor(usual).to(values))
@@ -148,11 +159,11 @@ class UserFunction:
         return False
 
 
-class _Differenced(torch.autograd.Function):
+class Differenced(torch.autograd.Function):
     """`function` on plain tensors. Its derivative is another such function, to any order."""
 
     @staticmethod
-    def forward(function: Callable[..., Tensor], owner: UserFunction, *arguments: Tensor) -> Tensor:
+    def forward(function: Callable[..., Tensor], owner: Differentiator, *arguments: Tensor) -> Tensor:
         return function(*(argument.detach() for argument in arguments)).to(arguments[0], copy=True)
 
     @staticmethod
@@ -168,14 +179,16 @@ class _Differenced(torch.autograd.Function):
             if not (context.needs_input_grad[2 + place] and arguments[place].numel()):
                 return None
             slopes = partial(owner.slopes, context.function, place)
-            shares = _Differenced.apply(slopes, owner, *arguments) * weights[:, None]
-            total = shares.reshape(*shares.shape[:2], -1).sum(2)
+            by = Differenced.apply(slopes, owner, *arguments)
+            by, flat = by.reshape(*by.shape[:2], -1), weights.reshape(len(weights), -1)
+            # Under vmap, only a plain product spares a copy of the slopes for each row of a Jacobian.
+            total = flat @ by[0].T if len(by) == 1 else (by @ flat[..., None])[..., 0]
             return (total if place < owner.batched else total.sum(0)).view_as(arguments[place])
 
         return None, None, *map(pulled, range(len(arguments)))
 
     @staticmethod
-    def vmap(info: Any, axes: Any, function: Any, owner: UserFunction, *arguments: Tensor) -> Any:
+    def vmap(info: Any, axes: Any, function: Any, owner: Differentiator, *arguments: Tensor) -> Any:
         """Samples do not affect each other, so the mapped axis joins the batch."""
         if any(axis is not None for axis in axes[2 + owner.batched :]):
             raise ValueError("The samples of one call must share their constants.")
@@ -186,7 +199,7 @@ class _Differenced(torch.autograd.Function):
             )
             for part, axis in zip(arguments[: owner.batched], axes[2:])
         ]
-        result = _Differenced.apply(function, owner, *joined, *arguments[owner.batched :])
+        result = Differenced.apply(function, owner, *joined, *arguments[owner.batched :])
         return result.unflatten(0, (count, -1)), 0
 
 

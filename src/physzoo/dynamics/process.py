@@ -90,6 +90,11 @@ class Process(nn.Module, ABC):
                 )
         return counts.long()
 
+    def free_run(self, z: Tensor, sequence: Tensor) -> Tensor | None:
+        """The flat states (batch, T, size) after undivided steps (u, dt), from a model that has a
+        faster way than a loop over `advance`."""
+        return None
+
     def energy(self, x: Tensor) -> Tensor | None:
         """The model's own energy at `x`, (batch,), if it has one."""
         return None
@@ -116,6 +121,11 @@ class Process(nn.Module, ABC):
     def settling(self) -> float:
         """After how many whole rows `observe` has found the state as well as a smoother could."""
         return np.inf
+
+    @property
+    def cost(self) -> float:
+        """About how many CPU seconds a row's step takes outside torch. Checks shrink to suit it."""
+        return 0.0
 
     @property
     def lag(self) -> int:

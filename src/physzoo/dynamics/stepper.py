@@ -50,7 +50,7 @@ class Stepper:
         """
         sequence, ends = self._subdivide(u, dt)
         if measured is None:
-            return _at(self.kernel.scan(z, sequence), ends)
+            return _at(self._scan(z, sequence), ends)
         rows = measured.flatten(2)
         spread = rows.new_full((len(z), sequence.shape[1], rows.shape[2]), torch.nan)
         spread[torch.arange(len(z))[:, None], ends] = rows
@@ -105,6 +105,10 @@ class Stepper:
             return state.where(measured.isnan().all(1), observed).flat()
 
         return self._build(advance_and_observe, self._rest.x.flatten(1))
+
+    def _scan(self, z: Tensor, sequence: Tensor) -> Tensor:
+        own = self.model.free_run(z, sequence)
+        return self.kernel.scan(z, sequence) if own is None else own
 
     def _advance(self, row: Tensor) -> Tensor:
         z, u = row[:, : self.size], row[:, self.size : self.size + self._inputs]

@@ -19,6 +19,7 @@ from physzoo.system.channels import Momentum, Velocity
 Origin = tuple[int, int]  # a run, and the last row of it that the model sees
 FIELD_VALUES = 200_000  # in all the free runs of one check of a field
 FIELD_PARTS = 640  # integration steps in one of them
+CHECK_SECONDS = 1.0  # for all the free runs of one check of a costly model
 LOST = 3.0  # spreads; a free run that is further off counts as this far
 
 
@@ -133,6 +134,8 @@ def affordable(stepper: Stepper, count: int, steps: int) -> tuple[int, int]:
     if isinstance(stepper.kernel, Kernel) and stepper.kernel.work <= MAX_OPERATIONS:
         return count, steps
     steps = min(steps, 200)
+    if cost := stepper.model.cost:  # a history is smoothed too, at about the cost of 1,000 steps
+        return int(np.clip(CHECK_SECONDS / (cost * (steps + 1000)), 4, count)), steps
     if stepper.model.system.domain is None:
         return count, steps
     parts = stepper.model.facts.get("step", 1.0) / stepper.model.facts.get("longest_step", 1.0)

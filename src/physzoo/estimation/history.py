@@ -21,6 +21,7 @@ from physzoo.estimation.smoother import Smoother
 from physzoo.system.channels import Velocity
 
 SMOOTHED_STEPS = 200
+PASS_SECONDS = 0.01  # of the smoother over one history; a costly model gets fewer rows
 MAX_UNKNOWNS = 40  # in a row
 SURPRISE = 10.0  # times the usual cost: the model does not describe these rows, so trust it less
 
@@ -51,11 +52,12 @@ class Histories:
         return torch.cat([z, stepper.rollout(z[:, 0], u, dt, rows[:, 1:])], 1)
 
     def smoother(
-        self, stepper: Stepper, z: Tensor, hidden: int, most: int = SMOOTHED_STEPS
+        self, stepper: Stepper, z: Tensor, hidden: int, most: int | None = None
     ) -> tuple[Smoother, Tensor]:
         """A smoother of each history's last rows, from the states `z`; and which rows those are."""
         x, u, dt, start = self.batch
-        steps = min(most, dt.shape[1])
+        cost = stepper.model.cost * stepper.size + 1e-12
+        steps = min(most or int(np.clip(PASS_SECONDS / cost, 6, SMOOTHED_STEPS)), dt.shape[1])
         first = (self.last - steps).clamp(min=0)
         rows = first[:, None] + torch.arange(steps + 1, device=first.device)
         each = torch.arange(len(x), device=first.device)[:, None]
@@ -93,7 +95,7 @@ class Histories:
         always = whole or hidden or settings["always"]
         if complete and not always and (not settings["tuned"] or z.shape[1] < 8):
             return z
-        smoother, rows = self.smoother(stepper, z, hidden, z.shape[1] if whole else SMOOTHED_STEPS)
+        smoother, rows = self.smoother(stepper, z, hidden, z.shape[1] if whole else None)
         noise, seen = np.array(settings["noise"]), smoother.noise_seen()
         noisier = seen > np.maximum(3 * noise, settings["drift"][: len(noise)]).clip(min=1e-3)
         if complete and not always and not noisier.any():

@@ -83,12 +83,14 @@ def _unexcited(data: Trajectories) -> Iterator[Note]:
         )
     places = np.flatnonzero(varies)
     together = np.corrcoef(u[:, places].T) if len(places) > 1 else np.zeros((0, 0))
-    for a, b in np.argwhere(np.triu(np.abs(together) > 0.999, 1)):
-        yield Note(
-            "unexcited",
-            f"The inputs {names[places[a]]!r} and {names[places[b]]!r} always move together, so "
-            "their effects cannot be told apart. Log a run that varies one alone.",
-        )
+    for group in dict.fromkeys(tuple(places[row]) for row in np.abs(together) > 0.999):
+        *others, last = (repr(names[place]) for place in group)
+        if others:
+            yield Note(
+                "unexcited",
+                f"The inputs {', '.join(others)} and {last} always move together, so their "
+                "effects cannot be told apart. Log a run that varies one alone.",
+            )
     for place in np.flatnonzero(data.measured):
         values = np.concatenate([x[..., place].ravel() for x in data.x])
         if np.nanmin(values) == np.nanmax(values):
@@ -139,7 +141,7 @@ def _feedback(data: Trajectories) -> Iterator[Note]:
 
 def _jumps(data: Trajectories) -> Iterator[Note]:
     for place, (name, channel) in enumerate(zip(data.system.names, data.system.columns)):
-        for label, run in zip(data.labels, data):
+        for label, run in () if isinstance(channel, Velocity) else zip(data.labels, data):
             rows = np.flatnonzero(~np.isnan(run.x[:, place]))
             values = run.x[rows, place]
             steps = np.abs(np.diff(values))

@@ -1,5 +1,6 @@
 """`fit`: the one way from runs to a model, whatever the family."""
 
+from physzoo.models.delayed import Delayed
 import copy
 import math
 from collections.abc import Sequence
@@ -110,8 +111,13 @@ def _fitted(model: Dynamics, data: Trajectories, fitting: FitOptions, holdout: f
     data = aligned(model, data)
     fitted, held = held_out(data, holdout)
     fitting = replace(fitting, warm="step" in model.facts, held_out=held)
+    is_open = not fitting.warm and all(each.delay is None for each in model.system.inputs)
     refuse_spent()
     with searching():
-        learn(model, fitted, fitting)
-        notes += timing_notes(Timing(), fitting, data, is_spent())
+        learn(model, fitted, replace(fitting, finds_delay=is_open))
+        timing = Timing(0, (model.facts.pop("found_delay", 0.0),) * len(data.system.inputs))
+        notes += timing_notes(timing, fitting, data, is_spent())
+    if any(timing.delays):
+        data, fitted, held = timing.applied(data), timing.applied(fitted), held and timing.applied(held)
+        model, fitting = Delayed.around(model, data), replace(fitting, held_out=held)
     return conclude(model, data, fitted, fitting, notes)

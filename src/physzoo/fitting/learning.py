@@ -1,5 +1,6 @@
 """The steps that every fit takes: check the data, learn, and validate the result."""
 
+from physzoo.fitting.physical import fit_physical
 import copy
 import math
 from collections.abc import Sequence
@@ -79,6 +80,8 @@ def _learn(model: Dynamics, data: Trajectories, fitting: FitOptions) -> None:
     elif learner == "prediction-error":
         core = next(part for part in model.modules() if isinstance(part, InnovationsForm))
         fit_prediction_error(core, data, fitting)
+    elif learner == "physical":
+        fit_physical(model, data, fitting)
     elif callable(learner) and not (is_refined and fitting.warm):
         learner(data, replace(fitting, learn=learn))
     if learner == "second-order" or is_refined:
@@ -111,8 +114,10 @@ def timing_notes(
 ) -> list[Note]:
     """Return a note on each thing about time that was decided for the user."""
     notes = [Note("lead", LEADS[timing.lead])] if timing.lead and fitting.lead is None else []
-    for name, delay in zip(data.system.input_names, timing.delays):
-        notes += [Note("delay", f"The input {name!r} acts {delay:g} s late.")] * bool(delay)
+    for delay in filter(None, dict.fromkeys(timing.delays)):
+        names = [repr(n) for n, own in zip(data.system.input_names, timing.delays) if own == delay]
+        subject = f"inputs {', '.join(names)} act" if names[1:] else f"input {names[0]} acts"
+        notes.append(Note("delay", f"The {subject} {delay:g} s late."))
     message = "The time ran out, so this is the best model so far. More seconds may improve it."
     return notes + [Note("budget", message)] * is_cut_short
 

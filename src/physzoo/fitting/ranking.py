@@ -28,7 +28,8 @@ def chosen(trials: list[Trial], margin: float = 1.0) -> Trial:
 
     def is_level(trial: Trial) -> bool:
         excess = trial.excess(best)
-        doubt = excess.std(ddof=1) / len(excess) ** 0.5 if len(excess) > 1 else -math.log(CLEARLY)
+        doubt = excess.std(ddof=1) / len(excess) ** 0.5 if len(excess) > 1 else math.inf
+        doubt = min(doubt, -math.log(CLEARLY))  # no scatter excuses an error that is clearly larger
         return bool(excess.mean() <= max(doubt, SAME, math.log(margin)))
 
     return next(filter(is_level, trials))

@@ -76,6 +76,8 @@ class Shooting(LeastSquares[_Point]):
         hidden = self.starts.new_full((stepper.size - self.model.system.size,), 1.0)
         self.start_scale = torch.cat([self.model.scales.spread, hidden]).expand_as(self.starts)
         self.variance = torch.ones_like(self.model.scales.spread)
+        self.outlier, self.finest = OUTLIER, ERROR_FLOOR
+        self.is_positive = torch.zeros_like(anchor).bool()  # which weights may not fall below zero
         self.prior, self.solver = torch.ones_like(anchor), LevenbergMarquardt()
         self.negligible = NOTHING * float(self.counts.sum())
         self._rows: list[tuple[slice, Tensor, Tensor, Tensor]] = []
@@ -113,6 +115,21 @@ class Shooting(LeastSquares[_Point]):
             yield gain / float(self.counts.sum())
         assign(self.parameters, theta)
 
+    def settle_noise(self) -> None:
+        """Lower the noise levels at once to those at which the outliers are out."""
+        for _ in range(10):
+            self.variance = self._mean(self._robust(self.misses))
+
+    @torch.no_grad()
+    def evidence(self, finest: float) -> Tensor:
+        """Return the curvature (P, P) by the weights, with the noise at least `finest` spreads."""
+        self.solve(0)
+        self.finest, self.variance = max(finest, self.finest), self._mean(self.misses.square())
+        self.settle_noise()
+        self.is_positive = torch.zeros_like(self.is_positive)
+        theta = parameters_to_vector(self.parameters)
+        return self.linearised(_Point(theta, self.starts, self.states, self.misses)).reduced(0.0)[2]
+
     def errors(self, starts: Tensor) -> Tensor:
         """(windows, T / stride + 1, channels) in spreads; zero where nothing was measured."""
         return self._simulate(starts)[1]
@@ -126,7 +143,7 @@ class Shooting(LeastSquares[_Point]):
         for windows in self._chunks(size * (size + len(theta))):
             slopes, errors = self._slopes(windows), self.misses[windows]
             usable = (self.shares[windows] > 0) & (errors.abs() < ERROR_CEILING)
-            weights = usable / (self.variance + errors.square() / OUTLIER**2).sqrt()
+            weights = usable / (self.variance + errors.square() / self.outlier**2).sqrt()
             residuals, gains = errors * weights, weights / self.model.scales.spread
             seen = usable.any(1).any(0).nonzero()[:, 0]
             rows = slopes[:, :, :channels] if len(seen) == channels else slopes[:, :, seen]
@@ -147,13 +164,15 @@ class Shooting(LeastSquares[_Point]):
             jacobian = term.jacobian()
             curvature.addmm_(jacobian.T, jacobian, alpha=self._penalty_gain())
             gradient.addmv_(jacobian.T, term.residuals(), alpha=self._penalty_gain())
+        is_held = self.is_positive & (theta <= 0) & (gradient > 0)
+        curvature.diagonal().add_(FIXED**2 * is_held)
         block = torch.cat(blocks) if blocks else theta.new_zeros(0, size, size + len(theta) + 1)
         own = block[..., :size] * self.start_scale[: len(block), None] + torch.eye(size).to(block)
         drift = ((self.starts - self.guess) / self.start_scale)[: len(block)]
         gradient = torch.cat([gradient, (block[..., -1] + drift).flatten()])
         self.equations = NormalEquations(curvature, gradient, own, block[..., size:-1])
         if len(theta):
-            self.equations.unit = curvature.diagonal()[self.prior < FIXED].mean()
+            self.equations.unit = curvature.diagonal()[(self.prior < FIXED) & ~is_held].mean()
         return self.equations
 
     def correction(
@@ -180,6 +199,7 @@ class Shooting(LeastSquares[_Point]):
     def moved(self, point: _Point, step: Tensor) -> _Point:
         change, moves = self.equations.parts(step)
         theta, starts = point.theta + change, point.starts
+        theta = torch.where(self.is_positive, theta.clamp(min=0), theta)
         if self.free_starts:
             x, hidden = State.from_flat(starts + moves * self.start_scale, self.model.system)
             starts = State(self.model.geometry.normalised(x), hidden).flat()
@@ -213,11 +233,11 @@ class Shooting(LeastSquares[_Point]):
         return float(self.counts.sum() / self.variance[self.counts > 1].mean().nan_to_num(1))
 
     def _robust(self, errors: Tensor) -> Tensor:
-        knee = OUTLIER**2 * self.variance
+        knee = self.outlier**2 * self.variance
         return knee * torch.log1p(errors.square() / knee)
 
     def _mean(self, squares: Tensor) -> Tensor:
-        return squares.sum((0, 1)) / self.counts + ERROR_FLOOR**2
+        return squares.sum((0, 1)) / self.counts + self.finest**2
 
     def objective(self, point: _Point) -> float:
         theta, starts, _, errors = point

@@ -43,7 +43,13 @@ class Stages:
         count = max(
             int(min(points * max(stride, (steps > 1) * self.oversampling / 3), MAX_ROWS) / rows), 1
         )
-        starts = self._starts = np.sort(self.random.permutation(starts)[:count])
+        return self.shooting_from(self.random.permutation(starts)[:count], anchor, steps, stride)
+
+    def shooting_from(
+        self, starts: np.ndarray, anchor: Tensor, steps: int, stride: int = 1
+    ) -> Shooting:
+        """Windows of `steps` from these rows."""
+        starts = self._starts = np.sort(starts)
         batch = self.windows.cut(starts, steps).to(anchor)
         if steps == 1:
             after = self.model.tensor(self.windows.guess[starts + 1])

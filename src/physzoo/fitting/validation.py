@@ -50,6 +50,7 @@ def validate(model: Dynamics, data: Trajectories) -> Validation:
     notes += unexplained(dict(zip(model.system.names, shares.tolist())), "short free runs")
     if constants := model.named_constants():
         notes += undetermined(list(constants), _constant_precision(model, data))
+    notes += [Note(*remark) for remark in model.remarks()]
     return Validation(bool(escape), float(shares.max()), notes)
 
 

@@ -168,6 +168,10 @@ class Ensemble(Dynamics):
         return max(member.memory for member in self.members)
 
     @property
+    def cost(self) -> float:
+        return sum(member.cost for member in self.members)
+
+    @property
     def lag(self) -> int:
         return max(member.lag for member in self.members)
 

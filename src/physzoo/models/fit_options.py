@@ -23,6 +23,7 @@ class FitOptions:
     held_out: Trajectories | None = None  # runs to stop early by, which are not to be fitted
     review: Callable[[float], None] | None = None  # is told a first score, and may raise to stop
     lead: float | None = None  # the user's; None leaves it to the data
+    finds_delay: bool = False  # whether the learner may leave one in `facts["found_delay"]`
     tick: Callable[[], object] = tuple  # is told of each stage of a search
     cores: int = field(default_factory=lambda: torch.get_num_threads())  # for fits side by side
     penalties: tuple[Any, ...] = ()  # soft constraints, each with `bind(model, data)`

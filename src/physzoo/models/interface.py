@@ -1,5 +1,7 @@
 """`Dynamics`: the one interface that every family and wrapper meets."""
 
+from typing import NamedTuple
+from abc import abstractmethod
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -22,7 +24,7 @@ from physzoo.system.system import System
 
 # A general learner by name, or the family's own way to fit itself to runs.
 Learner = (
-    Literal["second-order", "prediction-error", "gradient"]
+    Literal["second-order", "prediction-error", "physical", "gradient"]
     | Callable[[Trajectories, FitOptions], None]
 )
 InertiaSource = Literal["bodies", "given", "motion"]
@@ -46,6 +48,11 @@ class Dynamics(Process):
     def variant(cls, options: Mapping[str, Any]) -> "type[Dynamics]":
         """The class that serves these options, for a family that has more than one."""
         return cls
+
+    @classmethod
+    def declared(cls, system: System, options: Mapping[str, Any]) -> System:
+        """The system, with whatever these options add to its declaration."""
+        return system
 
     def features(self, state: State) -> Tensor:
         """What an actor or critic may see, (batch, n), of order one."""
@@ -86,6 +93,10 @@ class Dynamics(Process):
                 "penalties, to runs of three rows or more: fit it again."
             )
         return {name: (low, high) for name, (low, high) in self.facts.get("intervals", {}).items()}
+
+    def remarks(self) -> list[tuple[str, str]]:
+        """The kind and the message of each note that the model itself adds to those of a fit."""
+        return []
 
     def network_free_terms(self) -> dict[str, list[str]] | None:
         """The fitted terms of each channel, for a field that is modelled without a network."""
@@ -141,6 +152,63 @@ class Dynamics(Process):
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         folder = Path(os.path.expanduser(folder))  # as `load` takes it
         storage.save(folder, self.config(), self.state_dict(), overwrite=overwrite)
+
+
+class WeightKinds(NamedTuple):
+    """Each has one flag for each weight."""
+
+    is_detail: np.ndarray  # fitted only once the others have not been enough
+    is_absent: np.ndarray  # of a value that the description leaves at zero, which can only rise
+    is_switch: np.ndarray  # 0 or 1
+    is_contact: np.ndarray  # acts only where shapes touch
+
+
+class Described(Dynamics):
+    """A model whose `weights` stand for the physical parameters of a description.
+
+    They are zero there, with a prior of order one. A `residual` may add what they cannot explain.
+    """
+
+    weights: nn.Parameter
+    residual: nn.Module
+
+    @property
+    @abstractmethod
+    def names(self) -> list[str]:
+        """One for each weight."""
+
+    @abstractmethod
+    def values(self, weights: np.ndarray) -> np.ndarray:
+        """The parameters that these weights stand for."""
+
+    @property
+    @abstractmethod
+    def kinds(self) -> WeightKinds: ...
+
+    @abstractmethod
+    def differentiate_by(self, active: np.ndarray, by_state: bool = True) -> None:
+        """Take derivatives by these weights only, and perhaps not by the state: each number costs
+        a simulation."""
+
+    @abstractmethod
+    def use_residual(self, is_used: bool) -> None: ...
+
+    @property
+    def undetermined(self) -> list[str]:
+        """The parameters that the log alone leaves open, and that rest on the description."""
+        return list(self.facts.get("undetermined", ()))
+
+    def remarks(self) -> list[tuple[str, str]]:
+        names = self.undetermined
+        listed = ", ".join(map(repr, names[:6])) + ", ..." * (len(names) > 6)
+        message = (
+            f"The log does not determine {len(names)} of the {len(self.names)} parameters, which "
+            f"rest on the description: {listed}. model.undetermined lists them."
+        )
+        return [("undetermined", message)] * bool(names)
+
+    def learner(self) -> Learner:
+        return "physical"
 
 
 class Discrete(Dynamics):
@@ -221,6 +289,9 @@ class Wrapper(Dynamics):
     def named_constants(self) -> dict[str, Tensor]:
         return self.model.named_constants()
 
+    def remarks(self) -> list[tuple[str, str]]:
+        return self.model.remarks()
+
     def adapt(self, data: Trajectories) -> None:
         self.model.adapt(data)
 
@@ -237,6 +308,10 @@ class Wrapper(Dynamics):
     @property
     def latent_states(self) -> int:
         return self.model.latent_states
+
+    @property
+    def cost(self) -> float:
+        return self.model.cost
 
     @property
     def settling(self) -> float:

@@ -22,6 +22,7 @@ FAMILIES: dict[str, "str | type[Dynamics]"] = {
     "lnn": "physzoo.models.energy.lnn:Lagrangian",
     "phnn": "physzoo.models.energy.phnn:PortHamiltonian",
     "latent-hnn": "physzoo.models.latent.latent_hnn:LatentHamiltonian",
+    "mujoco": "physzoo.models.rigid.simulator:Simulator",
     "diffsim": "physzoo.models.rigid.diffsim:RigidBodies",
     "sindy": "physzoo.models.linear.sindy:Sindy",
     "pde": "physzoo.models.fields.pde:SparsePDE",
@@ -71,7 +72,7 @@ def build(name: str, system: "System", **options: Any) -> "Dynamics":
     from physzoo.runtime import ordinary_tensors
 
     family = family_class(name).variant(options)
-    accepted = option_names(family, system)
+    accepted, system = option_names(family, system), family.declared(system, options)
     if "outputs" in options and "outputs" not in accepted:
         raise PhyszooError(
             "outputs= gives sensors as functions of the state, so the system needs both state "

@@ -92,7 +92,7 @@ class Geometry(nn.Module):
         moved = x + tangent
         for start in self.quaternions:
             turn = tangent[..., start + 1 : start + 4]
-            moved = _with(moved, start, _rotated(x[..., start : start + 4], turn))
+            moved = _with(moved, start, _turned_by(x[..., start : start + 4], turn))
         return moved
 
     def turned(self, before: Tensor, after: Tensor, dt: Tensor, lateness: float = 0.5) -> Tensor:
@@ -102,7 +102,7 @@ class Geometry(nn.Module):
         """
         for start, spin in self.bodies:
             turn = dt * before[..., spin : spin + 3].lerp(after[..., spin : spin + 3], lateness)
-            after = _with(after, start, _rotated(before[..., start : start + 4], turn))
+            after = _with(after, start, _turned_by(before[..., start : start + 4], turn))
         return self.normalised(after)
 
     def retract(self, x: Tensor, change: Tensor) -> Tensor:
@@ -128,7 +128,14 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     return torch.stack(parts, -1)
 
 
-def _rotated(quaternion: Tensor, turn: Tensor) -> Tensor:
+def rotated(quaternion: Tensor, vector: Tensor, inverse: bool = False) -> Tensor:
+    """Return a vector (..., 3) of the body's frame in the world's; with `inverse`, the reverse."""
+    w, axis = quaternion.split([1, 3], -1)
+    twice = 2 * torch.linalg.cross(axis, vector)
+    return vector + (-w if inverse else w) * twice + torch.linalg.cross(axis, twice)
+
+
+def _turned_by(quaternion: Tensor, turn: Tensor) -> Tensor:
     angle = _length(turn)
     return product(quaternion, torch.cat([(angle / 2).cos(), turn * (angle / 2).sin() / angle], -1))
 

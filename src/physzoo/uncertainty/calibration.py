@@ -41,7 +41,7 @@ def tune_estimation(stepper: Stepper, data: Trajectories, thorough: bool = True)
         past = int(np.clip(8 / pace(model), 30, SMOOTHED_STEPS))
         count, steps = affordable(stepper, 40, int(np.clip(4 / pace(model), 8, 1000)))
         forecasts = Forecasts(model, data, spread_origins(data, count, past, steps), past, steps)
-        model.facts["estimation"] = tuned_levels(stepper, forecasts, thorough)
+        model.facts["estimation"] = tuned_levels(stepper, forecasts, thorough and not model.cost)
 
 
 @torch.no_grad()

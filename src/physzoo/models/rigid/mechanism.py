@@ -3,6 +3,7 @@
 Featherstone, "Rigid Body Dynamics Algorithms" (2008).
 """
 
+from physzoo.models.rigid.inertias import Inertials, moved, sizes
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -26,11 +27,7 @@ class Frame(NamedTuple):
 
 
 class Mechanism(nn.Module):
-    """The parameters are offsets from the tree's values, and every choice of them is physical.
-
-    A mass is an exponential. An inertia is tr(S) - S for a second moment S = A Aᵀ, so it is
-    positive semidefinite and obeys the triangle inequalities.
-    """
+    """The parameters are offsets from the tree's values, and every choice of them is physical."""
 
     position: Tensor
     rotation: Tensor
@@ -55,8 +52,7 @@ class Mechanism(nn.Module):
         }
         for name, values in (columns | {"gravity": tree["gravity"]}).items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
-        radii = self.root.square().sum((1, 2)) / self.mass.clamp(min=1e-30)
-        self.length = float((radii + self.center.square().sum(1)).max().sqrt()) or 1.0
+        self.length = float(sizes(Inertials(self.mass, self.center, self.root)).max()) or 1.0
         count, inertia = len(bodies), "inertia" in learn
         self.log_mass = nn.Parameter(torch.zeros(count), inertia)
         self.center_offset = nn.Parameter(torch.zeros(count, 3), inertia)
@@ -67,12 +63,9 @@ class Mechanism(nn.Module):
 
     def inertias(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each body's mass, centre of mass, and inertia (3, 3) about it, in the body's frame."""
-        growth = self.log_mass.exp()
-        root = self.root + (0.3 * self.length * self.mass.sqrt())[:, None, None] * self.root_offset
-        moment = growth[:, None, None] * (root @ root.mT)
-        trace = moment.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
-        inertia = trace * torch.eye(3).to(moment) - moment
-        return growth * self.mass, self.center + self.length * self.center_offset, inertia
+        given = Inertials(self.mass, self.center, self.root)
+        offsets = Inertials(self.log_mass, self.center_offset, self.root_offset)
+        return moved(given, offsets, self.mass.new_tensor([self.length]))
 
     def positions(self) -> Tensor:
         return self.position + self.length * self.position_offset

@@ -98,7 +98,7 @@ def refuse_unsupported_solver(model: Any, shapes: list[int]) -> None:
     refuse(names + _unusual_fields(model, "geom", rows=shapes))
 
 
-def refuse(names: list[str], remedy: str = "Remove that, or use lnn.") -> None:
+def refuse(names: list[str], remedy: str = "Remove that, or use the family mujoco.") -> None:
     if names:
         raise PhyszooError(
             f"diffsim would not move as MuJoCo does: this MJCF has {' and '.join(names)}. {remedy}"

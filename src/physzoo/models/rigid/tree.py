@@ -1,5 +1,7 @@
 """A tree of rigid bodies on hinges and slides, as JSON values: read from MJCF, or assumed."""
 
+from physzoo.models.rigid.description import compiled_model, read_description
+from physzoo.models.rigid.inertias import inertials_of, rotation
 from pathlib import Path
 from typing import Any
 
@@ -20,38 +22,24 @@ def from_mjcf(source: str | Path, contacts: bool | None = False) -> Tree:
     """
     import mujoco
 
-    is_text = isinstance(source, str) and source.lstrip().startswith("<")
-    try:
-        load = mujoco.MjModel.from_xml_string if is_text else mujoco.MjModel.from_xml_path
-        model = load(str(source))
-    except ValueError as error:
-        raise PhyszooError(
-            f"MuJoCo cannot read {'the MJCF' if is_text else source}: {error}"
-        ) from error
+    model = compiled_model(read_description(source))
     refuse_unsupported(model)
-
-    def matrix(quaternion: np.ndarray) -> np.ndarray:
-        entries = np.zeros(9)
-        mujoco.mju_quat2Mat(entries, quaternion)
-        return entries.reshape(3, 3)
 
     def enabled(flag: str) -> bool:
         return is_on(model, flag)
 
-    bodies = []
-    for index in range(1, model.nbody):
-        axes, moments = matrix(model.body_iquat[index]), model.body_inertia[index]
-        bodies.append(
-            {
-                "name": model.body(index).name or f"body {index}",
-                "parent": int(model.body_parentid[index]) - 1,
-                "position": model.body_pos[index].tolist(),
-                "rotation": matrix(model.body_quat[index]).tolist(),
-                "mass": float(model.body_mass[index]),
-                "center": model.body_ipos[index].tolist(),
-                "root": (axes * np.sqrt((moments.sum() / 2 - moments).clip(0))).tolist(),
-            }
-        )
+    bodies = [
+        {
+            "name": model.body(index).name or f"body {index}",
+            "parent": int(model.body_parentid[index]) - 1,
+            "position": model.body_pos[index].tolist(),
+            "rotation": rotation(model.body_quat[index]).tolist(),
+            "mass": float(mass),
+            "center": center.tolist(),
+            "root": root.tolist(),
+        }
+        for index, (mass, center, root) in enumerate(zip(*inertials_of(model)), 1)
+    ]
     joints = [
         {
             "name": model.joint(index).name,

@@ -1,0 +1,135 @@
+"""The learner for a description's parameters, where each derivative costs a simulation.
+
+The description is the prior. First come the values that drawings get wrong: masses, friction and
+gears. If those leave more than noise, the details follow, on ever longer windows; and last the
+residual force. Held-out free runs say which of these stages is kept.
+"""
+
+import numpy as np
+import torch
+
+from physzoo.budget import is_spent, share
+from physzoo.data.trajectories import Trajectories
+from physzoo.estimation.forecasts import overall, pace, telling_channels
+from physzoo.fitting.evolution import evolve_contacts
+from physzoo.fitting.physical_intervals import record_intervals
+from physzoo.fitting.physical_stages import RUN_SECONDS, PhysicalStages
+from physzoo.fitting.rare_steps import is_nearly_exact, mend_rare_steps
+from physzoo.fitting.scores import CLEARLY
+from physzoo.fitting.shooting import Shooting
+from physzoo.fitting.validator import Snapshot
+from physzoo.models.fit_options import FitOptions
+from physzoo.models.interface import Dynamics
+
+GROWTH = 4  # of the windows, from stage to stage
+LONGEST_PHASE = 30.0  # radians of the fastest typical motion, in the longest window
+GAIN = 0.97  # a stage must cut the held-out error to this share, for another to follow
+FIRST_ITERATIONS, ITERATIONS = 30, 6
+import os; DEBUG=os.environ.get("DBG")
+
+
+@torch.no_grad()
+def fit_physical(model: Dynamics, data: Trajectories, fitting: FitOptions) -> None:
+    stages = PhysicalStages(model, data, fitting)
+    core, schedule = stages.core, model.facts.get("schedule", {})
+    try:
+        if fitting.quick:
+            if is_nearly_exact(stages.solved(stages.first, 2 * ITERATIONS)):
+                mend_rare_steps(stages)
+        elif not fitting.final:
+            _Fitter(stages).fit()
+        elif schedule.get("goes_on"):  # with all the runs, on the window that the held-out chose
+            is_seen = ~np.isin(core.names, core.facts.get("unseen", ()))
+            stages.active = is_seen & ~core.kinds.is_switch & (not core.facts["residual"])
+            stages.solved(schedule["window"], 2)
+    finally:
+        core.differentiate_by(~core.kinds.is_switch)
+
+
+class _Fitter:
+    def __init__(self, stages: PhysicalStages) -> None:
+        self.stages, self.model, self.core = stages, stages.model, stages.core
+        self.fitting, self.kept = stages.fitting, Snapshot.of(stages.model, np.inf)
+        self.check = self._check()
+        longest = min(stages.longest, stages.data.rows // 4, int(LONGEST_PHASE / pace(self.model)))
+        self.ladder = [stages.first]
+        while self.ladder[-1] < longest / 2:
+            self.ladder.append(min(GROWTH * max(self.ladder[-1], stages.widest), longest))
+
+    def fit(self) -> None:
+        stages, wanted = self.stages, self.core.options["residual"]
+        with self.fitting.bar(len(self.ladder) + 3) as self.bar:
+            if stages.lateness:
+                stages.lateness.search(stages.shooting(stages.first))
+            with share(1.0 if wanted is False else 0.6):
+                if is_exact := is_nearly_exact(self.judged(stages.first, FIRST_ITERATIONS)):
+                    self.model.facts["schedule"]["goes_on"] = False
+                    mend_rare_steps(stages)
+                else:
+                    self.fit_details()
+            stages.active = ~self.core.kinds.is_switch
+            window = self.model.facts["schedule"]["window"]
+            record_intervals(self.core, stages.shooting(window), stages.own, stages.lateness)
+            if stages.lateness:
+                stages.lateness.settle()
+            if wanted or (wanted is None and self.fitting.held_out and not is_exact):
+                self.add_residual(window)
+        if stages.lateness:
+            stages.lateness.conclude()
+
+    def fit_details(self) -> None:
+        stages, core = self.stages, self.core
+        for place in np.flatnonzero(core.kinds.is_switch):
+            before, core.weights[place] = self.score(), 1
+            if self.score() != before:
+                self.judged(stages.first, ITERATIONS)
+            self.kept.restore(self.model)
+        stages.active = ~core.kinds.is_switch
+        for steps in self.ladder[bool(self.ladder[1:]) and stages.first > 1 :]:
+            if is_spent():
+                break
+            before, shooting = self.kept.score, self.judged(steps, ITERATIONS)
+            if core.facts["impacts"] and steps > 1:  # slopes are of no use over longer windows
+                self.kept.restore(self.model)
+                evolve_contacts(stages, shooting, self.ladder[-1], self.bar.refresh)
+                self.model.facts["schedule"] = self.model.facts["schedule"] | {"goes_on": False}
+                return
+            if steps > stages.first and self.kept.score > GAIN * before:
+                break
+        self.kept.restore(self.model)
+
+    def add_residual(self, steps: int) -> None:
+        """The parameters stay as they are, so that the MJCF is the best that it can be alone."""
+        stages, before = self.stages, Snapshot.of(self.model, self.score())
+        self.core.use_residual(True)
+        stages.active, self.kept = np.zeros_like(stages.active), Snapshot.of(self.model, np.inf)
+        stages.renew()
+        self.check = self._check()
+        self.judged(steps, ITERATIONS)
+        is_kept = self.kept.score < CLEARLY * before.score or bool(self.core.options["residual"])
+        (self.kept if is_kept else before).restore(self.model)
+        self.core.use_residual(is_kept)
+
+    def judged(self, steps: int, iterations: int) -> Shooting:
+        shooting, score = self.stages.solved(steps, iterations), self.score()
+        if DEBUG: import time; print('stage',steps,shooting.stride,tuple(shooting.batch.dt.shape),self.stages.active.sum(),'err',float(shooting.error.max()),'score',score,'late',self.stages.lateness and self.stages.lateness.rows,round(time.process_time(),1),flush=True)
+        if not score >= self.kept.score:
+            self.model.facts["schedule"] = {"window": steps, "goes_on": True}
+            self.kept = Snapshot.of(self.model, score)
+        self.bar.update()
+        return shooting
+
+    def score(self) -> float:
+        errors = self.check.errors(self.check.starts).masked_fill(self.check.missing, torch.nan)
+        errors = errors[:, 1:, telling_channels(self.stages.data)]
+        return overall(errors.cpu().numpy(), self._shortest)
+
+    @property
+    def _shortest(self) -> int:
+        return max(int(1 / pace(self.model)), 4)
+
+    def _check(self) -> Shooting:
+        """Free runs on the held-out data."""
+        held = self.stages.of(self.fitting.held_out or self.stages.data)
+        steps = min(held.longest, GROWTH**2 * self._shortest, 400)
+        return held.shooting(self.stages.anchor, steps, RUN_SECONDS / self.model.cost)
