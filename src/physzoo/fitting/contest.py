@@ -137,11 +137,16 @@ class Contest:
         return FEEDBACK_MARGIN if self.is_fed_back and is_mechanical(self.data.system) else 1.0
 
     def sound(self, trials: list[Trial]) -> list[Trial]:
-        """Free runs may diverge if the linear model shows the plant to be unstable."""
+        """Free runs may diverge if the linear model shows the plant to be unstable. So may those of
+        an energy model under a controller's logged inputs, which pump it once it is off course."""
         linear = self.linear and self.linear.identified
         is_unstable = linear and not linear.entry.settings["stable"]
+
+        def is_excused(trial: Trial) -> bool:
+            return trial.entry.is_baseline or (self.is_fed_back and trial.folds[0].has_energy)
+
         fits = [trial for trial in trials if trial.folds and not trial.failure]
-        return [t for t in fits if is_unstable or not t.diverges or t.entry.is_baseline]
+        return [trial for trial in fits if is_unstable or not trial.diverges or is_excused(trial)]
 
     def finished(
         self, trial: Trial, notes: list[Note], baseline: Trial | None, averaged: bool

@@ -23,6 +23,7 @@ FAMILIES: dict[str, "str | type[Dynamics]"] = {
     "phnn": "physzoo.models.energy.phnn:PortHamiltonian",
     "latent-hnn": "physzoo.models.latent.latent_hnn:LatentHamiltonian",
     "mujoco": "physzoo.models.rigid.simulator:Simulator",
+    "body": "physzoo.models.rigid.body:FreeBody",
     "diffsim": "physzoo.models.rigid.diffsim:RigidBodies",
     "sindy": "physzoo.models.linear.sindy:Sindy",
     "pde": "physzoo.models.fields.pde:SparsePDE",

@@ -37,12 +37,14 @@ class BodyForces(nn.Module):
 
     def __init__(self, drives: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.zeros(1 + 6 + drives, 6))
-        self.second = nn.Parameter(torch.zeros(9 + drives, 6))
+        self.weight = nn.Parameter(torch.zeros(16 + 2 * drives, 6))
 
     def forward(self, v: Tensor, spin: Tensor, drives: Tensor) -> Tensor:
         """From (batch, 3), (batch, 3) and (batch, drives) to (batch, 6)."""
+        return self.terms(v, spin, drives) @ self.weight
+
+    def terms(self, v: Tensor, spin: Tensor, drives: Tensor) -> Tensor:
+        """The first is a constant."""
         speed = (v.square().sum(1, keepdim=True) + 1e-6).sqrt()
-        first = torch.cat([torch.ones_like(speed), v, spin, drives], 1)
         second = [v * speed, spin * spin.abs(), spin * spin[:, [1, 2, 0]], drives.square()]
-        return first @ self.weight + 0.3 * torch.cat(second, 1) @ self.second
+        return torch.cat([torch.ones_like(speed), v, spin, drives, 0.3 * torch.cat(second, 1)], 1)
