@@ -87,14 +87,19 @@ def drawings(seed, _):
         model, seconds = timed("mujoco", random_log(task, system, 2000, seed), mjcf=mjcf, seed=seed)
         unseen = random_log(task, system, 1000, seed + 500)
         before, after = (step_error(m, unseen) for m in (build("mujoco", system, mjcf=mjcf), model))
-        print(f"{task}, seed {seed}: {before:.2g} as drawn, {after:.2g} fitted, {seconds:.0f} CPU s")
+        print(
+            f"{task}, seed {seed}: {before:.2g} as drawn, {after:.2g} fitted, {seconds:.0f} CPU s"
+        )
 
 
 def cube(seed, validate):
     """Each toss is predicted from its first row."""
     train, test = splits("cube_toss", pz.System(BODY), validate)
     model, seconds = timed("mujoco", train, mjcf=CUBE, seed=seed)
-    for label, each in (("as described", build("mujoco", test.system, mjcf=CUBE)), ("fitted", model)):
+    for label, each in (
+        ("as described", build("mujoco", test.system, mjcf=CUBE)),
+        ("fitted", model),
+    ):
         errors = []
         for t, x, _ in test:
             found = each.predict(t, x[:1])
@@ -118,7 +123,7 @@ def angle_error(model, data):
 
 def go2(seed, validate):
     train, test = splits("go2_legs", LEGS, validate)
-    for residual in (False, None)[bool(os.environ.get("DBG")):]:
+    for residual in (False, None):
         given = {"mjcf": stripped(), "gains": GAINS, "residual": residual, "seed": seed}
         model, seconds = timed("mujoco", train, **given)
         label = "with the residual" if model.facts["residual"] else "without the residual"
@@ -145,7 +150,9 @@ def sysid(_, validate):
                 element = getattr(spec, kind)(name)
                 setattr(element, attribute, [value, 0, 0] if attribute == "damping" else value)
 
-            parameters.add(sysid.Parameter(f"{name} {attribute}", first, 1e-4, most, modifier=modify))
+            parameters.add(
+                sysid.Parameter(f"{name} {attribute}", first, 1e-4, most, modifier=modify)
+            )
 
         for joint in spec.joints:
             kinds = {"type": mujoco.mjtSensor.mjSENS_JOINTPOS, "objtype": mujoco.mjtObj.mjOBJ_JOINT}
@@ -167,7 +174,9 @@ def sysid(_, validate):
         fitted = build("mujoco", LEGS, mjcf=spec.to_xml())
         fitted.adapt(train)
         label = "joints and masses" if has_masses else "joints"
-        print(f"go2, mujoco.sysid, {label}: {angle_error(fitted, test):.4f} rad, {seconds:.0f} CPU s")
+        print(
+            f"go2, mujoco.sysid, {label}: {angle_error(fitted, test):.4f} rad, {seconds:.0f} CPU s"
+        )
 
 
 def tailsitter(seed, validate):
@@ -182,7 +191,9 @@ def tailsitter(seed, validate):
         return 1e3 * np.linalg.norm(ends, axis=1).mean()
 
     model, seconds = timed("auto", train, seed=seed)
-    print(f"tailsitter, seed {seed}: {miss(model.predict):.1f} mm, {model.family}, {seconds:.0f} CPU s")
+    print(
+        f"tailsitter, seed {seed}: {miss(model.predict):.1f} mm, {model.family}, {seconds:.0f} CPU s"
+    )
     print(f"tailsitter, ARX: {miss(plant_peers.arx(plant, train, seed)):.1f} mm")
 
 

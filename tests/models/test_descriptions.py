@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import physzoo as pz
-from physzoo.models.rigid.declaration import system_from_mujoco
 from physzoo.models.rigid import supported
+from physzoo.models.rigid.declaration import system_from_mujoco
 from physzoo.models.table import build
 
 FLAGS = "contact limit constraint frictionloss gravity spring damper clampctrl actuation eulerdamp"

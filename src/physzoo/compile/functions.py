@@ -3,13 +3,12 @@
 Such a function may look values up in NumPy, branch on them, or read a variable that changes later.
 """
 
-from typing import Protocol
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -163,7 +162,9 @@ class Differenced(torch.autograd.Function):
     """`function` on plain tensors. Its derivative is another such function, to any order."""
 
     @staticmethod
-    def forward(function: Callable[..., Tensor], owner: Differentiator, *arguments: Tensor) -> Tensor:
+    def forward(
+        function: Callable[..., Tensor], owner: Differentiator, *arguments: Tensor
+    ) -> Tensor:
         return function(*(argument.detach() for argument in arguments)).to(arguments[0], copy=True)
 
     @staticmethod

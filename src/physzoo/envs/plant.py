@@ -8,10 +8,10 @@ import numpy as np
 
 from physzoo.data.arrays import real_numbers
 from physzoo.envs import BUILT_IN, observations
-from physzoo.models.rigid.declaration import system_from_mujoco
 from physzoo.envs.observations import Reader
 from physzoo.envs.suite import Suite
 from physzoo.errors import PhyszooError
+from physzoo.models.rigid.declaration import system_from_mujoco
 from physzoo.system.system import System
 
 

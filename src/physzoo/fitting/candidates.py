@@ -28,7 +28,9 @@ def candidates(
     """Return them in the order of preference: those asked for, then from the fewest weights."""
     system = data.system
     if families is None:
-        asked = [family for option, family in WITH_PHYSICS.items() if option in options]
+        asked = [
+            name for option, names in WITH_PHYSICS.items() if option in options for name in names
+        ]
         usual = usual_contenders(data)
     else:
         asked = [families] if isinstance(families, str) else list(families)
@@ -61,16 +63,23 @@ def candidates(
 def buildable(
     entries: list[Contender], data: Trajectories, rows: list[dict[str, Any]], exhaustive: bool
 ) -> list[Contender]:
-    """A family that cannot serve the system is passed over; if it was asked for, with a row."""
-    found = []
+    """A family that cannot serve the system is passed over; if it was asked for, with a row.
+
+    Unless `exhaustive`, the user's options must reach some family that can.
+    """
+    found, refusals = [], []
     for entry in entries:
         try:
             with seeded(0):
                 entry.build(data.system)
             found.append(entry)
         except PhyszooError as error:
-            if entry.is_asked_for and not exhaustive:
-                raise
-            if entry.is_asked_for:
-                rows.append({"model": entry.label, "error": None, "seconds": 0, "note": str(error)})
+            refusals += [(entry, error)] * entry.is_asked_for
+    for entry, refusal in reversed(refusals):
+        is_served = any(
+            other.is_asked_for and other.given.keys() >= entry.given.keys() for other in found
+        )
+        if not (exhaustive or is_served):
+            raise refusal
+    rows += [{"model": e.label, "error": None, "seconds": 0, "note": str(r)} for e, r in refusals]
     return found

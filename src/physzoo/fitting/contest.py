@@ -138,12 +138,12 @@ class Contest:
 
     def sound(self, trials: list[Trial]) -> list[Trial]:
         """Free runs may diverge if the linear model shows the plant to be unstable. So may those of
-        an energy model under a controller's logged inputs, which pump it once it is off course."""
+        a physical model under a controller's logged inputs, which pump it once it is off course."""
         linear = self.linear and self.linear.identified
         is_unstable = linear and not linear.entry.settings["stable"]
 
         def is_excused(trial: Trial) -> bool:
-            return trial.entry.is_baseline or (self.is_fed_back and trial.folds[0].has_energy)
+            return trial.entry.is_baseline or (self.is_fed_back and trial.folds[0].is_physical)
 
         fits = [trial for trial in trials if trial.folds and not trial.failure]
         return [trial for trial in fits if is_unstable or not trial.diverges or is_excused(trial)]

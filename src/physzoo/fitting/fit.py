@@ -1,6 +1,5 @@
 """`fit`: the one way from runs to a model, whatever the family."""
 
-from physzoo.models.delayed import Delayed
 import copy
 import math
 from collections.abc import Sequence
@@ -27,6 +26,7 @@ from physzoo.fitting.learning import (
     timing_notes,
 )
 from physzoo.models.contenders import Contender, holds_linear_model, is_identified, other_forms
+from physzoo.models.delayed import Delayed
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
 from physzoo.models.linear.timing import Timing
@@ -118,6 +118,10 @@ def _fitted(model: Dynamics, data: Trajectories, fitting: FitOptions, holdout: f
         timing = Timing(0, (model.facts.pop("found_delay", 0.0),) * len(data.system.inputs))
         notes += timing_notes(timing, fitting, data, is_spent())
     if any(timing.delays):
-        data, fitted, held = timing.applied(data), timing.applied(fitted), held and timing.applied(held)
+        data, fitted, held = (
+            timing.applied(data),
+            timing.applied(fitted),
+            held and timing.applied(held),
+        )
         model, fitting = Delayed.around(model, data), replace(fitting, held_out=held)
     return conclude(model, data, fitted, fitting, notes)

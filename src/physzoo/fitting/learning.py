@@ -1,6 +1,5 @@
 """The steps that every fit takes: check the data, learn, and validate the result."""
 
-from physzoo.fitting.physical import fit_physical
 import copy
 import math
 from collections.abc import Sequence
@@ -19,6 +18,7 @@ from physzoo.fitting.cross_validation import EXACT, fit_prediction_error
 from physzoo.fitting.diagnostics import Note, check_data, check_model, cleaned, warned
 from physzoo.fitting.gradient import fit_gradient
 from physzoo.fitting.intersample import inputs_vary_smoothly
+from physzoo.fitting.physical import fit_physical
 from physzoo.fitting.scores import free_runs
 from physzoo.fitting.second_order import fit_second_order
 from physzoo.fitting.validation import long_runs, validate

@@ -25,7 +25,6 @@ GROWTH = 4  # of the windows, from stage to stage
 LONGEST_PHASE = 30.0  # radians of the fastest typical motion, in the longest window
 GAIN = 0.97  # a stage must cut the held-out error to this share, for another to follow
 FIRST_ITERATIONS, ITERATIONS = 30, 6
-import os; DEBUG=os.environ.get("DBG")
 
 
 @torch.no_grad()
@@ -112,7 +111,6 @@ class _Fitter:
 
     def judged(self, steps: int, iterations: int) -> Shooting:
         shooting, score = self.stages.solved(steps, iterations), self.score()
-        if DEBUG: import time; print('stage',steps,shooting.stride,tuple(shooting.batch.dt.shape),self.stages.active.sum(),'err',float(shooting.error.max()),'score',score,'late',self.stages.lateness and self.stages.lateness.rows,round(time.process_time(),1),flush=True)
         if not score >= self.kept.score:
             self.model.facts["schedule"] = {"window": steps, "goes_on": True}
             self.kept = Snapshot.of(self.model, score)

@@ -33,7 +33,9 @@ def record_intervals(
     low, high = np.quantile(values, [0.025, 0.975], 0)
     fitted = model.values(weights)
     ends = np.c_[np.minimum(low, fitted), np.maximum(high, fitted)].tolist()
-    slopes = np.array([model.values(weights + 1e-3 * unit) - fitted for unit in np.eye(len(weights))]).T
+    slopes = np.array(
+        [model.values(weights + 1e-3 * unit) - fitted for unit in np.eye(len(weights))]
+    ).T
     open_ = np.square(slopes @ (axes / np.sqrt(strengths.clip(min=0) + 1 / WIDE))[own]).sum(1)
     is_open = open_ > np.square(slopes).sum(1) / 4
     is_open &= ~model.kinds.is_switch

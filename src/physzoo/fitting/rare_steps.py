@@ -33,8 +33,6 @@ def mend_rare_steps(stages: PhysicalStages) -> None:
     for done in range(ROUNDS + 1):
         errors = _errors(every)
         cost, before = float(_cost(errors)), kept.score
-        import os
-        if os.environ.get("DBG"): print('rare',float(errors.median()),float(every.error.max()),int((errors>EXACT).sum()),cost)
         kept = Snapshot.of(model, cost) if cost < before else kept
         if errors.max() < EXACT or cost > 0.9 * before or done == ROUNDS or is_spent():
             break

@@ -39,7 +39,7 @@ class Fold:
     note: str = ""
     scores: dict[str, Any] = field(default_factory=dict)
     diverges: bool = False
-    has_energy: bool = False
+    is_physical: bool = False
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     facts: list[dict[str, Any]] = field(default_factory=list)  # its own, then its parts'
 
@@ -48,11 +48,9 @@ class Fold:
         model: Any = stepper.model
         scores = free_runs(stepper, held)
         diverges = bool(long_runs(stepper, data).divergence)
-        is_small = model.system.domain is None
-        has_energy = is_small and model.energy(model.scales.center[None]) is not None
         weights = {name: v.numpy(force=True).copy() for name, v in model.state_dict().items()}
         facts = copy.deepcopy(facts_within(model))
-        return cls(clock() - began, "", scores, diverges, has_energy, weights, facts)
+        return cls(clock() - began, "", scores, diverges, model.is_physical, weights, facts)
 
     def model(self, entry: Contender, system: System, place: torch.device) -> Dynamics:
         model = entry.build(system).to(place)

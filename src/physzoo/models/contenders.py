@@ -12,7 +12,7 @@ import numpy as np
 from physzoo.data.trajectories import Trajectories
 from physzoo.models.energy.lnn import FEW_JOINTS
 from physzoo.models.ensemble import Ensemble
-from physzoo.models.interface import Dynamics
+from physzoo.models.interface import Dynamics, is_even
 from physzoo.models.linear.timing import FEWEST_ROWS, Timing
 from physzoo.models.table import build
 from physzoo.system.channels import Angle, Momentum, Quaternion, Velocity
@@ -25,7 +25,7 @@ POLYNOMIAL_CHANNELS = 4  # with the inputs; a polynomial in more has too many te
 FIELDS: Entries = [("pde", {}), ("fno", {"network": "auto"}), ("gnn", {"network": "auto"})]
 SPARE = 3  # states that a network gets beyond those of its linear core
 SCARCE = 8000  # measurements
-WITH_PHYSICS = {"known": "ude", "mjcf": "diffsim"}  # tried when the option that they need is given
+WITH_PHYSICS = {"known": ["ude"], "mjcf": ["diffsim", "mujoco"]}  # tried when that option is given
 
 
 def agent_contenders(system: System) -> Entries:
@@ -46,8 +46,10 @@ def usual_contenders(data: Trajectories) -> Entries:
         first, last = ["lnn"] * bool(joints), ["phnn"] * (0 < joints <= FEW_JOINTS)
         if system.indices(Momentum):
             first, last = first + last, []
-        chain: Entries = [("lnn", {"structure": "chain"})] * (1 < joints <= FEW_JOINTS)
-        return chain + [(name, {}) for name in (*first, "sindy", BASELINE, "node", "nss", *last)]
+        own: Entries = [("lnn", {"structure": "chain"})] * (1 < joints <= FEW_JOINTS)
+        own += [(name, {}) for name in (*["body"] * bool(system.bodies), *first, "sindy")]
+        own += [("lnn", {"structure": "chain", "memory": True})] * (joints > 1)
+        return own + [(name, {}) for name in (BASELINE, "node", "nss", *last)]
     maps: Entries = [("sindy", {"integrator": "map"})] * is_coarse(data)
     # On a short, smooth log, fits of a flow with hidden state differ much, and their mean is good.
     is_scarce = data.rows * system.size <= SCARCE and not maps
@@ -56,11 +58,6 @@ def usual_contenders(data: Trajectories) -> Entries:
     is_small = system.size + len(system.inputs) <= POLYNOMIAL_CHANNELS
     equations: Entries = [("lnn", {}), ("sindy", {}), *maps]
     return [(BASELINE, {}), *equations, ("nss", {}), *polynomials * is_small, *flows, ("node", {})]
-
-
-def is_even(data: Trajectories) -> bool:
-    """Whether most steps have one length, but for jitter."""
-    return bool(np.ptp(np.quantile(data.intervals, [0.1, 0.9])) < 0.25 * np.median(data.intervals))
 
 
 def is_coarse(data: Trajectories) -> bool:

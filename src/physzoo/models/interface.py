@@ -1,11 +1,10 @@
 """`Dynamics`: the one interface that every family and wrapper meets."""
 
-from typing import NamedTuple
-from abc import abstractmethod
 import os
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -36,6 +35,7 @@ class Dynamics(Process):
     """A family writes `advance` and overrides what else it needs, here or in `Process`."""
 
     steps_outputs: ClassVar[bool] = False  # whether it takes outputs as states, with no sensor
+    remembers: ClassVar[bool | None] = None  # its default for the option `memory`, if it takes that
 
     def __init__(self, system: System, **options: Any) -> None:
         if any(system.delays) or (system.derived and not self.steps_outputs):
@@ -79,6 +79,11 @@ class Dynamics(Process):
         but "motion", which many mass matrices may share.
         """
         return "motion"
+
+    @property
+    def is_physical(self) -> bool:
+        """Whether the laws of mechanics hold for it whatever its weights."""
+        return self.system.domain is None and self.energy(self.scales.center[None]) is not None
 
     def named_constants(self) -> dict[str, Tensor]:
         """The constants that the user asked for, each a function of one trainable weight."""
@@ -219,12 +224,17 @@ class Discrete(Dynamics):
         discrete_steps(self, data)
 
 
+def is_even(data: Trajectories) -> bool:
+    """Whether most steps have one length, but for jitter."""
+    return bool(np.ptp(np.quantile(data.intervals, [0.1, 0.9])) < 0.25 * np.median(data.intervals))
+
+
 def discrete_steps(model: Dynamics, data: Trajectories) -> None:
     """Hold `model` to the step sizes in `data`, and their multiples."""
     dt = torch.from_numpy(data.intervals)
     model.facts.pop("step_range", None)
     model.facts["longest_step"] = float(dt[dt < 2.5 * model.facts["step"]].max())
-    if np.ptp(np.quantile(data.intervals, [0.1, 0.9])) < 0.25 * model.facts["step"]:
+    if is_even(data):
         model.facts["longest_step"] = model.facts["step"]  # an even clock with dropped rows
     lengths = dt / model.substeps(dt)
     model.facts["step_range"] = [float(lengths.min()), float(lengths.max())]
@@ -285,6 +295,10 @@ class Wrapper(Dynamics):
     @property
     def inertia_source(self) -> InertiaSource:
         return self.model.inertia_source
+
+    @property
+    def is_physical(self) -> bool:
+        return self.model.is_physical
 
     def named_constants(self) -> dict[str, Tensor]:
         return self.model.named_constants()

@@ -38,6 +38,7 @@ RESULTS = {
     "discovered-field": "physzoo.discovery.field_model:FieldDiscovery",
 }
 DELAYED, SENSED = "physzoo.models.delayed:Delayed", "physzoo.models.sensed:Sensed"
+REMEMBERING = "physzoo.models.remembering:Remembering"
 SENSOR_OPTIONS = ("outputs", "constants", "fixed", "bounds", "typical")
 RESERVED = ("auto", "ensemble", "filtered", "projected")
 
@@ -85,7 +86,10 @@ def build(name: str, system: "System", **options: Any) -> "Dynamics":
     torch.set_default_dtype(family.precision)
     try:
         with ordinary_tensors():
-            model = _sensed(family, system.undelayed() if any(system.delays) else system, options)
+            plain = system.undelayed() if any(system.delays) else system
+            memory = options.pop("memory", family.remembers and not system.derived)
+            model = _sensed(family, plain, options)
+            model = resolve(REMEMBERING)(model, plain) if memory else model
             return resolve(DELAYED)(model, system) if any(system.delays) else model
     finally:
         torch.set_default_dtype(before)
@@ -121,4 +125,5 @@ def option_names(family: "type[Dynamics]", system: "System | None" = None) -> li
             if all(p.kind != p.VAR_KEYWORD for p in parameters):
                 break
     names += SENSOR_OPTIONS if system and system.derived and not family.steps_outputs else ()
+    names += ["memory"] * bool(system and family.remembers is not None and not system.derived)
     return [name for name in dict.fromkeys(names) if name != "kwargs"]

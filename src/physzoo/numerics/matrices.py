@@ -74,3 +74,16 @@ def pulled_inside(matrix: np.ndarray) -> np.ndarray:
         if (radius := abs(np.linalg.det(block)) ** (1 / size)) >= 1:
             block *= (1 - 1e-6) / radius**2
     return basis @ triangle @ basis.T
+
+
+def ridge(causes: np.ndarray, effects: np.ndarray) -> np.ndarray:
+    """Ridge regression about the means, with penalties by generalised cross-validation."""
+    causes, effects = causes - causes.mean(0), effects - effects.mean(0)
+    triangle = triangular(np.hstack([causes, effects]))
+    left, sizes, right = np.linalg.svd(triangle[:, : causes.shape[1]], full_matrices=False)
+    along = left.T @ triangle[:, causes.shape[1] :]
+    rest = np.square(triangle[:, causes.shape[1] :] - left @ along).sum(0)
+    penalties = len(causes) * np.logspace(-14, 0, 29)
+    kept = sizes**2 / (sizes**2 + penalties[:, None])
+    errors = ((1 - kept) ** 2 @ along**2 + rest) / (len(causes) - kept.sum(1, keepdims=True)) ** 2
+    return right.T @ (along * sizes[:, None] / (sizes[:, None] ** 2 + penalties[errors.argmin(0)]))

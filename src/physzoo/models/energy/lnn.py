@@ -39,6 +39,7 @@ class Lagrangian(Flow):
     """
 
     family = "lnn"
+    remembers = False
 
     def __init__(
         self,

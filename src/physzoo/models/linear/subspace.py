@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from physzoo.models.linear.arx import Signals, flat
-from physzoo.numerics.matrices import triangular
+from physzoo.numerics.matrices import ridge, triangular
 
 FEWEST_LAGS, MOST_LAGS, MOST_CAUSES = 8, 40, 400
 CLEAN = 0.01  # of its spread: a channel that errs by less in a step counts as much more
@@ -89,7 +89,7 @@ class Subspace:
         rows = np.concatenate([y, u], 2)
         self.y, self.u = y[:, 1], u[:, 1]
         now, later = flat(rows[:, 2:]), flat(rows[:, 1:-1])
-        weights = _ridge(np.hstack([now, self.u * feedthrough]), self.y)[: lags * width]
+        weights = ridge(np.hstack([now, self.u * feedthrough]), self.y)[: lags * width]
         # What the past gives the outputs i steps ahead: directly, and through those between.
         parts = [np.pad(weights[i * width :], ((0, i * width), (0, 0))) for i in range(lags)]
         for i in range(lags):
@@ -135,19 +135,6 @@ def _lags(present: np.ndarray, past: np.ndarray, y: np.ndarray) -> int:
         return len(y) * np.linalg.slogdet(rest.T @ rest)[1] + 2 * count * y.shape[1]
 
     return min(range(1, past.shape[1] + 1), key=criterion)
-
-
-def _ridge(causes: np.ndarray, effects: np.ndarray) -> np.ndarray:
-    """Ridge regression about the means, with penalties by generalised cross-validation."""
-    causes, effects = causes - causes.mean(0), effects - effects.mean(0)
-    triangle = triangular(np.hstack([causes, effects]))
-    left, sizes, right = np.linalg.svd(triangle[:, : causes.shape[1]], full_matrices=False)
-    along = left.T @ triangle[:, causes.shape[1] :]
-    rest = np.square(triangle[:, causes.shape[1] :] - left @ along).sum(0)
-    penalties = len(causes) * np.logspace(-14, 0, 29)
-    kept = sizes**2 / (sizes**2 + penalties[:, None])
-    errors = ((1 - kept) ** 2 @ along**2 + rest) / (len(causes) - kept.sum(1, keepdims=True)) ** 2
-    return right.T @ (along * sizes[:, None] / (sizes[:, None] ** 2 + penalties[errors.argmin(0)]))
 
 
 def _regress(causes: np.ndarray, effects: np.ndarray) -> np.ndarray:

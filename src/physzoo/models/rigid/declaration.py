@@ -1,9 +1,9 @@
 """The `System` of a MuJoCo model: its joints, their limits and its actuators, and no masses."""
 
 from dataclasses import replace
-from physzoo.models.rigid.description import Source, compiled_model, read_description
 from typing import Any
 
+from physzoo.models.rigid.description import Source, compiled_model, read_description
 from physzoo.system.channels import (
     Angle,
     AngularVelocity,

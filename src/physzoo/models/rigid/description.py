@@ -1,6 +1,5 @@
 """Reads a robot description, MJCF or URDF, into MuJoCo's editable form."""
 
-from physzoo.models.rigid.inertias import rotation
 import re
 import warnings
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ import numpy as np
 from physzoo.errors import PhyszooError
 from physzoo.io.files import expanded
 from physzoo.io.storage import check_size
+from physzoo.models.rigid.inertias import rotation
 
 Spec = Any  # a mujoco.MjSpec
 Source = str | Path | dict[str, str]  # a path, XML text, or what `standalone` returns

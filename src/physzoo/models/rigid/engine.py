@@ -49,7 +49,9 @@ class Engine:
         model = self.under(shared.numpy(force=True))
         return torch.from_numpy(self._stepped(model, rows.numpy(force=True)))
 
-    def run(self, z: np.ndarray, ctrl: np.ndarray, dt: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    def run(
+        self, z: np.ndarray, ctrl: np.ndarray, dt: np.ndarray, shared: np.ndarray
+    ) -> np.ndarray:
         """Return the states (batch, T, size) with no applied force. A step of zero changes none."""
         model, states = self.under(shared), [z]
         rest = np.concatenate([ctrl, np.zeros((*dt.shape, self.model.nv)), dt[..., None]], 2)

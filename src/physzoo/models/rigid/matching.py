@@ -74,7 +74,9 @@ def _keep_apart(spec: Spec, before: Any, after: Any) -> None:
     """MuJoCo lets no body touch its parent, unless that is fixed. One that is locked still must not."""
     parents = before.body_weldid[before.body_parentid[before.body_weldid]]
     for body in np.flatnonzero((after.body_weldid > 0) & (parents > 0)):
-        for parent in np.flatnonzero((before.body_weldid == parents[body]) & (after.body_weldid == 0)):
+        for parent in np.flatnonzero(
+            (before.body_weldid == parents[body]) & (after.body_weldid == 0)
+        ):
             spec.add_exclude(bodyname1=after.body(parent).name, bodyname2=after.body(body).name)
 
 
@@ -122,7 +124,9 @@ def _joint_columns(model: Any, system: System) -> dict[str, tuple[list[int], lis
             places = [c for c in left if isinstance(system.columns[c], Position)]
             places = places[: 3 * (kind == FREE)]
             if len(places) < 3 * (kind == FREE):
-                raise PhyszooError(f"The free joint {name!r} needs three positions with velocities.")
+                raise PhyszooError(
+                    f"The free joint {name!r} needs three positions with velocities."
+                )
             left, (turn, spin) = [c for c in left if c not in places], bodies.pop(0)
             rates = [*map(pairs.__getitem__, places), *range(spin, spin + 3)]
             found[name] = [*places, *range(turn, turn + 4)], rates
@@ -164,7 +168,9 @@ def _driven_joints(model: Any, system: System) -> tuple[list[str], list[str]]:
     """Return the joint that each entry of `ctrl` drives, if it drives one; and its channel."""
     names, columns = joint_names(model), _joint_columns(model, system)
     owners = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
-    joints = [names[model.actuator_trnid[i, 0]] if model.actuator_trntype[i] < 2 else "" for i in owners]
+    joints = [
+        names[model.actuator_trnid[i, 0]] if model.actuator_trntype[i] < 2 else "" for i in owners
+    ]
     return joints, [joint and system.names[columns[joint][0][0]] for joint in joints]
 
 
@@ -203,7 +209,9 @@ def _made_servos(spec: Spec, system: System, gains: Sequence[float] | None) -> l
         inertia = model.dof_M0[model.jnt_dofadr[model.actuator_trnid[actuator.id, 0]]]
         stiffness, damping = gains or (inertia * BANDWIDTH**2, inertia * BANDWIDTH * 1.4)
         if model.actuator_ctrllimited[model.actuator_ctrladr[actuator.id]]:
-            actuator.forcerange = np.sort(actuator.ctrlrange * actuator.gear[0] * actuator.gainprm[0])
+            actuator.forcerange = np.sort(
+                actuator.ctrlrange * actuator.gear[0] * actuator.gainprm[0]
+            )
             actuator.forcelimited = mujoco.mjtLimited.mjLIMITED_TRUE
         actuator.ctrlrange, actuator.ctrllimited = [0, 0], mujoco.mjtLimited.mjLIMITED_FALSE
         actuator.gear[0] = 1

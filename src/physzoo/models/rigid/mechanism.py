@@ -3,7 +3,6 @@
 Featherstone, "Rigid Body Dynamics Algorithms" (2008).
 """
 
-from physzoo.models.rigid.inertias import Inertials, moved, sizes
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.linalg import cross
+
+from physzoo.models.rigid.inertias import Inertials, moved, sizes
 
 if TYPE_CHECKING:
     from physzoo.models.rigid.tree import Tree

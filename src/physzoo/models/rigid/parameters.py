@@ -4,7 +4,6 @@ A positive value v becomes v exp(spread · weight). One that the description lea
 unit · max(weight, 0), where the unit comes from the data. So nothing is ever negative.
 """
 
-from physzoo.models.interface import WeightKinds
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from physzoo.models.interface import WeightKinds
 from physzoo.models.rigid.description import Spec, can_touch, compiled_model, set_inertial
 from physzoo.models.rigid.inertias import Inertials, inertials_of, moved, sizes
 from physzoo.models.rigid.matching import FREE
@@ -90,7 +90,9 @@ class Parameters:
         mass, center, inertia = moved(self.inertials, offsets, self.lengths)
         inertial = torch.cat([mass[:, None], center, inertia[:, UPPER[0], UPPER[1]]], 1)
         rest, units = weights[self.first :], units[self.first :]
-        rest = np.where(self._given, self._given * np.exp(self._spreads * rest), units * rest.clip(min=0))
+        rest = np.where(
+            self._given, self._given * np.exp(self._spreads * rest), units * rest.clip(min=0)
+        )
         return np.r_[inertial.numpy().ravel(), rest]
 
     def assign(self, values: np.ndarray) -> None:
@@ -211,7 +213,9 @@ def _of_shape(geom: Any, has_edges: bool) -> Iterator[Parameter]:
 
     yield Parameter(f"{geom.name}.size", size[0], MEASURED, partial(assign, "size"), True)
     if has_edges:
-        yield Parameter(f"{geom.name}.rounding", 0.0, size.min() / 5, partial(assign, "rounding"), True)
+        yield Parameter(
+            f"{geom.name}.rounding", 0.0, size.min() / 5, partial(assign, "rounding"), True
+        )
 
 
 def _softness(
@@ -240,4 +244,6 @@ def _of_surroundings(option: Any) -> Iterator[Parameter]:
     if option.gravity.any():  # which also takes up a clock or a ruler that is slightly off
         yield _scaled("gravity", MEASURED / 2, [option.gravity], True)
     for name in (name for name in ("density", "viscosity") if getattr(option, name) > 0):
-        yield Parameter(f"fluid.{name}", getattr(option, name), ROUGH, partial(setattr, option, name))
+        yield Parameter(
+            f"fluid.{name}", getattr(option, name), ROUGH, partial(setattr, option, name)
+        )

@@ -41,8 +41,13 @@ class ResidualForce(nn.Module):
         by_ctrl, by_qpos = np.zeros((model.nu, len(self.q))), np.zeros(len(self.q))
         for index in np.flatnonzero(model.actuator_trntype < 2):
             if (dof := model.jnt_dofadr[model.actuator_trnid[index, 0]]) in self.v:
-                gear, place = model.actuator_gear[model.actuator_outadr[index], 0], self.v.index(dof)
-                by_ctrl[model.actuator_ctrladr[index], place] = gear * model.actuator_gainprm[index, 0]
+                gear, place = (
+                    model.actuator_gear[model.actuator_outadr[index], 0],
+                    self.v.index(dof),
+                )
+                by_ctrl[model.actuator_ctrladr[index], place] = (
+                    gear * model.actuator_gainprm[index, 0]
+                )
                 is_affine = model.actuator_biastype[index] == 1
                 by_qpos[place] += gear**2 * model.actuator_biasprm[index, 1] * is_affine
         self.register_buffer("by_ctrl", torch.tensor(by_ctrl), persistent=False)
@@ -50,7 +55,9 @@ class ResidualForce(nn.Module):
 
     def forward(self, qpos: Tensor, qvel: Tensor, ctrl: Tensor) -> Tensor:
         """Return MuJoCo's `qfrc_applied`, (batch, nv)."""
-        q, load, drives = ((self._seen(qpos, ctrl) - self.center) / self.spread).split(self.sizes, 1)
+        q, load, drives = ((self._seen(qpos, ctrl) - self.center) / self.spread).split(
+            self.sizes, 1
+        )
         v = qvel / self.speed
         parts, dofs = [self.joints(q, v[:, self.v], load)], list(self.v)
         for body, (first, dof) in zip(self.bodies, self.free):

@@ -8,7 +8,6 @@ it, plain MuJoCo reproduces the model from the MJCF that it writes. Derivatives 
 Todorov, Erez and Tassa, "MuJoCo: A physics engine for model-based control" (2012).
 """
 
-from physzoo.models.interface import WeightKinds
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +23,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError
 from physzoo.io.files import expanded, write_atomically
-from physzoo.models.interface import Described, InertiaSource
+from physzoo.models.interface import Described, WeightKinds
 from physzoo.models.layers import Network, refuse_domain
 from physzoo.models.rigid import description
 from physzoo.models.rigid.description import Source
@@ -110,11 +109,15 @@ class Simulator(Described):
     def advance(
         self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
     ) -> State:
-        refuse_tracing("MuJoCo steps it, and of the families that take a description only diffsim exports")
+        refuse_tracing(
+            "MuJoCo steps it, and of the families that take a description only diffsim exports"
+        )
         z, ctrl = torch.cat([state.x[:, self.own], state.hidden], 1), self._controls(u)
         qpos, qvel = z.tensor_split(self.engine.edges[:2].tolist(), 1)[:2]
         self.engine.by_force = self.facts["residual"]
-        force = self.residual(qpos, qvel, ctrl) if self.facts["residual"] else torch.zeros_like(qvel)
+        force = (
+            self.residual(qpos, qvel, ctrl) if self.facts["residual"] else torch.zeros_like(qvel)
+        )
         rows = torch.cat([z, ctrl, force, dt[:, None]], 1)
         if torch.is_grad_enabled():
             z = Differenced.apply(self.engine, self.engine, rows, self._shared)
@@ -123,7 +126,9 @@ class Simulator(Described):
         x = placed(state.x, self.own, z[:, : len(self.own)])
         if self.rest_rates is not None:
             rates = self.rest_rates(torch.cat([self.scales.state(x), self.scales.inputs(u)], 1))
-            x = placed(x, self.rest, x[:, self.rest] + dt[:, None] * self.scales.rate[self.rest] * rates)
+            x = placed(
+                x, self.rest, x[:, self.rest] + dt[:, None] * self.scales.rate[self.rest] * rates
+            )
         return State(x, z[:, len(self.own) :])
 
     def free_run(self, z: Tensor, sequence: Tensor) -> Tensor | None:
@@ -153,7 +158,9 @@ class Simulator(Described):
         """Write `to_mjcf`, with the paths of any meshes relative to the new file."""
         spec, folder = self._calibrated(original), expanded(path).resolve().parent
         spec.meshdir = spec.texturedir = ""
-        for asset in (asset for asset in (*spec.meshes, *spec.hfields, *spec.textures) if asset.file):
+        for asset in (
+            asset for asset in (*spec.meshes, *spec.hfields, *spec.textures) if asset.file
+        ):
             asset.file = Path(os.path.relpath(asset.file, folder)).as_posix()
         write_atomically(path, description.as_text(spec), overwrite=overwrite)
 
@@ -208,6 +215,10 @@ class Simulator(Described):
         return True
 
     @property
+    def is_physical(self) -> bool:
+        return True
+
+    @property
     def memory(self) -> int:
         return HIDDEN_ROWS * (self.engine.size > len(self.own))
 
@@ -215,7 +226,9 @@ class Simulator(Described):
     def cost(self) -> float:
         """A rule of thumb, from the control suite's robots."""
         model = self.engine.model
-        step = 1e-6 * (3 + 0.8 * model.nv + 0.02 * model.nv**2) * (1 + 3 * (model.opt.integrator == 1))
+        step = (
+            1e-6 * (3 + 0.8 * model.nv + 0.02 * model.nv**2) * (1 + 3 * (model.opt.integrator == 1))
+        )
         return float(step * self.engine.substeps(np.float64(self.facts.get("step", 0))))
 
     def remarks(self) -> list[tuple[str, str]]:

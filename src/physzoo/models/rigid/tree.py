@@ -1,14 +1,13 @@
 """A tree of rigid bodies on hinges and slides, as JSON values: read from MJCF, or assumed."""
 
-from physzoo.models.rigid.description import compiled_model, read_description
-from physzoo.models.rigid.inertias import inertials_of, rotation
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from physzoo.errors import PhyszooError
 from physzoo.models.rigid.collisions import limited_joints, read_constraints, touching_pairs
+from physzoo.models.rigid.description import compiled_model, read_description
+from physzoo.models.rigid.inertias import inertials_of, rotation
 from physzoo.models.rigid.supported import integrator, is_on, refuse_unsupported
 from physzoo.system.channels import Angle, Channel
 
