@@ -7,6 +7,8 @@ The logs come from $PHYSZOO_DATA, and `drawing` from tasks.py in the folder abov
 """
 
 import argparse
+import contextlib
+import io
 import os
 import re
 import sys
@@ -31,7 +33,8 @@ BODY = [*POSE, *(pz.Velocity(f"v{a}", of=a) for a in "xyz"), pz.AngularVelocity(
 SIDE = 0.1048
 CUBE = f"""<mujoco><worldbody><geom name="table" type="plane" size="2 2 0.1"/><body name="cube">
 <freejoint/><inertial pos="0 0 0" mass="0.37" diaginertia="0.00081 0.00081 0.00081"/>
-<geom name="cube" type="box" size="{SIDE / 2} {SIDE / 2} {SIDE / 2}"/></body></worldbody></mujoco>"""
+<geom name="cube" type="box" size="{SIDE / 2} {SIDE / 2} {SIDE / 2}"/></body></worldbody>
+</mujoco>"""
 JOINTS = [f"{leg}_{part}" for leg in ("FL", "FR", "RL", "RR") for part in ("hip", "thigh", "calf")]
 LEGS = pz.System(
     [*map(pz.Angle, JOINTS), *(pz.Velocity(f"{name}_rate", of=name) for name in JOINTS)],
@@ -130,53 +133,54 @@ def go2(seed, validate):
         print(f"go2, seed {seed}, {label}: {angle_error(model, test):.4f} rad, {seconds:.0f} CPU s")
 
 
+def _peer_problem(train, has_masses):
+    """The same fixed base and servos, and each joint's damping, friction and armature."""
+    from mujoco import sysid
+
+    (t, x, u), start = train.filled()[0], build("mujoco", LEGS, mjcf=stripped(), gains=GAINS)
+    start.adapt(train)
+    spec, parameters = mujoco.MjSpec.from_string(start.to_mjcf()), sysid.ParameterDict()
+
+    def add(kind, name, attribute, first, most):
+        def modify(edited, parameter):
+            value = [parameter.value[0], 0, 0] if attribute == "damping" else parameter.value[0]
+            setattr(getattr(edited, kind)(name), attribute, value)
+
+        parameters.add(sysid.Parameter(f"{name} {attribute}", first, 1e-4, most, modifier=modify))
+
+    for sensor in list(spec.sensors):
+        spec.delete(sensor)
+    for joint in spec.joints:
+        kinds = {"type": mujoco.mjtSensor.mjSENS_JOINTPOS, "objtype": mujoco.mjtObj.mjOBJ_JOINT}
+        spec.add_sensor(name=joint.name, objname=joint.name, **kinds)
+        for attribute, first in (("damping", 0.1), ("frictionloss", 0.1), ("armature", 0.01)):
+            add("joint", joint.name, attribute, first, 30 * first)
+        if has_masses:
+            add("body", joint.parent.name, "mass", joint.parent.mass, 3 * joint.parent.mass)
+    model = spec.compile()
+    fine = np.arange(t[0], t[-1], model.opt.timestep)
+    controls = sysid.TimeSeries(fine, u[np.searchsorted(t, fine + 1e-9) - 1])
+    angles = sysid.TimeSeries.from_names(t, x[:, :12], model)
+    first = sysid.create_initial_state(model, x[0, :12], x[0, 12:])
+    runs = [sysid.ModelSequences("go2", spec, "train", first, controls, angles)]
+    return spec, parameters, sysid.build_residual_fn(models_sequences=runs, n_threads=1)
+
+
 def sysid(_, validate):
-    """It gets the same fixed base and servos, and each joint's damping, friction and armature;
-    then each link's mass too. It stops at the tolerance from which its error no longer falls."""
+    """With its own optimiser for up to 30 iterations, and with SciPy's at a loose tolerance."""
     from mujoco import sysid
 
     train, test = splits("go2_legs", LEGS, validate)
-    (t, x, u), start = train.filled()[0], build("mujoco", LEGS, mjcf=stripped(), gains=GAINS)
-    start.adapt(train)
-    for has_masses in (False, True):
-        began, spec = time.process_time(), mujoco.MjSpec.from_string(start.to_mjcf())
-        for sensor in list(spec.sensors):
-            spec.delete(sensor)
-        parameters = sysid.ParameterDict()
-
-        def add(kind, name, attribute, first, most, parameters=parameters):
-            def modify(spec, parameter):
-                value = parameter.value[0]
-                element = getattr(spec, kind)(name)
-                setattr(element, attribute, [value, 0, 0] if attribute == "damping" else value)
-
-            parameters.add(
-                sysid.Parameter(f"{name} {attribute}", first, 1e-4, most, modifier=modify)
-            )
-
-        for joint in spec.joints:
-            kinds = {"type": mujoco.mjtSensor.mjSENS_JOINTPOS, "objtype": mujoco.mjtObj.mjOBJ_JOINT}
-            spec.add_sensor(name=joint.name, objname=joint.name, **kinds)
-            for attribute, first in (("damping", 0.1), ("frictionloss", 0.1), ("armature", 0.01)):
-                add("joint", joint.name, attribute, first, 30 * first)
-            if has_masses:
-                add("body", joint.parent.name, "mass", joint.parent.mass, 3 * joint.parent.mass)
-        model = spec.compile()
-        fine = np.arange(t[0], t[-1], model.opt.timestep)
-        controls = sysid.TimeSeries(fine, u[np.searchsorted(t, fine + 1e-9) - 1])
-        angles = sysid.TimeSeries.from_names(t, x[:, :12], model)
-        first = sysid.create_initial_state(model, x[0, :12], x[0, 12:])
-        runs = [sysid.ModelSequences("go2", spec, "train", first, controls, angles)]
-        residual = sysid.build_residual_fn(models_sequences=runs, n_threads=1)
-        found, _ = sysid.optimize(parameters, residual, "scipy", False, ftol=1e-2, x_scale="jac")
+    loose = {"optimizer": "scipy", "ftol": 1e-2, "x_scale": "jac"}
+    for has_masses, settings in ((False, loose), (True, loose), (True, {"max_iters": 30})):
+        began, (spec, parameters, residual) = time.process_time(), _peer_problem(train, has_masses)
+        with contextlib.redirect_stdout(io.StringIO()):
+            found, _ = sysid.optimize(parameters, residual, verbose=False, **settings)
         seconds = time.process_time() - began
         sysid.apply_param_modifiers(found, spec)
-        fitted = build("mujoco", LEGS, mjcf=spec.to_xml())
-        fitted.adapt(train)
-        label = "joints and masses" if has_masses else "joints"
-        print(
-            f"go2, mujoco.sysid, {label}: {angle_error(fitted, test):.4f} rad, {seconds:.0f} CPU s"
-        )
+        (fitted := build("mujoco", LEGS, mjcf=spec.to_xml())).adapt(train)
+        label = f"mujoco.sysid, {'with' if has_masses else 'without'} masses, {settings}"
+        print(f"go2, {label}: {angle_error(fitted, test):.4f} rad, {seconds:.0f} CPU s")
 
 
 def tailsitter(seed, validate):
@@ -191,9 +195,8 @@ def tailsitter(seed, validate):
         return 1e3 * np.linalg.norm(ends, axis=1).mean()
 
     model, seconds = timed("auto", train, seed=seed)
-    print(
-        f"tailsitter, seed {seed}: {miss(model.predict):.1f} mm, {model.family}, {seconds:.0f} CPU s"
-    )
+    error = miss(model.predict)
+    print(f"tailsitter, seed {seed}: {error:.1f} mm, {model.family}, {seconds:.0f} CPU s")
     print(f"tailsitter, ARX: {miss(plant_peers.arx(plant, train, seed)):.1f} mm")
 
 

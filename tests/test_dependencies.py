@@ -9,6 +9,7 @@ import floors
 SOURCE = Path(__file__).parents[1] / "src"
 DISTRIBUTIONS = {
     "PIL": "pillow",
+    "mcap_protobuf": "mcap-protobuf-support",
     "neuralop": "neuraloperator",
     "skfem": "scikit-fem",
     "torch_geometric": "torch-geometric",

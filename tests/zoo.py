@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import bodies
 import numpy as np
 import torch
 from rigs import PENDULUM, pendulum, simulate
@@ -16,6 +17,8 @@ DT = 0.02
 RING = pz.Graph([(i, (i + 1) % 8) for i in range(8)], np.arange(8.0)[:, None])
 LINE = pz.Grid((8,), (1.0,))
 DOMAINS = {"pde": LINE, "fno": LINE, "gnn": RING}
+SWING = """<mujoco><worldbody><body><joint axis="0 1 0" damping="0.2"/>
+<geom size="0.1" pos="0 0 -1" mass="1"/></body></worldbody></mujoco>"""
 WRAPPERS = {
     "ensemble": lambda: pz.Ensemble([scrambled("lnn"), scrambled("node")]),
     "ensemble with hidden states": lambda: pz.Ensemble([scrambled("nss"), scrambled("mlp")]),
@@ -35,9 +38,24 @@ def runs(domain=None, noise=0.0):
     return pz.Trajectories(pz.System([pz.Scalar("heat")], domain=domain), [t] * 3, waves)
 
 
+@cache
+def flights():
+    return bodies.flown(bodies.DRONE, bodies.drone, runs=3, rows=60)
+
+
+def runs_of(model):
+    return flights() if model.system.bodies else runs(model.system.domain)
+
+
 def scrambled(name, data=None, size=0.1, seed=0, **options):
-    """A model with the data's scales, and no weight left at a special value such as zero."""
-    data = data or runs(DOMAINS.get(name), 0.02 * (name == "nss"))  # noise keeps its h in use
+    """A model with the data's scales, and no weight left at a special value such as zero.
+
+    Noise keeps the hidden state of `nss` in use.
+    """
+    options |= {"mjcf": SWING} if name == "mujoco" else {}
+    data = data or (
+        flights() if name == "body" else runs(DOMAINS.get(name), 0.02 * (name == "nss"))
+    )
     size = 0.003 if name in DOMAINS else size  # their weights are of cubic terms, in one step
     with seeded(seed), torch.no_grad():
         model = build(name, data.system, **options)
@@ -61,5 +79,5 @@ def make(name):
 
 def sample(model, count=3, row=5):
     """States and inputs from the runs that the model was scaled on."""
-    data = runs(model.system.domain)
+    data = runs_of(model)
     return (model.tensor(np.stack(part)[:count, row]) for part in (data.x, data.u))

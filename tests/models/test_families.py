@@ -59,6 +59,7 @@ def test_gradients_match_finite_differences(model):
     x, u = (part.clone().requires_grad_() for part in sample(model))
     sources = [x, u, *trainable(model)]
     h, tolerance = (1e-6, 1e-5) if x.dtype == torch.float64 else (3e-3, 3e-2)
+    tolerance = 1e-3 if model.cost else tolerance  # its own derivatives are differences
     generator = torch.Generator().manual_seed(0)
     weights = torch.randn(x.shape, generator=generator, dtype=x.dtype)
 
@@ -143,12 +144,12 @@ def test_interleaved_rollouts_are_independent(model):
 def test_a_step_compiles_and_agrees_with_torch(model):
     x, u = sample(model)
     stepper, start = Stepper(model), model.initial(x)
-    assert isinstance(stepper.kernel, Kernel) or model.system.domain is not None
+    assert isinstance(stepper.kernel, Kernel) or model.system.domain is not None or model.cost
     close(stepper.step(start.flat(), u, DT), model.step(start, u, DT).flat(), model)
 
 
 def test_the_loss_is_finite_with_gaps_and_past_the_end_of_a_run(model):
-    data = zoo.runs(model.system.domain)
+    data = zoo.runs_of(model)
     batch = Windows(data).cut(np.array([0, len(data.t[0]) - 3]), 5).to(model.scales.center)
     batch.x[0, 2] = torch.nan
     total = sum(model.loss(batch).values())
@@ -168,7 +169,7 @@ for folder in pathlib.Path(sys.argv[1]).iterdir():
 def test_a_fresh_process_reloads_bit_for_bit(tmp_path):
     expected = []
     for index, model in enumerate(map(shared, zoo.NAMES)):
-        run = zoo.runs(model.system.domain)[0].rows(0, 6)
+        run = zoo.runs_of(model)[0].rows(0, 6)
         arguments = {"t": run.t, "past": run.x[:3], "u": run.u}
         model.save(tmp_path / str(index))
         np.savez(tmp_path / str(index) / "run.npz", **arguments)

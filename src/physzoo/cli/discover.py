@@ -17,7 +17,7 @@ TERM_FLAGS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_log_arguments(parser)
-    shared.add_system_arguments(parser)
+    shared.add_system_arguments(parser, takes_description=False)
     group = parser.add_argument_group("terms", "These flags repeat.")
     group.add_argument(
         "--known",

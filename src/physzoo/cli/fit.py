@@ -13,15 +13,14 @@ if TYPE_CHECKING:
     from physzoo.data.trajectories import Trajectories
     from physzoo.models.interface import Dynamics
 
-REPORT = "report.html"
+REPORT, CALIBRATED = "report.html", "calibrated.xml"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         "--family",
-        default="auto",
-        help="a family, auto (the default), or a saved or released model to fine-tune",
+        help="a family, a model to fine-tune, or auto (the default; with --mjcf, that is mujoco)",
     )
     parser.add_argument("--out", type=Path, default=Path("model"), help="default: ./model")
     add_fitting_arguments(parser)
@@ -65,7 +64,7 @@ def run(options: argparse.Namespace) -> None:
     refuse_outputs(options)
     from physzoo.fitting.fit import fit
 
-    start: Any = options.model
+    start: Any = options.model or ("mujoco" if options.mjcf else "auto")
     if start not in ("auto", *families()):
         start = _saved(start, families())
     is_declared = isinstance(start, str) or options.system or options.channels
@@ -79,6 +78,7 @@ def settings(options: argparse.Namespace, data: "Trajectories") -> dict[str, Any
     """Keyword arguments of `fit` and `compare`."""
     given = shared.system_file(options).get("options", {})
     given |= {name: shared.json_or_text(value) for name, value in options.set}
+    given |= {"mjcf": str(options.mjcf)} if options.mjcf else {}
     outputs = [channel.name for channel in data.system.outputs if data.system.state]
     for name, text in options.known:
         option = "outputs" if name in outputs else "known"
@@ -96,7 +96,7 @@ def refuse_outputs(options: argparse.Namespace) -> None:
     if options.out and options.out.is_file():
         raise PhyszooError(f"{options.out} is a file, and --out names a folder.")
     if not options.overwrite:
-        saved = [options.out / "config.json"] if options.out else []
+        saved = [options.out / "config.json", options.out / CALIBRATED] if options.out else []
         refuse_existing(*saved, *filter(None, [_report_path(options)]))
 
 
@@ -115,6 +115,10 @@ def finish(
         refuse_outputs(options)
         if options.out:
             model.save(options.out, overwrite=options.overwrite)
+            if is_calibrated := bool(model.physical_parameters()):
+                model.write_mjcf(options.out / CALIBRATED, overwrite=options.overwrite)  # type: ignore[operator]
+            elif options.overwrite:  # of the model that this one replaces
+                (expanded(options.out) / CALIBRATED).unlink(missing_ok=True)
         if page:
             from physzoo.reports.page import report
 
@@ -129,6 +133,9 @@ def finish(
         parts.append(held_out_table(facts["held_out"], model.system.names))
     parts += [note["message"] for note in facts["notes"]]
     where = [f"Saved the {model.family} model in {options.out}"] if options.out else []
+    where += (
+        [f"Calibrated MJCF: {options.out / CALIBRATED}"] if options.out and is_calibrated else []
+    )
     where += [f"Report: {page}"] if page else []
     print("\n\n".join(filter(None, [*parts, "\n".join(where)])))
 

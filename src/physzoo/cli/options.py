@@ -49,11 +49,20 @@ DATASET = "dataset:"
 OTHER_UNIT = 200  # times a model's step, at which a log's is more likely in another unit
 
 
-def add_system_arguments(parser: argparse.ArgumentParser) -> None:
+def add_system_arguments(parser: argparse.ArgumentParser, takes_description: bool = True) -> None:
+    parser.set_defaults(mjcf=None)
     group = parser.add_argument_group(
         "system", "Give a TOML file, or a flag for each channel. Flags repeat and take lists: a,b."
     )
     group.add_argument("--system", type=Path, metavar="FILE", help="a TOML file")
+    if takes_description:
+        group.add_argument(
+            "--mjcf",
+            "--urdf",
+            type=Path,
+            metavar="FILE",
+            help="a robot description to calibrate; it gives the system too, if nothing else does",
+        )
     for kind, summary in CHANNELS.items():
         group.add_argument(
             f"--{kind}",
@@ -84,7 +93,8 @@ def add_log_arguments(parser: argparse.ArgumentParser, nargs: str = "+") -> None
     parser.add_argument(
         "logs",
         nargs=nargs,
-        help="CSV, TSV, Parquet, NumPy or MAT files; folders; or dataset:NAME[/SPLIT]",
+        help="CSV, TSV, Parquet, NumPy, MAT, ROS bag, MCAP, ULog, MDF or TDMS files; folders; or "
+        "dataset:NAME[/SPLIT]",
     )
     group = parser.add_argument_group("reading logs")
     group.add_argument("--time", metavar="TITLE", help="default: t, time or timestamp")
@@ -139,6 +149,10 @@ def read_system(options: argparse.Namespace) -> "System":
             return System.from_dict(described)
         except PhyszooError as error:
             raise PhyszooError(f"{options.system}: {error}") from error
+    if options.mjcf and not (options.channels or options.limits or options.delay):
+        from physzoo.models.rigid.declaration import read_system as described_by
+
+        return described_by(options.mjcf)
     if not options.channels:
         raise PhyszooError(
             "Say what the columns are, as in --angle q --velocity w:q --input u, or give "

@@ -69,6 +69,9 @@ def read_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 def run(options: argparse.Namespace) -> None:
     settings = read_settings(options)
+    if options.mjcf:
+        own = settings.get("options", {}) | {"mjcf": str(options.mjcf)}
+        settings = {"model": "mujoco"} | settings | {"options": own}
     system = read_system(options) if options.system or options.channels else None
     prior = _prior(options, system, settings)
     from physzoo.rl.train import train

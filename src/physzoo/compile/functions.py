@@ -182,7 +182,7 @@ class Differenced(torch.autograd.Function):
             slopes = partial(owner.slopes, context.function, place)
             by = Differenced.apply(slopes, owner, *arguments)
             by, flat = by.reshape(*by.shape[:2], -1), weights.reshape(len(weights), -1)
-            # Under vmap, only a plain product spares a copy of the slopes for each row of a Jacobian.
+            # Under vmap, only a plain product spares a copy of the slopes for each output.
             total = flat @ by[0].T if len(by) == 1 else (by @ flat[..., None])[..., 0]
             return (total if place < owner.batched else total.sum(0)).view_as(arguments[place])
 

@@ -11,6 +11,7 @@ import pandas as pd
 from physzoo.data import clocks
 from physzoo.data.conversion import Conversions
 from physzoo.data.merging import Part, merged
+from physzoo.data.recordings.signals import Wanted
 from physzoo.data.sources import read_tables
 from physzoo.data.tables import Table
 from physzoo.data.text_tables import CUT_SHORT
@@ -37,7 +38,7 @@ def read_logs(
     header: Sequence[str] | str = (),
     merge: bool = False,
 ) -> Trajectories:
-    """Read a file, a folder, a data frame or a mapping of arrays, or a list of them.
+    """Read a file, a bag, a folder, a data frame or a mapping of arrays, or a list of them.
 
     `time` names the time column (by default t, time or timestamp); without one, give the `step`
     in seconds. `run` names a column that tells runs apart (by default run, if there is one).
@@ -76,7 +77,9 @@ def read_logs(
     runs, labels = [], []
     notices = defaultdict(list)  # each with the sources that it is true of
     parts: list[Part] = []
-    for table in read_tables(sources, wanted, encoding, header):
+    states = [titles[name] for name in system.names if name in titles]
+    signals = Wanted(states, [titles[name] for name in system.input_names], step)
+    for table in read_tables(sources, wanted, encoding, header, signals):
         places = _present(table, titles, time) if merge else _places(table, system, titles, time)
         grouping = table.find(run or "run")
         if not run and grouping in places.values():

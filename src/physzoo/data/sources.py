@@ -5,7 +5,7 @@ import glob
 import os
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 
 from physzoo.data.arrays import labelled
+from physzoo.data.recordings.formats import is_recording, read_recording
+from physzoo.data.recordings.signals import Wanted
 from physzoo.data.tables import Table, from_arrays, from_frame, retitled
 from physzoo.data.text_tables import read_text
 from physzoo.errors import PhyszooError, require
@@ -24,19 +26,26 @@ DAMAGE = (ValueError, OSError, EOFError, LookupError, csv.Error, zipfile.BadZipF
 
 
 def read_tables(
-    sources: Any, wanted: Collection[str], encoding: str, header: Sequence[str] = ()
+    sources: Any, wanted: Collection[str], encoding: str, header: Sequence[str], signals: Wanted
 ) -> Iterator[Table]:
     """`wanted` holds the names of the columns that will be read, by which a header is known.
 
-    `header` names all the columns, in place of any titles that they have.
+    `header` names all the columns, in place of any titles that they have. `signals` are what is
+    taken from a recording.
     """
-    for table in _tables(sources, wanted, encoding, header):
+
+    def read(path: Path) -> Table:
+        if is_recording(path) and path.exists():
+            return read_recording(path, signals)
+        return _read_table(path, wanted, encoding, header)
+
+    for table in _tables(sources, wanted, header, read):
         table.titles = retitled(table.source, len(table.titles), header) if header else table.titles
         yield table
 
 
 def _tables(
-    sources: Any, wanted: Collection[str], encoding: str, header: Sequence[str]
+    sources: Any, wanted: Collection[str], header: Sequence[str], read: Callable[[Path], Table]
 ) -> Iterator[Table]:
     single = isinstance(sources, str | os.PathLike | Mapping | np.ndarray)
     single = single or hasattr(sources, "columns") or not isinstance(sources, Iterable)
@@ -47,9 +56,7 @@ def _tables(
         if isinstance(source, pd.DataFrame):
             yield from_frame(source, f"Data frame {place}")
         elif isinstance(source, str | os.PathLike):
-            yield from (
-                _read_table(path, wanted, encoding, header) for path in _paths(expanded(source))
-            )
+            yield from map(read, _paths(expanded(source)))
         elif header and isinstance(source, np.ndarray) and source.ndim == 2:
             yield from_frame(pd.DataFrame(source), f"Array {place}")
         elif (columns := labelled(source)) is not None:
@@ -62,13 +69,15 @@ def _tables(
 
 
 def _paths(source: Path) -> list[Path]:
-    if not source.is_dir():
+    if not source.is_dir() or is_recording(source):
         matches = [] if source.exists() else sorted(glob.glob(str(source)))
         return [Path(match) for match in matches] or [source]
     found = sorted(source.glob("[!.]*"))
     if files := [path for path in found if path.suffix.lower() in FOLDER_SUFFIXES]:
         return files
-    raise PhyszooError(f"{source} holds no CSV, TSV, Parquet, NumPy or MAT file.")
+    if files := list(filter(is_recording, found)):
+        return files
+    raise PhyszooError(f"{source} holds no CSV, TSV, Parquet, NumPy or MAT file, and no recording.")
 
 
 def _read_table(path: Path, wanted: Collection[str], encoding: str, header: Sequence[str]) -> Table:

@@ -31,6 +31,7 @@ class Table:
     doubtful: int | None = None  # the column whose last number looks cut short
     notices: list[str] = field(default_factory=list)
     spacing: Callable[[], Any] = tuple  # gives the numbers of the rows that are mere empty lines
+    refusal: Callable[[str, str], PhyszooError] | None = None  # `missing`, if it holds only a part
 
     def find(self, name: str, others: Collection[str] = ()) -> int | None:
         """Return the place of a column: by its title, then without its unit, then in any case.
@@ -57,6 +58,8 @@ class Table:
         return None
 
     def missing(self, name: str, remedy: str) -> PhyszooError:
+        if self.refusal:
+            return self.refusal(name, remedy)
         titles = [title.strip()[:30] for title in self.titles if title.strip()]
         close = difflib.get_close_matches(key(name), {*map(key, titles)} - {key(name)}, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""

@@ -11,6 +11,7 @@ import torch
 from physzoo.budget import is_spent, share
 from physzoo.data.trajectories import Trajectories
 from physzoo.estimation.forecasts import overall, pace, telling_channels
+from physzoo.fitting.ard import persistence
 from physzoo.fitting.evolution import evolve_contacts
 from physzoo.fitting.physical_intervals import record_intervals
 from physzoo.fitting.physical_stages import RUN_SECONDS, PhysicalStages
@@ -24,6 +25,7 @@ from physzoo.models.interface import Dynamics
 GROWTH = 4  # of the windows, from stage to stage
 LONGEST_PHASE = 30.0  # radians of the fastest typical motion, in the longest window
 GAIN = 0.97  # a stage must cut the held-out error to this share, for another to follow
+WHITE = 2.0  # rows that are worth one independent row, below which errors pass for noise
 FIRST_ITERATIONS, ITERATIONS = 30, 6
 
 
@@ -37,7 +39,8 @@ def fit_physical(model: Dynamics, data: Trajectories, fitting: FitOptions) -> No
                 mend_rare_steps(stages)
         elif not fitting.final:
             _Fitter(stages).fit()
-        elif schedule.get("goes_on"):  # with all the runs, on the window that the held-out chose
+        # With all the runs, unless the steps are divided: their inputs come as means over rows.
+        elif schedule.get("goes_on") and model.facts["longest_step"] >= model.facts["step"]:
             is_seen = ~np.isin(core.names, core.facts.get("unseen", ()))
             stages.active = is_seen & ~core.kinds.is_switch & (not core.facts["residual"])
             stages.solved(schedule["window"], 2)
@@ -61,7 +64,10 @@ class _Fitter:
             if stages.lateness:
                 stages.lateness.search(stages.shooting(stages.first))
             with share(1.0 if wanted is False else 0.6):
-                if is_exact := is_nearly_exact(self.judged(stages.first, FIRST_ITERATIONS)):
+                shooting = self.judged(stages.first, FIRST_ITERATIONS)
+                if stages.lateness and stages.lateness.divides():
+                    shooting = self.judged(stages.first, ITERATIONS)
+                if is_exact := is_nearly_exact(shooting):
                     self.model.facts["schedule"]["goes_on"] = False
                     mend_rare_steps(stages)
                 else:
@@ -71,7 +77,7 @@ class _Fitter:
             record_intervals(self.core, stages.shooting(window), stages.own, stages.lateness)
             if stages.lateness:
                 stages.lateness.settle()
-            if wanted or (wanted is None and self.fitting.held_out and not is_exact):
+            if wanted or (wanted is None and not is_exact and self.leaves_more_than_noise()):
                 self.add_residual(window)
         if stages.lateness:
             stages.lateness.conclude()
@@ -97,6 +103,14 @@ class _Fitter:
                 break
         self.kept.restore(self.model)
 
+    def leaves_more_than_noise(self) -> bool:
+        """Whether errors persist in windows whose first states are fitted."""
+        if self.fitting.held_out is None:
+            return False
+        self.stages.active = np.zeros_like(self.stages.active)
+        steps = next((steps for steps in self.ladder if steps >= GROWTH**2), self.ladder[-1])
+        return persistence(self.stages.solved(steps, 2)) > WHITE
+
     def add_residual(self, steps: int) -> None:
         """The parameters stay as they are, so that the MJCF is the best that it can be alone."""
         stages, before = self.stages, Snapshot.of(self.model, self.score())
@@ -111,9 +125,11 @@ class _Fitter:
 
     def judged(self, steps: int, iterations: int) -> Shooting:
         shooting, score = self.stages.solved(steps, iterations), self.score()
-        if not score >= self.kept.score:
+        if (
+            not score >= self.kept.score / GAIN
+        ):  # of two that are as good, the longer is less biased
             self.model.facts["schedule"] = {"window": steps, "goes_on": True}
-            self.kept = Snapshot.of(self.model, score)
+            self.kept = Snapshot.of(self.model, min(score, self.kept.score))
         self.bar.update()
         return shooting
 

@@ -41,7 +41,9 @@ class PhysicalStages:
         self.core = next(part for part in model.modules() if isinstance(part, Described))
         self.core.use_residual(self.core.facts["residual"])
         self.active, self.strength = ~self.core.kinds.is_detail, 1.0
-        self.lateness = Lateness(model, data) if fitting.finds_delay and data.u[0].size else None
+        self.lateness = (
+            Lateness(model, self.core, data) if fitting.finds_delay and data.u[0].size else None
+        )
         self.widest = int(np.clip(STRIDE_PHASE / pace(model), 1, 32))
         self.first = 1 if data.measured.all() else max(8, 4 * self.widest)
         self.renew()
@@ -114,7 +116,8 @@ class PhysicalStages:
         return array((shooting.equations.curvature.diagonal() - shooting.prior)[self.own])
 
     def _hold(self, shooting: Shooting, moving: np.ndarray) -> None:
-        self.core.differentiate_by(moving, by_state=shooting.free_starts)
+        is_divided = self.model.facts["longest_step"] < self.model.facts["step"]
+        self.core.differentiate_by(moving, by_state=shooting.free_starts or is_divided)
         shooting.anchor[self.own] = self.core.weights * self.model.tensor(~moving)
         shooting.prior[:] = self.strength
         shooting.prior[self.own][~moving] = FIXED

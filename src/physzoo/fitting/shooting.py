@@ -172,7 +172,8 @@ class Shooting(LeastSquares[_Point]):
         gradient = torch.cat([gradient, (block[..., -1] + drift).flatten()])
         self.equations = NormalEquations(curvature, gradient, own, block[..., size:-1])
         if len(theta):
-            self.equations.unit = curvature.diagonal()[(self.prior < FIXED) & ~is_held].mean()
+            moving = curvature.diagonal()[(self.prior < FIXED) & ~is_held]
+            self.equations.unit = moving.mean().nan_to_num(1)
         return self.equations
 
     def correction(

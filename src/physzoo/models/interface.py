@@ -89,6 +89,10 @@ class Dynamics(Process):
         """The constants that the user asked for, each a function of one trainable weight."""
         return {}
 
+    def physical_parameters(self) -> dict[str, float]:
+        """Those of a description, by the name of their element and their attribute."""
+        return {}
+
     @property
     def intervals(self) -> dict[str, tuple[float, float]]:
         """The 95% confidence interval of each constant."""
@@ -196,7 +200,18 @@ class Described(Dynamics):
         a simulation."""
 
     @abstractmethod
+    def divide_for(self, delays: Sequence[float]) -> None:
+        """Take each of the simulator's steps apart if these delays end within a row."""
+
+    @abstractmethod
     def use_residual(self, is_used: bool) -> None: ...
+
+    def physical_parameters(self) -> dict[str, float]:
+        return dict(zip(self.names, self.values(self.weights.numpy(force=True)).tolist()))
+
+    @property
+    def constants(self) -> dict[str, float]:
+        return self.physical_parameters()
 
     @property
     def undetermined(self) -> list[str]:
@@ -302,6 +317,9 @@ class Wrapper(Dynamics):
 
     def named_constants(self) -> dict[str, Tensor]:
         return self.model.named_constants()
+
+    def physical_parameters(self) -> dict[str, float]:
+        return self.model.physical_parameters()
 
     def remarks(self) -> list[tuple[str, str]]:
         return self.model.remarks()

@@ -76,8 +76,14 @@ def response(model: Dynamics, names: dict[int, str]) -> dict[str, Any] | None:
 def constants(model: Dynamics) -> list[dict[str, Any]]:
     """Return each constant with its interval, and whether that settles its sign and size."""
     rows, intervals = [], model.facts.get("intervals", {})
-    for name, tensor in model.named_constants().items():
-        value, (low, high) = float(tensor), intervals.get(name, (np.nan, np.nan))
-        verdict = "yes" if high - low < abs(value) else "no" if name in intervals else "not known"
+    named = {name: float(tensor) for name, tensor in model.named_constants().items()}
+    for name, value in (model.physical_parameters() | named).items():
+        low, high = intervals.get(name, (np.nan, np.nan))
+        is_open = (
+            high - low >= abs(value)
+            if name in named
+            else name in model.facts.get("undetermined", ())
+        )
+        verdict = "not known" if name not in intervals else "no" if is_open else "yes"
         rows.append({"name": name, "value": value, "low": low, "high": high, "verdict": verdict})
     return rows

@@ -1,4 +1,4 @@
-"""Steps a description in MuJoCo, for a batch and under any weights, with derivatives by differences."""
+"""Steps a description in MuJoCo, for a batch and any weights, with derivatives by differences."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress

@@ -71,7 +71,7 @@ def layout_of(model: Any, system: System) -> Layout:
 
 
 def _keep_apart(spec: Spec, before: Any, after: Any) -> None:
-    """MuJoCo lets no body touch its parent, unless that is fixed. One that is locked still must not."""
+    """MuJoCo lets a body touch its parent only if that is fixed. One that we lock must not be."""
     parents = before.body_weldid[before.body_parentid[before.body_weldid]]
     for body in np.flatnonzero((after.body_weldid > 0) & (parents > 0)):
         for parent in np.flatnonzero(

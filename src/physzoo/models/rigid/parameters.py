@@ -22,8 +22,8 @@ GUESSED = 1.0  # friction, servo gains and softness, which are seldom measured a
 MEASURED = 0.02  # the sizes of shapes
 SHIFT = 0.15  # of a body's size: the deviation of its centre of mass
 UPPER = np.triu_indices(3)
-INERTIAL = ("mass", "center_x", "center_y", "center_z")
-INERTIAL += tuple(f"inertia_{'xyz'[a]}{'xyz'[b]}" for a, b in zip(*UPPER))
+INERTIAL = ["mass", "center_x", "center_y", "center_z"]
+INERTIAL += list(f"inertia_{'xyz'[a]}{'xyz'[b]}" for a, b in zip(*UPPER))
 LOSSES = ("damping", "frictionloss", "armature")
 
 
@@ -168,7 +168,8 @@ def _of_actuators(spec: Spec) -> Iterator[Parameter]:
 
 
 def _above(ground: Any, peers: list[Any], assign: Callable[[float], None], value: float) -> None:
-    ground.friction = assign(value) or np.min([geom.friction for geom in peers], 0)
+    assign(value)
+    ground.friction = np.min([geom.friction for geom in peers], 0)
 
 
 def _of_contacts(spec: Spec, model: Any) -> Iterator[Parameter]:
@@ -181,7 +182,7 @@ def _of_contacts(spec: Spec, model: Any) -> Iterator[Parameter]:
         return
     moving = [geom for geom in geoms if model.body_weldid[model.geom_bodyid[geom.id]]]
     fixed = [geom for geom in geoms if geom not in moving]
-    ground = min(fixed, key=lambda geom: geom.friction[0], default=None)
+    ground: Any = min(fixed, key=lambda geom: geom.friction[0], default=None)
     peers = [geom for geom in moving if ground and geom.priority == ground.priority]
     for geom in peers:
         geom.friction = np.maximum(geom.friction, ground.friction)

@@ -47,6 +47,7 @@ class Simulator(Described):
     """
 
     family = "mujoco"
+    residual: ResidualForce
     units: Tensor  # of the weights
     sizes: Tensor  # of the entries of the engine's row
 
@@ -139,11 +140,6 @@ class Simulator(Described):
         states = self.engine.run(*map(array, (z[:, places], *given, self._shared)))
         return torch.from_numpy(states[..., np.argsort(places)]).to(z)
 
-    @property
-    def constants(self) -> dict[str, float]:
-        """Each physical parameter, by the name of its element and its attribute."""
-        return dict(zip(self.names, self.values(array(self.weights)).tolist()))
-
     def to_mjcf(self, original: Source | None = None) -> str:
         """Return the calibrated MJCF, without the residual force.
 
@@ -157,7 +153,7 @@ class Simulator(Described):
     ) -> None:
         """Write `to_mjcf`, with the paths of any meshes relative to the new file."""
         spec, folder = self._calibrated(original), expanded(path).resolve().parent
-        spec.meshdir = spec.texturedir = ""
+        spec.modelfiledir, spec.meshdir, spec.texturedir = f"{folder}/", "", ""
         for asset in (
             asset for asset in (*spec.meshes, *spec.hfields, *spec.textures) if asset.file
         ):
@@ -195,16 +191,25 @@ class Simulator(Described):
         rows = np.pad(array(torch.cat([z, ctrl], 1)), ((0, 0), (0, engine.model.nv + 1)))
         contacts, *loads = engine.forward(rows, "ncon", "qfrc_bias", "qfrc_actuator")
         self.facts["impacts"] = bool(np.ptp(contacts))
-        speed = x[:, layout.qvel].square().mean(0).sqrt()
-        speed = array(speed.clamp(min=1e-3 * float(speed.max()) + 1e-9))
+        speed = array(x[:, layout.qvel].square().mean(0).sqrt())
+        speed = speed.clip(min=1e-3 * speed.max() + 1e-9)
         rate = np.maximum(array(scales.rate[layout.qvel]), 1e-3 * speed / self.facts["step"])
         squares = sum(np.nan_to_num(load).var(0) for load in loads)
         force = np.sqrt(squares + (engine.model.dof_M0 * rate) ** 2)
         self.units.copy_(self.tensor(engine.parameters.units(force, speed, rate)))
         self.residual.adapt(x[:, layout.qpos], ctrl, self.tensor(speed), self.tensor(force))
-        sizes = torch.cat([z.std(0, correction=0), ctrl.std(0, correction=0), self.tensor(force)])
-        self.sizes.copy_(sizes.clamp(min=1e-2))
-        self.sizes[len(sizes) - len(force) :] = self.tensor(force)
+        sizes = rows[:, : engine.edges[-2]].std(0).clip(min=1e-2)
+        self.sizes.copy_(self.tensor(np.r_[sizes, force]))
+
+    def settle(self, data: Trajectories) -> None:
+        self.divide_for(self.facts.get("delays", ()))
+
+    def divide_for(self, delays: Sequence[float]) -> None:
+        step, steps = self.facts["step"], np.array(delays) / self.facts["step"]
+        is_within = bool((np.abs(steps - steps.round()) > 1e-4).any())
+        self.facts["longest_step"] = step / float(
+            self.engine.substeps(np.float64(step * is_within))
+        )
 
     def guessed(self, data: Trajectories, smooth: bool = False) -> list[np.ndarray]:
         """Smoothing would round off each impact."""
@@ -243,8 +248,9 @@ class Simulator(Described):
 
     def _calibrated(self, original: Source | None) -> description.Spec:
         source = original or self.original
-        is_gone = not (original or description.is_text(source) or expanded(source or "").is_file())  # type: ignore[arg-type]
-        spec = description.read_description(self.options["mjcf"] if is_gone else source)
+        if not (original or description.is_text(source) or expanded(str(source)).is_file()):
+            source = None
+        spec = description.read_description(source or self.options["mjcf"])
         fitted_to(spec := description.explicit(spec), self.system, self.options["gains"])
         parameters = Parameters(spec)
         if parameters.names != self.names:
