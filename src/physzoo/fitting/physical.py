@@ -41,11 +41,20 @@ def fit_physical(model: Dynamics, data: Trajectories, fitting: FitOptions) -> No
             _Fitter(stages).fit()
         # With all the runs, unless the steps are divided: their inputs come as means over rows.
         elif schedule.get("goes_on") and model.facts["longest_step"] >= model.facts["step"]:
-            is_seen = ~np.isin(core.names, core.facts.get("unseen", ()))
-            stages.active = is_seen & ~core.kinds.is_switch & (not core.facts["residual"])
-            stages.solved(schedule["window"], 2)
+            _finish(stages, schedule["window"])
     finally:
         core.differentiate_by(~core.kinds.is_switch)
+
+
+def _finish(stages: PhysicalStages, steps: int) -> None:
+    """The parameters first and alone, so that the MJCF is the best that it can be."""
+    core, has_residual = stages.core, stages.core.facts["residual"]
+    is_seen = ~np.isin(core.names, core.facts.get("unseen", ())) & ~core.kinds.is_switch
+    for is_used in dict.fromkeys([False, has_residual]):
+        core.use_residual(is_used)
+        stages.active = is_seen & (not is_used)
+        stages.renew()
+        stages.solved(steps, ITERATIONS // 2)
 
 
 class _Fitter:

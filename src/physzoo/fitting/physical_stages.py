@@ -1,6 +1,6 @@
 """Least squares on windows of a log for a description's parameters, at a bounded cost.
 
-The loss is Cauchy's, since a contact that comes a step early or late is an outlier.
+The loss is Cauchy's. Its knee lies low where a contact can come a step early or late.
 """
 
 from itertools import islice
@@ -15,7 +15,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.estimation.forecasts import pace
 from physzoo.fitting.ard import persistence
 from physzoo.fitting.lateness import Lateness
-from physzoo.fitting.shooting import ERROR_FLOOR, FIXED, Shooting
+from physzoo.fitting.shooting import ERROR_FLOOR, FIXED, OUTLIER, Shooting
 from physzoo.fitting.stages import Stages
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Described, Dynamics
@@ -76,12 +76,14 @@ class PhysicalStages:
         """Return the problem on windows from these `rows`, or on as many as are affordable."""
         slopes = self.active.sum() + 2 * self.cutter.stepper.size * (steps > 1) + 1
         points = np.clip(JACOBIAN_SECONDS / self.model.cost / slopes, FEWEST_POINTS, MOST_POINTS)
+        points = max(points, min(self.data.rows / self.widest, 2 * FEWEST_POINTS) * (steps > 1))
         stride = int(max(min(self.widest, steps // 4, np.ceil(self.data.rows / points)), 1))
         if rows is None:
             rows = self.random.permutation(self.cutter.windows.starts(steps))
-            rows = rows[: max(int(points * stride / steps), 1)]
+            lengths = np.minimum(self.cutter.windows.steps_left[rows], steps)
+            rows = rows[lengths.cumsum() - lengths < points * stride]
         shooting = self.cutter.shooting_from(rows, self.anchor, steps, stride)
-        shooting.outlier = KNEE
+        shooting.outlier = KNEE if self.core.facts["impacts"] or steps == 1 else OUTLIER
         shooting.is_positive[self.own] = torch.from_numpy(self.core.kinds.is_absent)
         shooting.is_positive[-1] |= bool(self.lateness and self.lateness.weight.requires_grad)
         self._hold(shooting, self.active)

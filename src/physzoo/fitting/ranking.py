@@ -8,6 +8,8 @@ from physzoo.fitting.scores import CLEARLY
 from physzoo.fitting.trials import Trial
 
 SAME = 0.02  # in the logarithm of an error: two fits that differ by less are as good as one
+MOST_DOUBT = 0.05  # likewise: folds of a short log scatter so much that any model would pass
+PHYSICS = 0.4  # likewise: what a black box must gain, as it fails on runs unlike the held-out ones
 BEHIND = 0.9  # likewise: on one or two folds, a lead that further folds seldom reverse
 
 
@@ -28,9 +30,11 @@ def chosen(trials: list[Trial], margin: float = 1.0) -> Trial:
 
     def is_level(trial: Trial) -> bool:
         excess = trial.excess(best)
-        doubt = excess.std(ddof=1) / len(excess) ** 0.5 if len(excess) > 1 else math.inf
-        doubt = min(doubt, -math.log(CLEARLY))  # no scatter excuses an error that is clearly larger
-        return bool(excess.mean() <= max(doubt, SAME, math.log(margin)))
+        doubt = -math.log(CLEARLY)
+        if len(excess) > 1:
+            doubt = min(excess.std(ddof=1) / len(excess) ** 0.5, MOST_DOUBT)
+        is_sounder = trial.folds[0].is_physical and not best.folds[0].is_physical
+        return bool(excess.mean() <= max(doubt, SAME, math.log(margin), PHYSICS * is_sounder))
 
     return next(filter(is_level, trials))
 

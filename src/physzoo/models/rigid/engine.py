@@ -30,7 +30,7 @@ class Engine:
     def __init__(self, saved: dict[str, str]) -> None:
         self.spec = read_description(saved)
         self.model = model = compiled_model(self.spec)
-        self.parameters = Parameters(self.spec)
+        self.parameters = Parameters(self.spec, "guessed" in saved)
         self.size, self.count = model.nq + model.nv + model.na, len(self.parameters.names)
         self.edges = np.cumsum([model.nq, model.nv, model.na, model.nu, model.nv])
         self.active = np.ones(self.count, bool)

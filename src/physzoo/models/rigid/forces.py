@@ -13,19 +13,19 @@ UNITS = 3  # of each joint's network
 
 class JointForces(nn.Module):
     """For each joint, a function of its position, speed and load: a cable's pull, a spring, or
-    friction that depends on the load and the direction."""
+    friction that depends on the load, or a linkage whose ratio depends on the position."""
 
     def __init__(self, joints: int) -> None:
         super().__init__()
         self.units = nn.Parameter(torch.randn(joints, 5, UNITS))
-        self.weight = nn.Parameter(torch.zeros(joints, 8 + UNITS))
+        self.weight = nn.Parameter(torch.zeros(joints, 10 + UNITS))
 
     def forward(self, q: Tensor, v: Tensor, load: Tensor) -> Tensor:
         """All are (batch, joints)."""
         way = (v / STICKING_SPEED).tanh()
         seen = torch.stack([torch.ones_like(q), q, v, way, load], 2)
         units = (0.5 * (seen[..., None] * self.units).sum(2)).tanh()
-        products = torch.stack([v * v.abs(), way * load.abs(), way * q], 2)
+        products = torch.stack([v * v.abs(), way * load.abs(), way * q, v * q, load * q], 2)
         return (torch.cat([seen, products, units], 2) * self.weight).sum(2)
 
 

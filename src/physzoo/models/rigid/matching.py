@@ -34,16 +34,17 @@ class Layout(NamedTuple):
     ctrl: list[int]  # the input's place, or -1 for an actuator that none drives
 
 
-def fitted_to(spec: Spec, system: System, gains: Sequence[float] | None) -> list[str]:
-    """Edit an `explicit` description for `system`. Return a sentence on each thing assumed."""
-    notes, model = [], compiled_model(spec)
+def fitted_to(spec: Spec, system: System, gains: Sequence[float] | None) -> dict[str, str]:
+    """Edit an `explicit` description for `system`. Return a sentence on what was assumed of its
+    "joints" and "servos", if anything was."""
+    notes, model = {}, compiled_model(spec)
     columns = _joint_columns(model, system)
     if locked := [name for name in joint_names(model) if name not in columns]:
         for name in locked:
             spec.delete(spec.joint(name))
         _keep_apart(spec, model, compiled_model(spec))
         listed = ", ".join(map(repr, locked))
-        notes.append(f"The system has no channel for the joints {listed}, so they are held still.")
+        notes["joints"] = f"The system has no channel for the joints {listed}, so they are locked."
     for key in list(spec.keys):  # poses of joints and actuators that may have changed
         if locked or len(system.inputs) > model.nu:
             spec.delete(key)
@@ -53,7 +54,10 @@ def fitted_to(spec: Spec, system: System, gains: Sequence[float] | None) -> list
         added.set_to_motor()
     if servos := _made_servos(spec, system, gains):
         listed = ", ".join(map(repr, servos[:3])) + ", ..." * (len(servos) > 3)
-        notes.append(f"By their names, the inputs {listed} are the targets of servos.")
+        notes["servos"] = (
+            f"By their names, the inputs {listed} are the targets of servos. If you know their "
+            "gains, give gains=."
+        )
     return notes
 
 

@@ -18,7 +18,8 @@ from physzoo.models.rigid.matching import FREE
 
 # Deviations of the prior, in the logarithm of a value.
 ROUGH = 0.5  # masses, springs and gears: a drawing is seldom off by more than twice
-GUESSED = 1.0  # friction, servo gains and softness, which are seldom measured at all
+GUESSED = 1.0  # friction and softness, which are seldom measured at all
+SET = 0.15  # the gains of a servo, which its user has set; only the motor's constant is in doubt
 MEASURED = 0.02  # the sizes of shapes
 SHIFT = 0.15  # of a body's size: the deviation of its centre of mass
 UPPER = np.triu_indices(3)
@@ -43,7 +44,7 @@ class Parameters:
     The first weights are ten for each body that moves and has mass.
     """
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, has_guessed_gains: bool = False) -> None:
         model = compiled_model(spec)
         is_heavy = (model.body_weldid[1:] > 0) & (model.body_mass[1:] > 0)
         self.bodies = [body for body, chosen in zip(spec.bodies[1:], is_heavy) if chosen]
@@ -54,7 +55,7 @@ class Parameters:
         self.lengths = SHIFT * sizes(self.inertials)
         self.others = [
             *_of_joints(spec, model),
-            *_of_actuators(spec),
+            *_of_actuators(spec, has_guessed_gains),
             *_of_surroundings(spec.option),
         ]
         smooth = len(self.others)
@@ -149,20 +150,21 @@ def _of_joints(spec: Spec, model: Any) -> Iterator[Parameter]:
     yield from _softness("limit", [joint.solref_limit for joint in limited], [])
 
 
-def _of_actuators(spec: Spec) -> Iterator[Parameter]:
+def _of_actuators(spec: Spec, has_guessed_gains: bool) -> Iterator[Parameter]:
     import mujoco
 
     lags = mujoco.mjtDyn.mjDYN_FILTER, mujoco.mjtDyn.mjDYN_FILTEREXACT
     for actuator in spec.actuators:
         name, gain, bias = actuator.name, actuator.gainprm, actuator.biasprm
         is_servo = actuator.biastype == mujoco.mjtBias.mjBIAS_AFFINE
+        spread = GUESSED if has_guessed_gains else SET
         if actuator.gear.any():
             yield _scaled(f"{name}.gear", ROUGH, [actuator.gear])
         if is_servo and bias[1] < 0 < gain[0]:
-            yield _scaled(f"{name}.kp", GUESSED, [gain[:1], bias[1:2]])
+            yield _scaled(f"{name}.kp", spread, [gain[:1], bias[1:2]])
         if is_servo and bias[2] < 0:
             parts = [gain[:1], bias[2:3]] if bias[1] == 0 < gain[0] else [bias[2:3]]
-            yield _scaled(f"{name}.kv", GUESSED, parts)
+            yield _scaled(f"{name}.kv", spread, parts)
         if actuator.dyntype in lags and actuator.dynprm[0] > 0:
             yield _scaled(f"{name}.lag", GUESSED, [actuator.dynprm[:1]], True)
 

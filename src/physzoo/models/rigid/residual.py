@@ -14,11 +14,16 @@ SHARE = 0.1  # of a typical force, which a weight of one gives
 
 
 class ResidualForce(nn.Module):
-    """For the joints of a `mujoco.MjModel`. A ball joint gets none."""
+    """For the joints of a `mujoco.MjModel`. A ball joint gets none.
+
+    Beyond the range of the log, the force stays as it is at the edge of that.
+    """
 
     center: Tensor  # of qpos, then of the loads, then of ctrl
     spread: Tensor  # likewise
+    span: Tensor  # likewise, the least and the greatest
     speed: Tensor  # (nv,)
+    fastest: Tensor  # (nv,)
     force: Tensor  # (nv,)
     by_ctrl: Tensor
     by_qpos: Tensor
@@ -36,6 +41,8 @@ class ResidualForce(nn.Module):
         self.sizes, self.dofs = [len(self.q), len(self.q), self.drives], model.nv
         for name, size in (("spread", sum(self.sizes)), ("speed", model.nv), ("force", model.nv)):
             self.register_buffer(name, torch.ones(size))
+        self.register_buffer("fastest", torch.ones(model.nv))
+        self.register_buffer("span", torch.zeros(2, sum(self.sizes)))
         self.register_buffer("center", torch.zeros(sum(self.sizes)))
         # A joint's load is what its actuators ask for: a command, or a servo's error.
         by_ctrl, by_qpos = np.zeros((model.nu, len(self.q))), np.zeros(len(self.q))
@@ -55,10 +62,9 @@ class ResidualForce(nn.Module):
 
     def forward(self, qpos: Tensor, qvel: Tensor, ctrl: Tensor) -> Tensor:
         """Return MuJoCo's `qfrc_applied`, (batch, nv)."""
-        q, load, drives = ((self._seen(qpos, ctrl) - self.center) / self.spread).split(
-            self.sizes, 1
-        )
-        v = qvel / self.speed
+        seen = self._seen(qpos, ctrl).clamp(self.span[0], self.span[1])
+        q, load, drives = ((seen - self.center) / self.spread).split(self.sizes, 1)
+        v = qvel.clamp(-self.fastest, self.fastest) / self.speed
         parts, dofs = [self.joints(q, v[:, self.v], load)], list(self.v)
         for body, (first, dof) in zip(self.bodies, self.free):
             turn = qpos[:, first + 3 : first + 7]
@@ -69,9 +75,11 @@ class ResidualForce(nn.Module):
         order = [dofs.index(dof) if dof in dofs else -1 for dof in range(self.dofs)]
         return SHARE * self.force * whole[:, order]
 
-    def adapt(self, qpos: Tensor, ctrl: Tensor, speed: Tensor, force: Tensor) -> None:
+    def adapt(self, qpos: Tensor, qvel: Tensor, ctrl: Tensor, speed: Tensor, force: Tensor) -> None:
         seen = self._seen(qpos, ctrl)
+        self.fastest.copy_(qvel.abs().amax(0))
         if seen.numel():
+            self.span.copy_(torch.stack([seen.amin(0), seen.amax(0)]))
             self.center.copy_(seen.mean(0))
             self.center[len(self.q) : 2 * len(self.q)] = 0  # no load is none
             spread = (seen - self.center).square().mean(0).sqrt()

@@ -64,14 +64,16 @@ class Simulator(Described):
             raise PhyszooError("mujoco needs mjcf=, an MJCF or URDF as a path or as text.")
         if gains is not None and not (np.shape(gains) == (2,) and min(gains) > 0):
             raise PhyszooError(f"gains must be a stiffness and a damping above 0, not {gains!r}.")
-        gains, assumed = gains and list(map(float, gains)), []
+        gains, assumed = gains and list(map(float, gains)), {}
         self.original = None if isinstance(mjcf, dict) else mjcf
         if not isinstance(mjcf, dict):
             spec = description.explicit(description.read_description(mjcf))
             assumed = fitted_to(spec, system, gains)
             for actuator in spec.actuators:  # `declared` has made their delays the system's
                 actuator.delay, actuator.nsample = 0, 0
-            mjcf = description.standalone(spec)
+            mjcf = description.standalone(spec) | (
+                {"guessed": "gains"} if "servos" in assumed else {}
+            )
         super().__init__(system, mjcf=mjcf, gains=gains, residual=residual)
         self.engine = engine = Engine(mjcf)
         self.layout = layout = layout_of(engine.model, system)
@@ -83,7 +85,7 @@ class Simulator(Described):
         self.rest_rates = Network(seen, len(self.rest), 0, 1) if self.rest else None
         self.register_buffer("units", torch.ones(engine.count))
         self.register_buffer("sizes", torch.ones(int(engine.edges[-1])))
-        self.facts.update(assumed=assumed, residual=False)
+        self.facts.update(assumed=list(assumed.values()), residual=False)
 
     @classmethod
     def declared(cls, system: System, options: Mapping[str, Any]) -> System:
@@ -197,7 +199,9 @@ class Simulator(Described):
         squares = sum(np.nan_to_num(load).var(0) for load in loads)
         force = np.sqrt(squares + (engine.model.dof_M0 * rate) ** 2)
         self.units.copy_(self.tensor(engine.parameters.units(force, speed, rate)))
-        self.residual.adapt(x[:, layout.qpos], ctrl, self.tensor(speed), self.tensor(force))
+        self.residual.adapt(
+            x[:, layout.qpos], x[:, layout.qvel], ctrl, self.tensor(speed), self.tensor(force)
+        )
         sizes = rows[:, : engine.edges[-2]].std(0).clip(min=1e-2)
         self.sizes.copy_(self.tensor(np.r_[sizes, force]))
 
