@@ -53,7 +53,8 @@ def agent(family="lnn", **settings):
     "name", [name for name in zoo.NAMES if name not in (*zoo.DOMAINS, "mujoco")]
 )
 def test_every_low_dimensional_model_runs_in_c(tmp_path, name):
-    model, run = zoo.make(name), zoo.runs_of(model)[0]
+    model = zoo.make(name)
+    run = zoo.runs_of(model)[0]
     assert pz.export(model, tmp_path, format="c").error < 1e-5
     library = built(tmp_path)
     for dt in (zoo.DT, 12 * zoo.DT):

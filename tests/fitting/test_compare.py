@@ -60,7 +60,8 @@ def trial(family, *errors):
 
 def test_the_first_within_a_standard_error_of_the_best_is_chosen():
     plain = trial("linear", 0.10, 0.30, 0.20)
-    assert chosen([plain, trial("nss", 0.05, 0.40, 0.21)]) is plain
+    assert chosen([plain, trial("nss", 0.07, 0.36, 0.21)]) is plain
+    assert chosen([plain, trial("nss", 0.05, 0.40, 0.21)]) is not plain  # scatter excuses only 5%
     steady = trial("nss", 0.09, 0.27, 0.18)
     assert chosen([plain, steady]) is steady and chosen([plain, steady], margin=2) is plain
 

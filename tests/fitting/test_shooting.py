@@ -12,14 +12,14 @@ from zoo import scrambled
 
 @pytest.mark.parametrize(("stride", "tolerance"), [(1, 1e-3), (4, 0.15)])
 @torch.no_grad()
-def test_a_short_step_gains_what_its_slopes_promise(stride, tolerance, monkeypatch):
+def test_a_short_step_gains_what_its_slopes_promise(stride, tolerance):
     data = simulate(PENDULUM, pendulum, 2, 100, noise=0.01)
     model = scrambled("node", data, width=4, depth=1)
     theta = parameters_to_vector(trainable(model))
     shooting = Stages(model, data, FitOptions()).shooting(0 * theta, 16, 200, stride)
     next(shooting.iterate())
     theta = parameters_to_vector(trainable(model))
-    monkeypatch.setattr("physzoo.fitting.shooting.OUTLIER", 500.0)
+    shooting.outlier = 500.0
     shooting.prior *= 0
     shooting.guess = shooting.starts
     start = _Point(theta, shooting.starts, shooting.states, shooting.misses)

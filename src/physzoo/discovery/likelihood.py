@@ -90,7 +90,7 @@ class Likelihood(NoiseLikelihood):
         """Gauss-Newton from `near`'s path and noise. It gives up early on a deviance that stays
         above `hopeless`, and raises `Breakdown` if the candidate leaves the finite numbers.
         """
-        problem, point = _JointFit(self, near.noise), _Estimate(candidate, near.path)
+        problem, point = _JointFit(self, near.noise), _Solution(candidate, near.path)
         solver = LevenbergMarquardt(0.0)  # no two passes share the noise, or so an objective
         for _ in range(ITERATIONS):
             previous, point = problem.deviance, solver.step(problem, point)[0]
@@ -135,18 +135,18 @@ class Likelihood(NoiseLikelihood):
         return self.floor + (3 * maximum_filter1d(error, 3, axis=0)) ** 2
 
 
-class _Estimate(NamedTuple):
+class _Solution(NamedTuple):
     candidate: Candidate
     path: np.ndarray
 
 
-class _JointFit(LeastSquares[_Estimate]):
+class _JointFit(LeastSquares[_Solution]):
     """The constants and the path together. Each linearisation estimates the noise anew."""
 
     def __init__(self, likelihood: Likelihood, noise: Noise) -> None:
         self.likelihood, self.noise, self.deviance, self.passes = likelihood, noise, math.inf, 0
 
-    def linearised(self, point: _Estimate) -> "_Regression":
+    def linearised(self, point: _Solution) -> "_WhiteRegression":
         likelihood, count = self.likelihood, len(point.candidate.terms)
         self.linear = Defects(likelihood.form, likelihood.track, *point)
         if self.passes == 1:
@@ -156,24 +156,24 @@ class _JointFit(LeastSquares[_Estimate]):
             self.linear, self.design, count, self.noise, self.passes < 3
         )
         self.passes += 1
-        return _Regression(self.white[:, 0], self.white[:, 1:], count)
+        return _WhiteRegression(self.white[:, 0], self.white[:, 1:], count)
 
-    def objective(self, point: _Estimate) -> float:
+    def objective(self, point: _Solution) -> float:
         """That of the last linearisation, which is all that undamped steps ask for."""
         return self.deviance / 2
 
-    def moved(self, point: _Estimate, step: np.ndarray) -> _Estimate:
+    def moved(self, point: _Solution, step: np.ndarray) -> _Solution:
         (candidate, path), count = point, len(point.candidate.terms)
         left = self.white[:, 0] - self.white[:, 1:] @ step
         path = path + self.linear.offset - self.whitener.noise(left)
         if (np.abs(path - self.likelihood.track.guess) > self.likelihood.reach).any():
             raise Breakdown
         candidate = candidate._replace(values=candidate.values + step[:count])
-        return _Estimate(candidate.moved(step[count:]), path)
+        return _Solution(candidate.moved(step[count:]), path)
 
 
 @dataclass
-class _Regression:
+class _WhiteRegression:
     """Of the whitened defects, on `count` terms and then on the constants inside the shapes."""
 
     gradient: np.ndarray

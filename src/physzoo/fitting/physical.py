@@ -38,7 +38,7 @@ def fit_physical(model: Dynamics, data: Trajectories, fitting: FitOptions) -> No
             if is_nearly_exact(stages.solved(stages.first, 2 * ITERATIONS)):
                 mend_rare_steps(stages)
         elif not fitting.final:
-            _Fitter(stages).fit()
+            _Schedule(stages).fit()
         # With all the runs, unless the steps are divided: their inputs come as means over rows.
         elif schedule.get("goes_on") and model.facts["longest_step"] >= model.facts["step"]:
             _finish(stages, schedule["window"])
@@ -57,7 +57,7 @@ def _finish(stages: PhysicalStages, steps: int) -> None:
         stages.solved(steps, ITERATIONS // 2)
 
 
-class _Fitter:
+class _Schedule:
     def __init__(self, stages: PhysicalStages) -> None:
         self.stages, self.model, self.core = stages, stages.model, stages.core
         self.fitting, self.kept = stages.fitting, Snapshot.of(stages.model, np.inf)

@@ -127,12 +127,12 @@ class Remembering(Adapter):
             return
         facts["horizon"] = int(np.clip(PHASE / pace(self), 8, 200))
         with torch.no_grad():
-            regression = _Regression(self, data)
+            regression = _StepErrors(self, data)
             if fitting.held_out is not None:
                 chosen = self._best_lags(regression, fitting.held_out)
             self._take(regression, chosen)
 
-    def _best_lags(self, regression: "_Regression", held: Trajectories) -> int:
+    def _best_lags(self, regression: "_StepErrors", held: Trajectories) -> int:
         steps, scores = self.facts["horizon"], {}
         origins = spread_origins(held, 64, 4 * max(LAGS), steps)
         for lags in (0, *LAGS):
@@ -143,7 +143,7 @@ class Remembering(Adapter):
             scores[lags] = error if lags else GAIN * error
         return min(scores, key=scores.__getitem__, default=0)
 
-    def _take(self, regression: "_Regression", lags: int) -> None:
+    def _take(self, regression: "_StepErrors", lags: int) -> None:
         self.facts.pop("step_range", None)
         self.facts.update(lags=lags, longest_step=regression.longest_step, parts=regression.parts)
         if lags:
@@ -194,7 +194,7 @@ def _joined(inner: State, *own: Tensor) -> State:
     return State(inner.x, torch.cat([inner.hidden, *own], 1))
 
 
-class _Regression:
+class _StepErrors:
     """The family's one-step errors along the runs, each of which its own `observe` follows."""
 
     def __init__(self, wrapper: Remembering, data: Trajectories) -> None:

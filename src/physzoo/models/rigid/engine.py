@@ -49,6 +49,10 @@ class Engine:
         model = self.under(shared.numpy(force=True))
         return torch.from_numpy(self._stepped(model, rows.numpy(force=True)))
 
+    def zero(self, rows: Tensor, shared: Tensor) -> Tensor:
+        """Return zeros, which have the slopes of a step."""
+        return rows.new_zeros(len(rows), self.size)
+
     def run(
         self, z: np.ndarray, ctrl: np.ndarray, dt: np.ndarray, shared: np.ndarray
     ) -> np.ndarray:
@@ -62,7 +66,7 @@ class Engine:
 
     def slopes(self, function: Callable[..., Tensor], place: int, *arguments: Tensor) -> Tensor:
         """Return the derivative (batch, numbers, size) by each number of an argument."""
-        if function is not self:
+        if function not in (self, self.zero):
             raise PhyszooError("mujoco has first derivatives only. Use diffsim for higher ones.")
         rows, shared = (argument.numpy(force=True).astype(float) for argument in arguments)
         model = self.under(shared)

@@ -25,7 +25,7 @@ FILLERS |= {"actuator", "drive", "ctrl", "cmd", "command"}
 BANDWIDTH = 30.0  # rad/s, of a servo whose gains are not given; the prior around it is wide
 
 
-class Layout(NamedTuple):
+class Columns(NamedTuple):
     """The system's column for each entry of MuJoCo's vectors."""
 
     qpos: list[int]
@@ -61,7 +61,7 @@ def fitted_to(spec: Spec, system: System, gains: Sequence[float] | None) -> dict
     return notes
 
 
-def layout_of(model: Any, system: System) -> Layout:
+def layout_of(model: Any, system: System) -> Columns:
     """For a description that was `fitted_to` the system."""
     columns = _joint_columns(model, system)
     qpos, qvel = ([c for name in joint_names(model) for c in columns[name][k]] for k in (0, 1))
@@ -71,7 +71,7 @@ def layout_of(model: Any, system: System) -> Layout:
         act = [system.index(name) for name in names]
     else:
         act = rest if len(rest) == len(names) else []
-    return Layout(qpos, qvel, act, _controls(model, system))
+    return Columns(qpos, qvel, act, _controls(model, system))
 
 
 def _keep_apart(spec: Spec, before: Any, after: Any) -> None:

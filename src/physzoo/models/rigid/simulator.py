@@ -123,7 +123,9 @@ class Simulator(Described):
         )
         rows = torch.cat([z, ctrl, force, dt[:, None]], 1)
         if torch.is_grad_enabled():
-            z = Differenced.apply(self.engine, self.engine, rows, self._shared)
+            # As two nodes, so that autograd skips the simulations of one that it does not need.
+            z = Differenced.apply(self.engine, self.engine, rows, self._shared.detach())
+            z = z + Differenced.apply(self.engine.zero, self.engine, rows.detach(), self._shared)
         else:
             z = self.engine(rows, self._shared).to(rows)
         x = placed(state.x, self.own, z[:, : len(self.own)])
