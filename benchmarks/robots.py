@@ -1,6 +1,6 @@
 """Calibrate robots with the defaults, beside mujoco.sysid and ARX.
 
-python benchmarks/robots.py [drawings] [cube] [go2] [sysid] [tailsitter] [--seeds N ...]
+python benchmarks/robots.py [drawings] [cube] [go2] [sysid] [tailsitter] [arx] [--seeds N ...]
 
 The logs come from $PHYSZOO_DATA, and `drawing` from tasks.py in the folder above that. With
 --validate, the test files are not read: the last quarter of the training runs is scored.
@@ -183,25 +183,36 @@ def sysid(_, validate):
         print(f"go2, {label}: {angle_error(fitted, test):.4f} rad, {seconds:.0f} CPU s")
 
 
-def tailsitter(seed, validate):
-    """The mean miss of the position after 0.5 s."""
+class Flight(Plant):
+    def score(self, predict, data):
+        """The mean miss of the position at the end of a window, in millimetres."""
+        with np.errstate(all="ignore"):
+            ends = [predict(t, past, u)[-1, :3] - x[-1, :3] for t, past, u, x in self.windows(data)]
+        return np.nan_to_num(1e3 * np.linalg.norm(ends, axis=1).mean(), nan=np.inf)
+
+
+def _flights(validate):
     system = pz.System(BODY, [pz.Input(f"u{i}") for i in range(1, 5)])
     columns = {"w_x": "roll_rate", "w_y": "pitch_rate", "w_z": "yaw_rate"}
-    train, test = splits("tailsitter", system, validate, columns=columns)
-    plant = Plant("tailsitter", system, 50)
+    return Flight("tailsitter", system, 50), *splits(
+        "tailsitter", system, validate, columns=columns
+    )
 
-    def miss(predict):
-        ends = [predict(t, past, u)[-1, :3] - x[-1, :3] for t, past, u, x in plant.windows(test)]
-        return 1e3 * np.linalg.norm(ends, axis=1).mean()
 
+def tailsitter(seed, validate):
+    plant, train, test = _flights(validate)
     model, seconds = timed("auto", train, seed=seed)
-    error = miss(model.predict)
+    error = plant.score(model.predict, test)
     print(f"tailsitter, seed {seed}: {error:.1f} mm, {model.family}, {seconds:.0f} CPU s")
-    print(f"tailsitter, ARX: {miss(plant_peers.arx(plant, train, seed)):.1f} mm")
+
+
+def arx(seed, validate):
+    plant, train, test = _flights(validate)
+    print(f"tailsitter, ARX: {plant.score(plant_peers.arx(plant, train, seed), test):.1f} mm")
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (drawings, cube, go2, sysid, tailsitter)}
+    cases = {case.__name__: case for case in (drawings, cube, go2, sysid, tailsitter, arx)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(cases))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
@@ -210,5 +221,5 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     sys.stdout.reconfigure(line_buffering=True)
     for name in arguments.cases:
-        for seed in arguments.seeds[: 1 if name == "sysid" else None]:  # it draws nothing
+        for seed in arguments.seeds[: 1 if name in ("sysid", "arx") else None]:  # they draw nothing
             cases[name](seed, arguments.validate)

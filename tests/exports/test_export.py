@@ -55,6 +55,7 @@ def agent(family="lnn", **settings):
 def test_every_low_dimensional_model_runs_in_c(tmp_path, name):
     model = zoo.make(name)
     run = zoo.runs_of(model)[0]
+    model.facts["from_rest"] = True  # as C's step starts, with no earlier inputs
     assert pz.export(model, tmp_path, format="c").error < 1e-5
     library = built(tmp_path)
     for dt in (zoo.DT, 12 * zoo.DT):

@@ -123,6 +123,7 @@ def test_the_residual_is_kept_only_where_held_out_data_support_it(tmp_path):
     assert not plain.facts["residual"]
     low, high = plain.intervals["pivot.damping"]
     assert low < 0.02 < high
+    assert all(a <= plain.constants[name] <= b for name, (a, b) in plain.intervals.items())
 
 
 def test_unfitted_it_is_mujoco_with_tendons_balls_limits_and_actuator_states():

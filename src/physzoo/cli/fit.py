@@ -108,15 +108,18 @@ def finish(
 ) -> None:
     """Save, draw and print."""
     from physzoo.fitting.tables import held_out_table, ranking_table
+    from physzoo.models.interface import Described
 
+    described = next((part for part in model.modules() if isinstance(part, Described)), None)
+    described = described if model.physical_parameters() else None  # an ensemble has no one set
     facts, page = model.facts, _report_path(options)
     facts["logs"] = facts.get("logs", {}) | shared.log_settings(options)
     with locked(options.out) if options.out else nullcontext():
         refuse_outputs(options)
         if options.out:
             model.save(options.out, overwrite=options.overwrite)
-            if is_calibrated := bool(model.physical_parameters()):
-                model.write_mjcf(options.out / CALIBRATED, overwrite=options.overwrite)  # type: ignore[operator]
+            if described is not None:
+                described.write_mjcf(options.out / CALIBRATED, overwrite=options.overwrite)
             elif options.overwrite:  # of the model that this one replaces
                 (expanded(options.out) / CALIBRATED).unlink(missing_ok=True)
         if page:
@@ -133,9 +136,7 @@ def finish(
         parts.append(held_out_table(facts["held_out"], model.system.names))
     parts += [note["message"] for note in facts["notes"]]
     where = [f"Saved the {model.family} model in {options.out}"] if options.out else []
-    where += (
-        [f"Calibrated MJCF: {options.out / CALIBRATED}"] if options.out and is_calibrated else []
-    )
+    where += [f"Calibrated MJCF: {options.out / CALIBRATED}"] if options.out and described else []
     where += [f"Report: {page}"] if page else []
     print("\n\n".join(filter(None, [*parts, "\n".join(where)])))
 

@@ -7,12 +7,14 @@ scale and smooth only on the whole. Hansen, "The CMA Evolution Strategy: A Tutor
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
 from physzoo.budget import is_spent
 from physzoo.estimation.forecasts import LOST, telling_channels
 from physzoo.fitting.physical_stages import RUN_SECONDS, PhysicalStages
 from physzoo.fitting.shooting import Shooting
 from physzoo.numerics.matrices import array
+from physzoo.system.channels import Angle, Position, Quaternion
 
 GENERATIONS, MOST_WEIGHTS = 30, 20
 DEVIATION = 0.7  # of the first generation, in those of the prior
@@ -31,14 +33,22 @@ def evolve_contacts(
     if len(chosen) < 2:
         return
     runs = stages.cutter.shooting(stages.anchor, steps, RUN_SECONDS / model.cost)
-    start, telling = array(weights)[chosen], telling_channels(stages.data)
+    telling = telling_channels(stages.data)
+    # Distances count together, in their own unit, and so do angles.
+    groups = [
+        [i for i in model.system.indices(kind) if telling[i]]
+        for kind in (Position, Angle, Quaternion)
+    ]
+    groups = list(filter(None, groups)) or np.argwhere(telling).tolist()
 
     def error(values: np.ndarray) -> float:
         weights[chosen] = model.tensor(np.where(kinds.is_absent[chosen], abs(values), values))
-        sizes = runs.errors(runs.starts).abs().clamp(max=LOST).mean((0, 1))[telling]
-        prior = values @ values / 2 / len(runs.starts) / len(sizes)  # a run is one observation
-        return float((sizes + 1e-9).log().mean()) + prior
+        errors = runs.errors(runs.starts).clamp(-LOST, LOST) * model.scales.spread
+        sizes = torch.stack([errors[..., group].norm(dim=2).mean() for group in groups])
+        prior = values @ values / 2 / runs.starts.numel()  # a run tells about as much as one state
+        return float((sizes + 1e-12).log().mean()) + prior
 
+    start = array(weights)[chosen]
     search = CMA(start.copy(), DEVIATION, seed=stages.fitting.seed % 2**32)
     for _ in range(GENERATIONS):
         if is_spent():

@@ -76,9 +76,8 @@ def fit(
     is_search |= name == "auto" and not data.system.domain
     with budget(checked_seconds(seconds, SEARCH_SECONDS if is_search else math.inf)):
         if name == "auto" or has_forms:
-            return ranked(
-                data, [name] if has_forms else None, fitting, holdout, device, options
-            ).best
+            families = [name] if has_forms else None
+            return ranked(data, families, fitting, holdout, device, options).best
         if is_search:
             with seeded(seed):
                 build(name, data.system, **options)  # to refuse a wrong option at once
@@ -118,10 +117,7 @@ def _fitted(model: Dynamics, data: Trajectories, fitting: FitOptions, holdout: f
         timing = Timing(0, (model.facts.pop("found_delay", 0.0),) * len(data.system.inputs))
         notes += timing_notes(timing, fitting, data, is_spent())
     if any(timing.delays):
-        data, fitted, held = (
-            timing.applied(data),
-            timing.applied(fitted),
-            held and timing.applied(held),
-        )
+        data, fitted = timing.applied(data), timing.applied(fitted)
+        held = held and timing.applied(held)
         model, fitting = Delayed.around(model, data), replace(fitting, held_out=held)
     return conclude(model, data, fitted, fitting, notes)

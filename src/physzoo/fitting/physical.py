@@ -55,6 +55,8 @@ def _finish(stages: PhysicalStages, steps: int) -> None:
         stages.active = is_seen & (not is_used)
         stages.renew()
         stages.solved(steps, ITERATIONS // 2)
+        if not is_used:
+            record_intervals(stages, steps)
 
 
 class _Schedule:
@@ -81,9 +83,7 @@ class _Schedule:
                     mend_rare_steps(stages)
                 else:
                     self.fit_details()
-            stages.active = ~self.core.kinds.is_switch
-            window = self.model.facts["schedule"]["window"]
-            record_intervals(self.core, stages.shooting(window), stages.own, stages.lateness)
+            record_intervals(stages, window := self.model.facts["schedule"]["window"])
             if stages.lateness:
                 stages.lateness.settle()
             if wanted or (wanted is None and not is_exact and self.leaves_more_than_noise()):

@@ -4,9 +4,7 @@ import numpy as np
 import torch
 
 from physzoo.fitting.ard import persistence
-from physzoo.fitting.lateness import Lateness
-from physzoo.fitting.shooting import Shooting
-from physzoo.models.interface import Described
+from physzoo.fitting.physical_stages import FAINT, PhysicalStages
 from physzoo.numerics.matrices import array
 
 DRAWS = 400
@@ -14,14 +12,15 @@ FINEST = 1e-3  # spreads of noise; under less, the errors of differences would p
 WIDE = 100.0  # times the prior's variance: a prior that says next to nothing
 
 
-def record_intervals(
-    model: Described, shooting: Shooting, own: slice, lateness: Lateness | None
-) -> None:
+def record_intervals(stages: PhysicalStages, steps: int) -> None:
     """By Laplace's approximation, in which errors that persist count as fewer rows.
 
     A parameter is undetermined if, with a prior that says next to nothing, its deviation would be
     over half of that of the description.
     """
+    model, own, lateness = stages.core, stages.own, stages.lateness
+    stages.active = ~model.kinds.is_switch
+    shooting = stages.shooting(steps)
     shooting.prior = torch.zeros_like(shooting.prior)
     curvature = array(shooting.evidence(FINEST)) / persistence(shooting)
     strengths, axes = np.linalg.eigh(curvature)
@@ -41,7 +40,7 @@ def record_intervals(
     is_open &= ~model.kinds.is_switch
     model.facts["intervals"] = dict(zip(model.names, ends))
     model.facts["undetermined"] = [name for name, flag in zip(model.names, is_open) if flag]
-    model.facts["unseen"] = [n for n, c in zip(model.names, curvature.diagonal()[own]) if c < 0.03]
+    model.facts["unseen"] = [n for n, c in zip(model.names, curvature.diagonal()[own]) if c < FAINT]
     if lateness:
         reach = 1.96 * float(np.linalg.norm(root[-1]))
         lateness.interval = lateness.rows - reach, lateness.rows + reach

@@ -204,6 +204,10 @@ class Described(Dynamics):
         """Take each of the simulator's steps apart if these delays end within a row."""
 
     @abstractmethod
+    def write_mjcf(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write the description with the present parameters."""
+
+    @abstractmethod
     def use_residual(self, is_used: bool) -> None: ...
 
     def physical_parameters(self) -> dict[str, float]:
