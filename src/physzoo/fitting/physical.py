@@ -39,6 +39,9 @@ def fit_physical(model: Dynamics, data: Trajectories, fitting: FitOptions) -> No
                 mend_rare_steps(stages)
         elif not fitting.final:
             _Schedule(stages).fit()
+        elif schedule.get("is_exact"):
+            mend_rare_steps(stages)
+            record_intervals(stages, 1)
         # With all the runs, unless the steps are divided: their inputs come as means over rows.
         elif schedule.get("goes_on") and model.facts["longest_step"] >= model.facts["step"]:
             _finish(stages, schedule["window"])
@@ -79,7 +82,7 @@ class _Schedule:
                 if stages.lateness and stages.lateness.divides():
                     shooting = self.judged(stages.first, ITERATIONS)
                 if is_exact := is_nearly_exact(shooting):
-                    self.model.facts["schedule"]["goes_on"] = False
+                    self.model.facts["schedule"]["is_exact"] = True
                     mend_rare_steps(stages)
                 else:
                     self.fit_details()
