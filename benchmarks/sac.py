@@ -1,4 +1,4 @@
-"""Stable-Baselines3 SAC, the peer of `equal_time.py`. Prints one JSON line.
+"""Stable-Baselines3 SAC, the peer of `equal_time.py` and `suite.py`. Prints one JSON line.
 
 On dm_control it sees the suite's own observation and stops when it first passes `--target`.
 Time spent on evaluation is left out of its CPU seconds. A point of `curve` holds the steps, the
@@ -69,6 +69,7 @@ def main():
     parser.add_argument("--episodes", type=int, default=2)
     parser.add_argument("--target", type=float, default=float("inf"))
     parser.add_argument("--seconds", type=float, default=float("inf"), help="of CPU, at most")
+    parser.add_argument("--least", type=int, default=0, help="steps, whatever the seconds")
     parser.add_argument("--repeat", type=int, default=1, help="action repeat (dm_control only)")
     parser.add_argument("--width", type=int, default=256)
     parser.add_argument("--rate", type=float, default=1e-3)
@@ -93,7 +94,8 @@ def main():
     test, scoring, curve = make(), 0.0, []
 
     def has_time(*_):
-        return time.process_time() - scoring < options.seconds
+        is_early = agent.num_timesteps * options.repeat < options.least
+        return is_early or time.process_time() - scoring < options.seconds
 
     for _ in range(options.steps // options.every):
         agent.learn(options.every // options.repeat, has_time, reset_num_timesteps=False)

@@ -28,7 +28,7 @@ class Sled(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.x, self.time = np.array([self.np_random.choice([-1.0, 1.0]), 0.0]), 0
+        self.x, self.time = np.array([(-1.0) ** (self.steps // 40), 0.0]), 0
         return self.x, {}
 
     def step(self, action):

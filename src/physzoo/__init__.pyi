@@ -46,6 +46,7 @@ from physzoo.pde.operators.operator import load_operator as load_operator
 from physzoo.pde.pinns.solution import load_solution as load_solution
 from physzoo.pde.pinns.solve import solve_pinn as solve_pinn
 from physzoo.reports.page import report as report
+from physzoo.reports.run_page import report_training as report_training
 from physzoo.rl.planner import Planner as Planner
 from physzoo.rl.sweep import sweep as sweep
 from physzoo.rl.train import train as train

@@ -24,6 +24,20 @@ def test_a_mujoco_model_yields_its_joints_and_limits():
     assert dt == pytest.approx(0.01)
 
 
+def test_the_joints_of_gymnasiums_robots_are_found_though_the_first_is_not_observed():
+    reader, dt, episode = described("Hopper-v5")
+    assert kinds(reader.system).count("Angle") == 4
+    x, (coordinates, rates) = reader(episode.observations), reader.system.pairs(pz.Velocity)
+    speeds = (x[1:, rates] + x[:-1, rates]) / 2
+    assert len(rates) == 5
+    assert abs(np.diff(x[:, coordinates], axis=0) / dt - speeds).mean() < 0.1 * abs(speeds).mean()
+
+
+def test_the_states_of_actuators_are_observed():
+    system = described("dmc:quadruped-walk")[0].system
+    assert sum(name.endswith("_state") for name in system.names) == 12
+
+
 def test_a_target_follows_the_joints():
     assert kinds(described("dmc:reacher-hard")[0].system)[4:] == ["Scalar", "Scalar"]
 
@@ -43,7 +57,7 @@ def test_a_cosine_and_a_sine_are_one_angle(angle):
     [
         ("cartpol", None, "Cannot open the environment 'cartpol'"),
         ("dmc:cartpole-swing", None, "Did you mean 'cartpole-swingup'"),
-        ("CartPole-v1", None, "discrete ones are not supported"),
+        ("FrozenLake-v1", None, "Observations must be numbers"),
         (object(), None, "not a Gymnasium environment"),
         ("cartpole", [pz.Angle("q")], "describes 1 numbers, but an observation holds 4"),
         (

@@ -9,10 +9,10 @@ from reference_lagrangian import reference_derivative
 
 from physzoo.dynamics.state import State
 from physzoo.models.table import build
+from physzoo.numerics.soap import Soap
 from physzoo.rl.actor_critic import lambda_returns
 from physzoo.rl.learner import ActorCriticLearner
 from physzoo.rl.networks import Head
-from physzoo.rl.optimizer import Soap
 
 
 def test_the_lagrangian_equals_its_plain_autograd_form():

@@ -8,8 +8,7 @@ from plants import GOOD, QUICK, SLED, Sled, score, train, trained
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import physzoo as pz
-from physzoo.rl import trainer
-from physzoo.rl.episodes import Episode, has_run_away
+from physzoo.rl import off_policy, trainer
 
 
 def same_weights(first, second):
@@ -40,8 +39,13 @@ def test_a_saved_agent_acts_as_before(tmp_path):
         trained().save(tmp_path / "agent")
 
 
-def test_an_interrupted_run_loses_no_episode_and_ends_as_an_unbroken_one(tmp_path, monkeypatch):
+@pytest.mark.parametrize("settings", [{}, {"model": "contact", "updates": 20}])
+def test_an_interrupted_run_loses_no_episode_and_ends_as_an_unbroken_one(
+    tmp_path, monkeypatch, settings
+):
     train_policy, rounds = trainer.train_policy, []
+    monkeypatch.setattr(off_policy, "WARM_UP", 4)
+    unbroken = train(**settings) if settings else trained()
 
     def interrupted(*arguments):
         rounds.append(None)
@@ -52,14 +56,14 @@ def test_an_interrupted_run_loses_no_episode_and_ends_as_an_unbroken_one(tmp_pat
     monkeypatch.setattr(trainer, "train_policy", interrupted)
     env = Sled()
     with pytest.raises(KeyboardInterrupt):
-        train(env, out=tmp_path)
+        train(env, out=tmp_path, **settings)
     with pytest.raises(pz.PhyszooError, match=r"in use.*--resume"):
         train(env, out=tmp_path)
     with pytest.raises(pz.PhyszooError, match="started with seed=0, not 1"):
         pz.train(env, out=tmp_path, resume=True, seed=1)
     agent = pz.train(env, out=tmp_path, resume=True)
     assert env.steps == QUICK["steps"]
-    assert same_weights(agent, trained())
+    assert same_weights(agent, unbroken)
 
     with (tmp_path / "metrics.csv").open() as file:
         steps = [int(row["steps"]) for row in csv.DictReader(file)]
@@ -106,28 +110,3 @@ def test_bad_input_is_named(settings, cause):
 def test_an_observation_of_the_wrong_size_is_refused():
     with pytest.raises(pz.PhyszooError, match="2 finite numbers"):
         trained().act(np.zeros(3))
-
-
-@pytest.mark.parametrize(
-    ("path", "pays", "expected"),
-    [
-        (np.linspace(0, 9, 41), False, True),
-        (np.linspace(0, 9, 41), True, False),  # running is the task
-        (np.linspace(0, 2, 41), False, False),  # not far
-        (np.r_[np.sin(np.arange(40)), 9], False, False),  # one jump
-    ],
-)
-def test_only_a_steady_flight_that_earns_less_counts_as_running_away(path, pays, expected):
-    def episode(places):
-        rewards = np.linspace(1 - pays, pays, 40)
-        return Episode(np.c_[places, 0 * places], np.zeros((40, 1)), rewards, False)
-
-    assert has_run_away([episode(np.sin(np.arange(41))), episode(path)], trained()) == expected
-
-
-def test_an_agent_that_runs_away_is_begun_afresh_only_early_in_the_run(monkeypatch):
-    agents = []
-    monkeypatch.setattr(trainer, "has_run_away", lambda _, agent: agents.append(agent) or True)
-    agent = train(steps=1100, updates=0)
-    assert [row["steps"] for row in agent.history][:3] == [200, 400, 600]
-    assert len(agents) == 1 and agents[0] is not agent

@@ -120,16 +120,15 @@ def _prior(options: argparse.Namespace, system: Any, settings: dict[str, Any]) -
 
 
 def _draw(agent: Any, folder: Path) -> None:
-    from physzoo.envs.plant import Plant
-    from physzoo.reports.training import animation, learning_curve
-    from physzoo.rl.episodes import evaluate
+    from physzoo.reports.run_page import film, page
+    from physzoo.reports.training import learning_curve
 
-    write_atomically(folder / "curve.png", learning_curve(agent.history), overwrite=True)
-    print(f"Learning curve: {folder / 'curve.png'}")
-    plant = Plant(agent.env, agent.model.system)
-    if agent.settings.eval_episodes and plant.mujoco_model is not None:
-        poses = plant.record_poses()
-        evaluate(plant, agent, 1)
-        picture = animation(plant.mujoco_model, poses, agent.dt)
-        write_atomically(folder / "policy.gif", picture, overwrite=True)
-        print(f"Animation: {folder / 'policy.gif'}")
+    gif = film(agent, agent.env) if agent.settings.eval_episodes else None
+    for title, name, content in (
+        ("Learning curve", "curve.png", learning_curve(agent.history)),
+        ("Animation", "policy.gif", gif),
+        ("Report", "report.html", page(agent, gif)),
+    ):
+        if content is not None:
+            write_atomically(folder / name, content, overwrite=True)
+            print(f"{title}: {folder / name}")

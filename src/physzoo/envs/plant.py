@@ -1,14 +1,19 @@
-"""Any environment with continuous actions, checked, and described as a `System`."""
+"""Any environment, checked, and described as a `System`."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import iterate
 
 from physzoo.data.arrays import real_numbers
 from physzoo.envs import BUILT_IN, observations
+from physzoo.envs.joints import read_joints
 from physzoo.envs.observations import Reader
+from physzoo.envs.spaces import Spaces, size_of
 from physzoo.envs.suite import Suite
 from physzoo.errors import PhyszooError
 from physzoo.models.rigid.declaration import system_from_mujoco
@@ -28,16 +33,34 @@ def make(name: str) -> gymnasium.Env:
         ) from error
 
 
+class Outcome(NamedTuple):
+    observation: np.ndarray
+    reward: float
+    terminated: bool
+    truncated: bool
+    start: np.ndarray | None  # of the next episode, if the copy was reset within this step
+
+
 class Plant:
     """What is learned on. Observations come back flat and finite, and actions keep their units."""
 
-    def __init__(self, env: str | gymnasium.Env, system: System | None = None) -> None:
+    def __init__(self, env: Any, system: System | None = None) -> None:
         self.name = env if isinstance(env, str) else None
         self.env = make(env) if isinstance(env, str) else env
-        self.actions = _box(self.env, "action")
-        self.size = int(np.prod(_box(self.env, "observation").shape))
+        self.copies: int = getattr(self.env, "num_envs", 0)  # of a vector environment
+        observed, acted = (
+            _space(self.env, kind, self.copies) for kind in ("observation", "action")
+        )
+        self.size, self.spaces = (
+            size_of(observed),
+            Spaces.of(observed, acted, system.names if system else ()),
+        )
+        is_box = isinstance(acted, gymnasium.spaces.Box)
+        self.actions = acted if is_box else gymnasium.spaces.Box(0, 1, (sum(self.spaces.counts),))
         self.bounds = np.array([self.actions.low.ravel(), self.actions.high.ravel()], dtype=float)
+        self._reader: Reader | None = None
         self._core: Any = getattr(self.env, "unwrapped", self.env)
+        self._core = getattr(getattr(self._core, "envs", [self._core])[0], "unwrapped", self._core)
         step = getattr(self._core, "dt", None)
         self.dt = float(step) if isinstance(step, int | float | np.floating) else None
         self._poses: list[np.ndarray] | None = None
@@ -58,26 +81,46 @@ class Plant:
                 "action space, or as the limits of the system's inputs."
             )
 
-    def reset(self, seed: int) -> np.ndarray:
+    def reset(self, seed: int) -> list[np.ndarray]:
+        """An observation for each copy of the environment."""
         self._steps = 0
-        observation = self._checked(self.env.reset(seed=seed)[0])
-        if self.system is None and self.mujoco_model is not None:
-            joints = np.concatenate([self._core.data.qpos, self._core.data.qvel])
-            if np.array_equal(observation[: len(joints)], joints):
-                self.system = system_from_mujoco(self.mujoco_model, self.size - len(joints))
-        return observation
+        seen = [self._checked(each) for each in self._apart(self.env.reset(seed=seed)[0])]
+        if self.system is None and self._reader is None and self.mujoco_model is not None:
+            model, data = self.mujoco_model, self._core.data
+            for has_act in (True, False):
+                joints = np.concatenate([data.qpos, data.qvel, *[data.act] * has_act])
+                if self.system is None and np.array_equal(seen[0][: len(joints)], joints):
+                    self.system = system_from_mujoco(model, self.size - len(joints), has_act)
+            self._reader = None if self.system else read_joints(model, data, seen[0])
+        return seen
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool]:
-        """The observation, the reward, and whether the episode terminated or was cut off."""
+    def applied(self, action: Any) -> np.ndarray:
+        """Inputs, rounded as the environment will get them: a model must learn from what acted."""
+        return self.spaces.inputs(action).astype(self.actions.dtype)
+
+    def step(self, inputs: Sequence[np.ndarray]) -> list[Outcome]:
+        """Take `applied` inputs for each copy. A copy that has ended begins anew by itself."""
         self._steps += 1
-        shaped = action.astype(self.actions.dtype).reshape(self.actions.shape)
-        observation, reward, terminated, truncated, _ = self.env.step(shaped)
+        actions = [self.spaces.action(u.reshape(self.actions.shape)) for u in inputs]
+        seen, rewards, ended, cut, info = self.env.step(
+            np.array(actions) if self.copies else actions[0]
+        )
         if self._poses is not None:
             self._poses.append(self._core.data.qpos.copy())
-        reward = real_numbers(reward, "A reward").item()
-        if not np.isfinite(reward):
-            raise PhyszooError(f"The environment gave a reward of {reward} at step {self._steps}.")
-        return self._checked(observation), reward, bool(terminated), bool(truncated)
+        rewards = real_numbers(rewards, "A reward").reshape(len(inputs))
+        if not np.isfinite(rewards).all():
+            raise PhyszooError(
+                f"The environment gave a reward of {rewards.sum()} at step {self._steps}."
+            )
+        lasts = info.get("final_obs", [None] * len(inputs)) if self.copies else [None]
+        outcomes = []
+        for now, last, reward, *flags in zip(
+            self._apart(seen), lasts, rewards, np.ravel(ended), np.ravel(cut)
+        ):
+            now, (is_end, is_cut) = self._checked(now), map(bool, flags)
+            own, start = (now, None) if last is None else (self._checked(last), now)
+            outcomes.append(Outcome(own, float(reward), is_end, is_cut, start))
+        return outcomes
 
     @property
     def mujoco_model(self) -> Any:
@@ -91,7 +134,9 @@ class Plant:
 
     def describe(self, runs: list[np.ndarray], otherwise: float = 1.0) -> tuple[Reader, float]:
         """The reader of observations and the length of a step, given some runs of observations."""
-        if self.system is None:
+        if self._reader is not None:
+            reader, dt = self._reader, self.dt
+        elif self.system is None:
             reader, dt = observations.infer(runs, self.dt)
         else:
             reader, dt = observations.match(self.system, runs)
@@ -103,8 +148,11 @@ class Plant:
     def bounded(self, system: System) -> System:
         return observations.bounded(system, self.bounds)
 
+    def _apart(self, seen: Any) -> Iterable[Any]:
+        return iterate(self.env.observation_space, seen) if self.copies else [seen]
+
     def _checked(self, observation: Any) -> np.ndarray:
-        values = real_numbers(observation, "An observation").ravel()
+        values = real_numbers(self.spaces.flat(observation), "An observation").ravel()
         if len(values) != self.size:
             raise PhyszooError(
                 f"An observation holds {len(values)} numbers, but its space says {self.size}."
@@ -118,12 +166,12 @@ class Plant:
         return values
 
 
-def _box(env: Any, kind: str) -> gymnasium.spaces.Box:
-    space = getattr(env, f"{kind}_space", None)
+def _space(env: Any, kind: str, copies: int) -> Any:
+    space = getattr(env, "single_" * bool(copies) + f"{kind}_space", None)
     if space is None:
         raise PhyszooError(f"{env!r} is not a Gymnasium environment: it has no {kind}_space.")
-    if not isinstance(space, gymnasium.spaces.Box):
-        is_discrete = "Discrete" in type(space).__name__
-        hint = "discrete ones are not supported" if is_discrete else "flatten them into one"
-        raise PhyszooError(f"physzoo needs continuous {kind}s (a Box), not {space}: {hint}.")
+    if copies and env.metadata.get("autoreset_mode") == AutoresetMode.DISABLED:
+        raise PhyszooError(
+            "A vector environment must reset its copies: choose another autoreset_mode."
+        )
     return space

@@ -11,12 +11,10 @@ from physzoo.errors import require, unknown
 
 
 class Suite(gymnasium.Env):
-    """Observations are `qpos`, `qvel`, then what the task itself shows of its target."""
+    """Observations are `qpos`, `qvel`, `act`, then what the task shows of its target."""
 
     def __init__(self, name: str) -> None:
-        os.environ.setdefault(
-            "MUJOCO_GL", "disable"
-        )  # nothing is rendered, so no display is needed
+        os.environ.setdefault("MUJOCO_GL", "disable")  # nothing is rendered
         suite = require("dm_control.suite", "dmc")
         names = [f"{domain}-{task}" for domain, task in suite.ALL_TASKS]
         if name not in names:
@@ -54,4 +52,4 @@ class Suite(gymnasium.Env):
 
     def _observation(self, step: Any) -> np.ndarray:
         targets = [np.ravel(value) for key, value in step.observation.items() if "target" in key]
-        return np.concatenate([self.data.qpos, self.data.qvel, *targets])
+        return np.concatenate([self.data.qpos, self.data.qvel, self.data.act, *targets])

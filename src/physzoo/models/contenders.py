@@ -24,15 +24,20 @@ BASELINE, PERSISTENCE = "linear", "persistence"
 POLYNOMIAL_CHANNELS = 4  # with the inputs; a polynomial in more has too many terms
 FIELDS: Entries = [("pde", {}), ("fno", {"network": "auto"}), ("gnn", {"network": "auto"})]
 SPARE = 3  # states that a network gets beyond those of its linear core
+TOUCHING = 0.3  # the share of rows at a limit that rules out the smooth families
 SCARCE = 8000  # measurements
 WITH_PHYSICS = {"known": ["ude"], "mjcf": ["diffsim", "mujoco"]}  # tried when that option is given
 
 
-def agent_contenders(system: System) -> Entries:
-    """An agent takes the first of these that serves the system, and compares none."""
+def agent_contenders(data: Trajectories, only_smooth: bool) -> Entries:
+    """The smooth families leave out the rows that touch a limit, so they need most not to."""
+    system, (low, high) = data.system, data.system.bounds
     if system.domain:  # a network joins the terms once they leave something to learn
         return FIELDS[1:]
-    return [(name, {}) for name in (["node"] if system.bodies else ["lnn", "node"])]
+    smooth = ["node"] if system.bodies else ["lnn", "node"]
+    touching = np.concatenate([((x <= low) | (x >= high)).any(1) for x in data.x]).mean()
+    rough = [] if only_smooth or not data.measured.all() else ["contact"]
+    return [(name, {}) for name in (rough if rough and touching > TOUCHING else smooth + rough)]
 
 
 def usual_contenders(data: Trajectories) -> Entries:

@@ -179,6 +179,18 @@ class Ensemble(Dynamics):
     def has_stops(self) -> bool:
         return all(member.has_stops for member in self.members)
 
+    @property
+    def is_smooth(self) -> bool:
+        return self.members[0].is_smooth
+
+    @property
+    def has_impacts(self) -> bool:
+        return self.members[0].has_impacts
+
+    def ignore(self, names: Sequence[str]) -> None:
+        for member in self.members:
+            member.ignore(names)
+
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         return {
             f"{name} {index}": term / len(self.members)

@@ -131,6 +131,23 @@ class Dynamics(Process):
         """Whether it models contact with the system's limits itself, and so learns from it."""
         return False
 
+    @property
+    def is_smooth(self) -> bool:
+        """Whether its derivatives are cheap, and good enough to train a policy by."""
+        return True
+
+    @property
+    def has_impacts(self) -> bool:
+        """Whether bodies may strike each other in it."""
+        return False
+
+    def smooth_twin(self) -> "Dynamics | None":
+        """A model of the same equations that `is_smooth` where this is not, to be fitted."""
+        return None
+
+    def ignore(self, names: Sequence[str]) -> None:
+        """Be told of positions and headings that the motion does not depend on, for later fits."""
+
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         """Named terms, whose sum the gradient learner descends."""
         state, states = self.initial(batch.start), []
@@ -367,6 +384,17 @@ class Wrapper(Dynamics):
     @property
     def has_stops(self) -> bool:
         return self.model.has_stops
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.model.is_smooth
+
+    @property
+    def has_impacts(self) -> bool:
+        return self.model.has_impacts
+
+    def ignore(self, names: Sequence[str]) -> None:
+        self.model.ignore(names)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         return self.model.loss(batch)

@@ -33,6 +33,7 @@ FAMILIES: dict[str, "str | type[Dynamics]"] = {
 }
 # Models that `auto` and `discover` return. They load like any other, but are not listed.
 RESULTS = {
+    "contact": "physzoo.models.neural.contact:Contact",
     "persistence": "physzoo.models.linear.persistence:Persistence",
     "discovered": "physzoo.discovery.result:Discovery",
     "discovered-field": "physzoo.discovery.field_model:FieldDiscovery",

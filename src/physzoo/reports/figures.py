@@ -66,6 +66,16 @@ def free_run(run: FreeRun, names: dict[int, str], level: float) -> Figure:
     return _with_legend(figure, grid)
 
 
+@_svg
+def by_steps(history: Sequence[dict[str, float]], names: Sequence[str]) -> Figure:
+    figure, grid = _grid(1, 1, 2.4)
+    for name in names:
+        points = [(row["steps"], row[name]) for row in history if name in row]
+        grid[0, 0].plot(*zip(*points), ".-", label=name.replace("_", " "))
+    grid[0, 0].set(xlabel="environment steps", xlim=(0, None))
+    return _with_legend(figure, grid)
+
+
 field = _svg(field_figure)
 
 

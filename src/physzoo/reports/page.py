@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import jinja2
 import numpy as np
 import torch
 
@@ -18,6 +17,7 @@ from physzoo.fitting.scores import Scores, evaluate, free_runs, usual_past
 from physzoo.io.files import refuse_existing, write_atomically
 from physzoo.models.interface import Dynamics
 from physzoo.reports import analysis, figures
+from physzoo.reports.templates import rendered
 from physzoo.uncertainty.bands import Band, band
 
 RUNS, CHANNELS = 3, 8  # that are drawn
@@ -57,10 +57,8 @@ def _page(model: Dynamics, data: Trajectories, fitted: bool, scores: Scores | No
     pictures = [(run.label, figures.free_run(run, names, scores.level)) for run in runs]
     with suppress(DivergenceError):
         pictures += [(data.labels[-1], figures.field(model, data[-1]))] if is_field else []
-    template = jinja2.Template(
-        Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True
-    )
-    return template.render(
+    return rendered(
+        "page.html",
         family=model.family,
         data=data,
         fitted=fitted,

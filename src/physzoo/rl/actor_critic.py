@@ -14,7 +14,7 @@ from physzoo.rl.formulas import Formula
 from physzoo.rl.imagination import Rollout
 from physzoo.rl.networks import Head, Primitive
 from physzoo.rl.reward_model import RewardModel
-from physzoo.rl.settings import Settings
+from physzoo.rl.settings import NARROW, Settings
 from physzoo.system.channels import Position
 
 ROUTES = 3  # that are remembered
@@ -27,6 +27,8 @@ SAVED_AS = {
     "reward_model.parametric.": "outcomes.trend.",
     "reward_model.": "outcomes.",
 }
+# Agents of 0.2.0 lack these: they take their model's scales, and have no reward for ending.
+LATER = ("encoder.scales.", "reward_model.last")
 
 
 class ActorCritic(nn.Module):
@@ -39,12 +41,13 @@ class ActorCritic(nn.Module):
     def __init__(self, encoder: FeatureEncoder, settings: Settings) -> None:
         super().__init__()
         self.encoder, self.settings, self.actions = encoder, settings, len(encoder.middle)
+        self.repeat, width = settings.action_repeat or 1, settings.width or NARROW
         self.actor: nn.Module = (
-            Head(encoder.seen, self.actions, settings.width)
+            Head(encoder.seen, self.actions, width)
             if settings.primitive is None
             else Primitive(encoder.seen, self.actions, PHASES)
         )
-        self.critic = Head(encoder.seen, 1, settings.width)
+        self.critic = Head(encoder.seen, 1, width)
         nn.init.zeros_(self.critic.last.weight)  # or its random slopes would drown the reward's
         self.reward_model = RewardModel(encoder)
         self.exploration = ExplorationBonus(encoder.physical)
@@ -69,7 +72,8 @@ class ActorCritic(nn.Module):
 
     def load_saved(self, tensors: dict[str, Tensor]) -> None:
         names = {saved: name for name, saved in SAVED_AS.items()}
-        self.load_state_dict({_renamed(key, names): value for key, value in tensors.items()})
+        absent = {key: value for key, value in self.state_dict().items() if key.startswith(LATER)}
+        self.load_state_dict(absent | {_renamed(k, names): value for k, value in tensors.items()})
 
     def residual(self, features: Tensor) -> Tensor:
         """The actor's output (..., inputs), before any base action and before squashing."""
@@ -84,6 +88,10 @@ class ActorCritic(nn.Module):
 
     def action(self, features: Tensor, residual: Tensor) -> Tensor:
         """In [-1, 1]. Near its goal a regulator takes over from the residual."""
+        if self.encoder.counts:
+            return torch.cat(
+                [_chosen(part) for part in residual.split(self.encoder.counts, -1)], -1
+            )
         if self.settings.base is None:
             return residual.tanh()
         first = self.encoder.views * self.encoder.seen
@@ -130,26 +138,37 @@ class ActorCritic(nn.Module):
         cost = self.reward_model.unit * (1.0 if self.settings.safety else WARINESS)
         return cost * trespass(self.encoder.world, x, *self._guarded)
 
+    def outcomes(
+        self, rollout: Rollout, discount: float, is_bare: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """What each decision earns, and the chance that the episode goes on; both (H, batch).
+
+        A diverged sample earns the worst reward ever seen. `is_bare` omits bonus and caution.
+        """
+        sound, model = rollout.sound, self.reward_model
+        state = State.from_flat(rollout.z[1:].flatten(0, 1), self.encoder.world.system)
+        physical = rollout.features[1:].flatten(0, 1)[:, : self.encoder.physical]
+        actions, goes_on = rollout.actions.flatten(0, 1), model.goes_on(physical)
+        rewards = self.reward(state.x, physical, actions)
+        if model.ends and self.known is None:
+            rewards = rewards + (1 - goes_on) * model.last_reward(physical) / self.repeat
+        if is_bare:
+            return rewards.view_as(sound).where(sound > 0, model.span[0]), goes_on.view_as(sound)
+        if weight := float(self.exploration.weight) * model.unit:
+            rewards = rewards + weight * self._bonus(state, physical, actions)
+        rewards = torch.where(sound.flatten() > 0, rewards - self.wariness(state.x), model.span[0])
+        if self.evidence.points is not None:
+            lost, worst = self.pessimistic(state.x, actions)
+            rewards, goes_on = rewards.lerp(worst / (1 - discount), lost), goes_on * (1 - lost)
+        return rewards.view_as(sound), goes_on.view_as(sound)
+
     def returns(self, rollout: Rollout, trace: float, discount: float) -> tuple[Tensor, Tensor]:
         """The lambda-return from before each decision, and the chance of being alive after it.
 
-        Both are (H, batch). A diverged sample earns the worst reward ever seen, for good.
+        Both are (H, batch).
         """
-        sound, features = rollout.sound, rollout.features[1:].flatten(0, 1)
-        state = State.from_flat(rollout.z[1:].flatten(0, 1), self.encoder.world.system)
-        actions, physical = rollout.actions.flatten(0, 1), features[:, : self.encoder.physical]
-        rewards = self.reward(state.x, physical, actions)
-        if weight := float(self.exploration.weight) * self.reward_model.unit:
-            rewards = rewards + weight * self._bonus(state, physical, actions)
-        rewards = rewards - self.wariness(state.x)
-        rewards, values = (
-            torch.where(sound > 0, part.view_as(sound), self.reward_model.span[0])
-            for part in (rewards, self.value(features))
-        )
-        goes_on = self.reward_model.goes_on(physical).view_as(sound)
-        if self.evidence.points is not None:
-            lost, worst = (part.view_as(sound) for part in self.pessimistic(state.x, actions))
-            rewards, goes_on = rewards.lerp(worst / (1 - discount), lost), goes_on * (1 - lost)
+        (rewards, goes_on), sound = self.outcomes(rollout, discount), rollout.sound
+        values = torch.where(sound > 0, self.value(rollout.features[1:]), self.reward_model.span[0])
         returns = lambda_returns(rewards, values, goes_on, discount, trace)
         return returns, sound * goes_on.detach().cumprod(0)
 
@@ -159,6 +178,13 @@ class ActorCritic(nn.Module):
         u = self.encoder.command(world.tensor(actions))
         spread = world.disagreement(State(*map(world.tensor, state)), u, world.facts["step"])
         return doubt if spread is None else (doubt + (spread.to(doubt) / DOUBT).tanh()) / 2
+
+
+def _chosen(preferences: Tensor) -> Tensor:
+    """1 for the largest and -1 for the rest, with the gradient of a softmax."""
+    hard = (preferences == preferences.amax(-1, keepdim=True)).to(preferences)
+    hard, soft = hard * (hard.cumsum(-1) == 1), preferences.softmax(-1)
+    return 2 * (hard + (soft - soft.detach())) - 1
 
 
 def _renamed(key: str, starts: dict[str, str]) -> str:

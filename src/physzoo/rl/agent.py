@@ -1,5 +1,6 @@
 """A trained controller, with its world model."""
 
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import fingerprint
 from physzoo.dynamics.threads import threads_for
 from physzoo.envs.observations import Reader, bounded
+from physzoo.envs.spaces import Spaces
 from physzoo.errors import PhyszooError
 from physzoo.estimation.estimator import Estimator
 from physzoo.io import storage
@@ -36,21 +38,37 @@ from physzoo.runtime import usable_device
 class Agent:
     """Call `reset` when an episode starts, and hold each action for `action_repeat` steps.
 
-    `history` has one row of metrics for each round of training.
+    `history` has a row of metrics for each round of training, and `notes` says what went wrong.
     """
 
     def __init__(
-        self, model: Dynamics, reader: Reader, settings: Settings, env: str | None = None
+        self,
+        model: Dynamics,
+        reader: Reader,
+        settings: Settings,
+        env: str | None = None,
+        spaces: Spaces | None = None,
     ) -> None:
         assert settings.dt and settings.action_repeat
         self.model, self.reader, self.settings, self.env = model, reader, settings, env
         self.dt, self.action_repeat = settings.dt, settings.action_repeat
         self.bounds = reader.system.input_bounds
-        self.encoder = FeatureEncoder(model, self.bounds, settings)
+        self.spaces = spaces or Spaces()
+        self.encoder = FeatureEncoder(model, self.bounds, settings, self.spaces.counts)
         self.actor_critic = ActorCritic(self.encoder, settings).to(model.scales.center.device)
         self.history: list[dict[str, float]] = []
+        self.notes: list[str] = []
         self._version: object = None
+        self._dreamt: Imagination | None = None
         self.reset()
+
+    def __copy__(self) -> "Agent":
+        """The same networks and model, for an episode of its own."""
+        twin = object.__new__(type(self))
+        vars(twin).update({k: v for k, v in vars(self).items() if k not in ("_search", "tracker")})
+        twin._version = None
+        twin.reset()
+        return twin
 
     def reset(self) -> None:
         self._action = self.model.tensor(np.full((1, len(self.bounds[0])), np.nan))
@@ -71,8 +89,9 @@ class Agent:
             self.tracker.reset()
 
     @torch.no_grad()
-    def act(self, observation: ArrayLike, noise: ArrayLike = 0.0) -> np.ndarray:
-        """The action (inputs,), within the environment's bounds. `noise` precedes squashing."""
+    def act(self, observation: Any, noise: ArrayLike = 0.0) -> Any:
+        """The action: (inputs,) within their bounds, or discrete. `noise` precedes squashing."""
+        observation = self.spaces.flat(observation)
         # Labels name the channels, and not the cosine and sine that an environment may give.
         reader, names = self.reader, self.reader.system.names
         given = [column for column in range(len(names)) if column not in reader.unmeasured]
@@ -97,12 +116,15 @@ class Agent:
         if self.compensator:
             self.compensator.applied(action)
         self._action = self.model.tensor(action[None])
-        return action
+        return self.spaces.action(action)
 
     def policy(self, state: State) -> Tensor:
         """The inputs (batch, inputs) for the model's states, with no safety filter or PhyFilter."""
         if self.settings.plan or self.settings.route or self.settings.primitive is not None:
-            raise PhyszooError("An agent that plans or keeps a clock is no function of the state.")
+            raise PhyszooError(
+                "An agent that plans or keeps a clock is no function of the state. "
+                "If training chose a route, train with route=0."
+            )
         unseen = state.x.new_zeros(len(state.x), self.encoder.world.factors)
         features = self.encoder(State(state.x, torch.cat([state.hidden, unseen], 1))).float()
         return self._command(features, self.actor_critic.residual(features))
@@ -111,7 +133,8 @@ class Agent:
         """The model as it is now, compiled. From here on, a planning agent searches with it."""
         vars(self).pop("_search", None)
         vars(self).pop("tracker", None)
-        return self._dream()
+        self._dreamt = self._compiled()
+        return self._dreamt
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         storage.save(folder, self.config(), self.tensors(), overwrite=overwrite)
@@ -122,7 +145,13 @@ class Agent:
             settings["model"] = self.settings.model.family
         agent = {"env": self.env, "sources": self.reader.sources, "bounds": self.bounds.tolist()}
         return self.model.config() | {
-            "agent": agent | {"settings": settings, "history": self.history}
+            "agent": agent
+            | {
+                "spaces": asdict(self.spaces),
+                "notes": self.notes,
+                "settings": settings,
+                "history": self.history,
+            }
         }
 
     def tensors(self) -> dict[str, Tensor]:
@@ -134,14 +163,18 @@ class Agent:
 
     @cached_property
     def _search(self) -> MPPI:
-        return sampling_planner(self.actor_critic, self._dream(), guided=bool(self.history))
+        return sampling_planner(self.actor_critic, self._compiled(), guided=bool(self.history))
 
     @cached_property
     def tracker(self) -> TrajectoryTracker:
         parts = most_parts(self.encoder, self.dt, self.action_repeat)
-        return trajectory_tracker(self.actor_critic, self._dream(), parts)
+        return trajectory_tracker(self.actor_critic, self._compiled(), parts)
 
-    def _dream(self) -> Imagination:
+    def dream(self) -> Imagination:
+        """The last `imagination`, or a first one."""
+        return self._dreamt or self.imagination()
+
+    def _compiled(self) -> Imagination:
         parts = int(self.actor_critic.parts) or most_parts(
             self.encoder, self.dt, self.action_repeat
         )
@@ -191,9 +224,11 @@ def restore_agent(
                 raise PhyszooError(f"its {name} was a function. Pass {name}=... to load_agent.")
             values[name] = functions.get(name)
         reader = Reader(bounded(model.system, np.array(saved["bounds"])), saved["sources"])
-        agent = Agent(model, reader, Settings.of(**values), saved["env"])
+        agent = Agent(
+            model, reader, Settings.of(**values), saved["env"], Spaces(**saved.get("spaces", {}))
+        )
         agent.actor_critic.load_saved(under("agent/brain/", tensors))
-        agent.history = list(saved["history"])
+        agent.history, agent.notes = list(saved["history"]), list(saved.get("notes", ()))
     return agent
 
 

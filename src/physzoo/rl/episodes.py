@@ -1,19 +1,26 @@
 """Running a controller in the environment."""
 
+import copy
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from physzoo.control.safety import SafetyFilter
 from physzoo.envs.observations import Reader
-from physzoo.envs.plant import Plant
+from physzoo.envs.plant import Outcome, Plant
 from physzoo.rl.agent import Agent
-from physzoo.system.channels import Position
+from physzoo.system.channels import AngularVelocity, Momentum, Position, Velocity
 
+SELDOM = 0.1  # of the steps
+RESTING, STILL = 40, 0.3  # decisions; spreads by which any channel but a rate moves in them
 STRAY = 3.0  # times the usual range
 EVALUATION_SEED = 10_000
 LONGEST_EVALUATION = 10_000  # steps, for an environment that never ends an episode
+
+
+Cut = Callable[[list[np.ndarray]], bool]  # from the observations of an episode so far
 
 
 class Controller(Protocol):
@@ -21,7 +28,7 @@ class Controller(Protocol):
 
     def reset(self) -> None: ...
 
-    def act(self, observation: np.ndarray) -> np.ndarray: ...
+    def act(self, observation: np.ndarray) -> Any: ...
 
 
 class Episode(NamedTuple):
@@ -77,6 +84,9 @@ class NoisyPolicy:
         self.agent, self.noise, self.random = agent, noise, random
         self.action_repeat = agent.action_repeat
 
+    def __copy__(self) -> "NoisyPolicy":
+        return NoisyPolicy(copy.copy(self.agent), self.noise, self.random)
+
     def reset(self) -> None:
         self.agent.reset()
 
@@ -86,57 +96,136 @@ class NoisyPolicy:
         )
 
 
-def run_episode(
+def run_episodes(
     plant: Plant,
     controller: Controller,
     seed: int,
     limit: int = LONGEST_EVALUATION,
-    strayed: Callable[[np.ndarray], bool] = lambda observation: False,
-) -> Episode:
-    controller.reset()
-    observations, actions, rewards = [plant.reset(seed)], [], []
-    for step in range(limit):
-        if step % controller.action_repeat == 0:
-            # Rounded as the environment will get it, so that the model learns from what acted.
-            action = np.ravel(controller.act(observations[-1])).astype(plant.actions.dtype)
-        observation, reward, terminated, truncated = plant.step(action)
-        observations.append(observation)
-        actions.append(action)
-        rewards.append(reward)
-        if terminated or truncated or (len(actions) % 16 == 0 and strayed(observation)):
-            break
-    return Episode(np.array(observations), np.array(actions, float), np.array(rewards), terminated)
+    is_wasted: Cut = lambda observations: False,
+) -> list[Episode]:
+    """Play up to `limit` steps in each copy of the environment, until all have ended an episode.
 
-
-def straying(episodes: list[Episode], agent: Agent) -> Callable[[np.ndarray], bool]:
-    """Tells when a position has run far beyond all that the `episodes` have shown.
-
-    The policy was not trained there, so the rest of such an episode would be wasted.
+    Each copy's first episode comes first. Then follow those that some began meanwhile.
     """
-    distances = _distances(episodes, agent)
-    return lambda observation: bool((distances(observation[None]) > STRAY).any())
+    controllers = [controller, *(copy.copy(controller) for _ in range(plant.copies - 1))]
+    playing = [_Play(own, seen) for own, seen in zip(controllers, plant.reset(seed))]
+    plays, firsts = playing.copy(), playing.copy()
+    for _ in range(limit):
+        for place, outcome in enumerate(plant.step([play.inputs(plant) for play in playing])):
+            play, start = playing[place], outcome.start
+            if play.is_over:  # this step only reset the copy
+                start = outcome.observation
+            else:
+                play.take(outcome)
+            if start is not None:
+                playing[place] = _Play(play.controller, start)
+                plays.append(playing[place])
+        if all(play.is_over or play.is_cut(is_wasted) for play in firsts):
+            break
+    return [play.episode() for play in plays if play.rewards]
 
 
-def has_run_away(episodes: list[Episode], agent: Agent) -> bool:
-    """Whether the last episode strayed, outwards all through its second half, and earned less."""
-    *before, (observations, _, rewards, _) = episodes
-    if not before:
-        return False
-    distances = _distances(before, agent)(observations[len(rewards) // 2 :])
-    has_fled = (distances[-1] > STRAY) & (np.diff(distances, axis=0) >= 0).all(0)
-    return bool(has_fled.any() and rewards[-len(rewards) // 4 :].mean() < rewards.mean())
+def run_episode(
+    plant: Plant, controller: Controller, seed: int, limit: int = LONGEST_EVALUATION
+) -> Episode:
+    return run_episodes(plant, controller, seed, limit)[0]
+
+
+class _Play:
+    """An episode under way."""
+
+    def __init__(self, controller: Controller, start: np.ndarray) -> None:
+        controller.reset()
+        self.controller, self.observations, self.is_over, self.terminated = (
+            controller,
+            [start],
+            False,
+            False,
+        )
+        self.actions: list[np.ndarray] = []
+        self.rewards: list[float] = []
+
+    def inputs(self, plant: Plant) -> np.ndarray:
+        if len(self.rewards) % self.controller.action_repeat == 0 and not self.is_over:
+            self.held = plant.applied(self.controller.act(self.observations[-1]))
+        return self.held
+
+    def take(self, outcome: Outcome) -> None:
+        self.observations.append(outcome.observation)
+        self.actions.append(self.held)
+        self.rewards.append(outcome.reward)
+        self.terminated, self.is_over = outcome.terminated, outcome.terminated or outcome.truncated
+
+    def is_cut(self, is_wasted: Cut) -> bool:
+        return len(self.rewards) % 16 == 0 and is_wasted(self.observations)
+
+    def episode(self) -> Episode:
+        parts = np.array(self.observations), np.array(self.actions, float), np.array(self.rewards)
+        return Episode(*parts, self.terminated)
+
+
+def split_at_jumps(episodes: list[Episode]) -> list[list[Episode]]:
+    """Cut each episode where a set point changes, which no model could foresee.
+
+    A set point is an entry that seldom changes, and never twice running. The step in which it does
+    ends the earlier piece, and still shows the old value.
+    """
+    changes = [np.diff(episode.observations, axis=0) != 0 for episode in episodes]
+    if not changes:
+        return []
+    repeats = sum((own[1:] & own[:-1]).sum(0) for own in changes)
+    is_set = (repeats == 0) & (np.concatenate(changes).mean(0) < SELDOM)
+    found = []
+    for (seen, actions, rewards, terminated), own in zip(episodes, changes):
+        stops, pieces = sorted({*(np.flatnonzero(own[:, is_set].any(1)) + 1), len(rewards)}), []
+        for start, stop in pairwise([0, *stops]):
+            held = np.where(is_set, seen[start], seen[start : stop + 1])
+            pieces.append(
+                Episode(
+                    held,
+                    actions[start:stop],
+                    rewards[start:stop],
+                    terminated and stop == len(rewards),
+                )
+            )
+        found.append(pieces)
+    return found
+
+
+def wasting(episodes: list[Episode], agent: Agent) -> Cut:
+    """Tells when the rest of an episode would teach little.
+
+    Either a position has run far beyond all that the `episodes` have shown, where the policy was
+    not trained; or all has been at rest for a while.
+    """
+    distances, reader, model = _distances(episodes, agent), agent.reader, agent.model
+    rates = reader.system.indices(Velocity, AngularVelocity, Momentum)
+    steps = RESTING * agent.action_repeat
+
+    def is_wasted(observations: list[np.ndarray]) -> bool:
+        x = model.tensor(reader(np.array(observations[-steps:])))
+        moves = model.geometry.difference(x, x[-1].expand_as(x)) / agent.encoder.scales.spread
+        moves[..., rates] = 0
+        is_resting = len(observations) > steps and moves.nan_to_num().abs().max() < STILL
+        return bool(is_resting or (distances(observations[-1][None]) > STRAY).any())
+
+    return is_wasted
 
 
 def evaluate(
     plant: Plant, controller: Controller, episodes: int, seed: int = EVALUATION_SEED
 ) -> list[Episode]:
     """Whole episodes from the starts that `seed`, `seed + 1`, ... give."""
-    return [run_episode(plant, controller, seed + index) for index in range(episodes)]
+    copies = plant.copies or 1
+    rounds = (
+        run_episodes(plant, controller, seed + n)[:copies] for n in range(0, episodes, copies)
+    )
+    return [episode for played in rounds for episode in played][:episodes]
 
 
 def _distances(episodes: list[Episode], agent: Agent) -> Callable[[np.ndarray], np.ndarray]:
     """From observations to each position's distance from its usual middle, in its usual reach."""
-    reader, free = agent.reader, agent.settings.invariant
+    reader, free = agent.reader, agent.settings.invariant or ()
     columns = [i for i in reader.system.indices(Position) if reader.system.names[i] not in free]
     columns = [column for column in columns if column not in reader.unmeasured]
     seen = np.concatenate([reader(episode.observations)[..., columns] for episode in episodes])

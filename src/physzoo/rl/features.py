@@ -1,5 +1,8 @@
 """What the agent's networks are shown of a state, and how their outputs become actions."""
 
+import copy
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -12,6 +15,7 @@ from physzoo.rl.formulas import Formula, Given
 from physzoo.rl.settings import Settings
 from physzoo.rl.worlds import World
 from physzoo.system.channels import Angle
+from physzoo.system.geometry import rotated
 from physzoo.system.system import System
 
 ZOOM = 5.0  # each channel is shown again, magnified, for the fine work near zero
@@ -29,10 +33,14 @@ class FeatureEncoder(nn.Module):
 
     world: World
 
-    def __init__(self, model: Dynamics, bounds: np.ndarray, settings: Settings) -> None:
+    def __init__(
+        self, model: Dynamics, bounds: np.ndarray, settings: Settings, counts: Sequence[int] = ()
+    ) -> None:
         super().__init__()
+        self.counts = list(counts)  # of the values of each discrete action
         system, self.settings, self.goal = model.system, settings, Equilibrium(model)
         self.__dict__["world"] = World(model, settings)
+        self.scales = copy.deepcopy(model.scales)  # its own, so that the model can be replaced
         low, high = model.tensor(bounds)
         self.middle, self.reach = (low + high) / 2, (high - low) / 2
         self.signs, self.action_signs = mirror_signs(system, settings, model.tensor(1.0))
@@ -50,7 +58,8 @@ class FeatureEncoder(nn.Module):
             self.size = self(self.rest).shape[1]
         angles = len(system.indices(Angle)) * (system.domain is None)
         self.circular = 2 * max(2 * angles - 1, 0)
-        self.straight = self.physical if system.domain is not None else len(model.geometry.others)
+        straight = len(model.geometry.others) + sum(part.shape[1] for part in self._felt(rest))
+        self.straight = self.physical if system.domain is not None else straight
         formulas = self.extra, self.potential, self.base
         self.needs_goal = self.has_regulator or any(f and f.derived for f in formulas)
         if (self.needs_goal or self.views > 1) and (system.domain is not None or model.memory):
@@ -78,17 +87,17 @@ class FeatureEncoder(nn.Module):
         return self(State.from_flat(self.world.tensor(z), self.world.system)).to(z)
 
     def of_x(self, x: Tensor) -> Tensor:
-        scales, geometry, x = self.world.scales, self.world.geometry, self.world.pinned(x)
+        scales, geometry = self.scales, self.world.geometry
+        x = self.world.pinned(x, scales.center)
         if self.world.system.domain is not None:
             return scales.state(x).flatten(1)
         # Zero is special in most tasks, unless the data lie far from it.
         origin = torch.where(scales.center.abs() < 3 * scales.spread, 0.0, scales.center)
         line = ((x - origin) / scales.spread)[:, geometry.others]
-        angles = x[:, geometry.angles]
-        angles = torch.cat([angles, angles.cumsum(1)[:, 1:]], 1)  # links in a chain
+        line = torch.cat([line, *self._felt(x)], 1)
         # Scales come from the first, gentle episodes, and a policy may go far beyond them.
         squeezed = line / (1 + line * line / 4).sqrt().sqrt()
-        parts = [angles.cos(), angles.sin(), squeezed, (ZOOM * line).tanh()]
+        parts = [*geometry.links(x), squeezed, (ZOOM * line).tanh()]
         return torch.cat(parts + geometry.rotations(x), 1)
 
     def command(self, action: Tensor) -> Tensor:
@@ -97,6 +106,16 @@ class FeatureEncoder(nn.Module):
 
     def action(self, command: Tensor) -> Tensor:
         return (command - self.middle) / self.reach
+
+    def _felt(self, x: Tensor) -> list[Tensor]:
+        """The vertical and the velocity of each free body, in its own frame."""
+        geometry = self.world.geometry
+        parts = [2 * rotation[:, 6:] for rotation in geometry.rotations(x)]
+        for start, first in geometry.travels:
+            own = slice(first, first + 3)
+            velocity = rotated(x[:, start : start + 4], x[:, own], inverse=True)
+            parts.append(velocity / self.scales.spread[own].mean())
+        return parts
 
     def _view(self, state: State) -> Tensor:
         inner, own = self.world.split(state)

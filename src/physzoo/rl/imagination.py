@@ -35,9 +35,15 @@ class Imagination:
         spread = self.world.scales.spread.expand_as(encoder.rest.x).flatten()
         self.units = pad(spread, (0, self.size - len(spread))).float()
         example = torch.cat([rest, torch.zeros_like(encoder.middle)[None]], 1)
-        self._decision = compiled(self._decide, example, limit=OPERATIONS)
+        self._noise: torch.Generator | None = None
+        self._decision = compiled(self._decide, example, limit=OPERATIONS * self.world.is_smooth)
         self.is_compiled = isinstance(self._decision, Kernel)
         self.sense = compiled(encoder.of_flat, rest)
+
+    def sample(self) -> None:
+        """From here on, draw the noise of a model that is not smooth, if it has any."""
+        if not self.world.is_smooth:
+            self._noise = torch.Generator().manual_seed(int(torch.randint(2**31, ())))
 
     @torch.no_grad()
     def rollout(self, z: Tensor, policy: Callable[[int, Tensor], Tensor], horizon: int) -> Rollout:
@@ -78,7 +84,9 @@ class Imagination:
     def _decide(self, row: Tensor) -> Tensor:
         exact = self.world.tensor(row)
         before = State.from_flat(exact[:, : self.size], self.world.system)
-        after = advance(self.encoder, before, exact[:, self.size :], self.length, self.parts)
+        after = advance(
+            self.encoder, before, exact[:, self.size :], self.length, self.parts, self._noise
+        )
         sizes = torch.cat([self.world.scales.state(after.x).flatten(1), after.hidden / FAR], 1)
         sound = (sizes.abs() < FAR).all(1)
         after = after.where(sound, before)
@@ -94,6 +102,8 @@ def most_parts(encoder: FeatureEncoder, dt: float, repeat: int) -> int:
 def enough_parts(encoder: FeatureEncoder, dt: float, repeat: int, visited: Tensor) -> int:
     """The fewest substeps that agree with the data's own rate, at the flat states `visited`."""
     most, world = most_parts(encoder, dt, repeat), encoder.world
+    if not world.is_smooth:
+        return most
     state = State.from_flat(visited[torch.randint(len(visited), (128,))], world.system)
     action = 2 * torch.rand(128, len(encoder.middle)).to(visited) - 1
     reference = advance(encoder, state, action, dt * repeat, most).x
@@ -107,9 +117,14 @@ def enough_parts(encoder: FeatureEncoder, dt: float, repeat: int, visited: Tenso
 
 
 def advance(
-    encoder: FeatureEncoder, state: State, action: Tensor, length: float, parts: int
+    encoder: FeatureEncoder,
+    state: State,
+    action: Tensor,
+    length: float,
+    parts: int,
+    noise: torch.Generator | None = None,
 ) -> State:
     u, dt = encoder.command(action), action.new_full((len(action),), length / parts)
     for _ in range(parts):
-        state = encoder.world.advance(state, u, dt)
+        state = encoder.world.advance(state, u, dt, noise)
     return state

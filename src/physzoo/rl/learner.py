@@ -1,11 +1,14 @@
 """Actor and critic, trained in imagination on lambda-returns."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
+from physzoo.numerics.soap import Soap
 from physzoo.rl.actor_critic import ActorCritic
 from physzoo.rl.imagination import Imagination, Rollout
-from physzoo.rl.optimizer import Soap
+from physzoo.rl.starts import Starts
 
 BETAS = (0.7, 0.95)
 SATURATION = 1e-2  # the penalty on the actor's output, which keeps tanh from going flat
@@ -25,12 +28,22 @@ class ActorCriticLearner(nn.Module):
         self.actor_optimizer = Soap(actor_critic.actor, BETAS)
         self.critic_optimizer = Soap(actor_critic.critic, BETAS)
 
+    def round(self, dream: Imagination, starts: Starts) -> Callable[[float, float], None]:
+        """Return the update for one round, which takes a rate and a noise."""
+        z, alive = starts.firsts[:1], starts.firsts.new_zeros(self.settings.batch)
+
+        def update(rate: float, noise: float) -> None:
+            nonlocal z, alive
+            z, alive = self.update(dream, starts(z, alive), rate, noise)
+
+        return update
+
     def update(
         self, dream: Imagination, start: Tensor, rate: float, noise: float
     ) -> tuple[Tensor, Tensor]:
         """Learn from one rollout. Returns its last states, and the chance that each is alive."""
         actor_critic, settings = self.actor_critic, self.settings
-        by_model = settings.gradient == "model"
+        by_model = settings.gradient != "score"
         white = noise * torch.randn(settings.horizon, len(start), actor_critic.actions).to(start)
         can_end = actor_critic.reward_model.ends or actor_critic.evidence.points is not None
         shakes = white if can_end else white + noise * self._gusts(start)

@@ -4,6 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, silu
 
+from physzoo.numerics.soap import regress
+
+UPDATES, BATCH, RATE = 150, 256, 5e-3  # of an imitation
+
 
 class Head(nn.Module):
     """Two smooth hidden layers. Its output starts near zero."""
@@ -40,3 +44,12 @@ class Primitive(nn.Module):
         seen, weights = x[..., : -self.phases], x[..., -self.phases :]
         terms = (seen[..., None] * weights[..., None, :]).flatten(-2)
         return self.gains(torch.cat([terms, weights], -1))
+
+
+def imitate(network: nn.Module, inputs: Tensor, targets: Tensor) -> None:
+    def loss() -> Tensor:
+        rows = torch.randint(len(inputs), (BATCH,))
+        return (network(inputs[rows]) - targets[rows]).square().mean().sqrt()
+
+    if targets.any():
+        regress(network, loss, UPDATES, RATE)

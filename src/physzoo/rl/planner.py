@@ -49,4 +49,6 @@ class Planner(Agent):
         if reward is None or not bounds.size or not np.isfinite(bounds).all():
             raise PhyszooError("A planner needs a reward, and inputs that all have limits.")
         with seeded(seed):
-            super().__init__(model, reader, settings, env)
+            super().__init__(
+                model, reader, settings, env, source.spaces if isinstance(source, Agent) else None
+            )

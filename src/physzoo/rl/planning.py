@@ -111,7 +111,7 @@ def trajectory_tracker(
         for count in (parts, dream.parts)
     )
     lqr, known = TimeVaryingLQR(fine, goal), remembered(actor_critic)
-    return TrajectoryTracker(lqr, coarse, explore, known, settings.route, settings.seed)
+    return TrajectoryTracker(lqr, coarse, explore, known, settings.route or 0, settings.seed)
 
 
 def remembered(actor_critic: ActorCritic) -> list[np.ndarray]:

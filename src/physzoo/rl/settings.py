@@ -6,7 +6,8 @@ from typing import Any
 
 from physzoo.errors import PhyszooError, unknown
 
-GRADIENTS = ("model", "score")
+GRADIENTS = ("auto", "model", "critic", "score")
+NARROW, WIDE = 64, 128  # the usual widths
 # What an agent's networks are built for. A run that starts from an agent keeps these.
 STRUCTURE = (
     *("width", "features", "shaping", "base", "mirror", "equivariant"),
@@ -16,7 +17,7 @@ STRUCTURE = (
 
 @dataclass(frozen=True)
 class Settings:
-    """None means that the value is taken from the environment or the step budget."""
+    """None means that the value is taken from the environment, the data or the step budget."""
 
     model: Any = "auto"  # a family's name, or a model to start from
     options: dict[str, Any] = field(default_factory=dict)  # of the family
@@ -35,16 +36,16 @@ class Settings:
     base: Any = None  # a controller that the actor adds to: a formula, or "lqr"
     mirror: Any = ()  # the channels and inputs that a symmetry flips, or "all"
     equivariant: bool = False  # build the mirror into the policy as well as the data
-    invariant: Any = ()  # channels that neither motion nor reward depends on
+    invariant: Any = None  # channels that neither motion nor reward depends on
     primitive: float | None = None  # seconds of a movement primitive, in place of a network
     curriculum: bool = True  # also imagine from around the best state of rest
     randomize: float = 0.0  # the largest relative error that imagination gives the model
 
     ensemble: int = 1  # members of the model
     explore: float | None = None  # the bonus for disagreement; by default 1 while reward is sparse
-    gradient: str = "model"  # or "score", which needs no slope of model or reward
+    gradient: str = "auto"  # where the actor's comes from: "model" if that is smooth, or "critic"
     plan: int = 0  # plans sampled for each action
-    route: int = 0  # the most decisions of an optimised route to the goal
+    route: int | None = None  # the most decisions of an optimised route to the goal
     pessimism: bool = True  # with no steps: keep to the states and actions of the logs
 
     safety: bool = False  # keep to the system's limits, by `SafetyFilter`
@@ -55,7 +56,7 @@ class Settings:
     horizon: int = 16  # imagined decisions
     discount: float = 0.98  # for each decision
     trace: float = 0.95  # lambda
-    width: int = 64
+    width: int | None = None
     rate: float = 1e-2
     noise: float = 0.3  # on the action before it is squashed
     calming: float = 0.5  # what is left of the noise at the end; less where balance is fine
@@ -85,7 +86,7 @@ class Settings:
             raise PhyszooError(f"options must map names to values, not {self.options!r}.")
         if self.mirror != "all" and not isinstance(self.mirror, list | tuple):
             raise PhyszooError(f'mirror must be "all" or a list of names, not {self.mirror!r}.')
-        if not isinstance(self.invariant, list | tuple):
+        if not isinstance(self.invariant, list | tuple | None):
             raise PhyszooError(f"invariant must be a list of names, not {self.invariant!r}.")
         if self.invariant and self.base == "lqr":
             raise PhyszooError('base="lqr" holds every channel, so none can be invariant.')
@@ -104,6 +105,20 @@ class Settings:
         names = [setting.name for setting in fields(cls)]
         for name in values.keys() - names:
             raise unknown("setting", name, names)
+
+    @property
+    def needs_smooth_model(self) -> bool:
+        """Options are taken to be those of the first smooth family that accepts them."""
+        guards = self.safety or self.phyfilter or self.base == "lqr"
+        return bool(guards or self.options or self.gradient == "model" or not self.steps)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the user has said nothing that reads the state, or sets the policy's form."""
+        formulas = self.reward, self.shaping, self.base, self.primitive
+        return all(f is None for f in formulas) and not (
+            self.features or self.mirror or self.safety
+        )
 
     def noise_at(self, progress: float) -> float:
         return self.noise * self.calming ** min(progress, 1)

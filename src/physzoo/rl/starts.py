@@ -24,6 +24,8 @@ class Starts:
         self.reach = torch.full_like(reach, torch.inf)
         positions = world.system.indices(Position)
         self.reach[positions] = (reach + world.scales.spread.float())[positions]
+        is_target = (world.scales.rate == 0) & (world.system.domain is None)
+        self.targets = is_target.nonzero()[:, 0]
         self.spread = torch.where(
             world.geometry.is_angle, 1, x.std(0, correction=0).maximum(world.scales.spread)
         )
@@ -39,6 +41,8 @@ class Starts:
             x = _any(self.goals, count)
             x = x + 100**-age * self.spread * torch.randn_like(x)
             fresh = torch.where(kind > 1 - FROM_GOAL, world.initial(x).flat().float(), fresh)
+        if len(self.targets):  # what never changes in a run could have been set otherwise
+            fresh[::2, self.targets] = _any(self.firsts, count)[::2, self.targets]
         near = ((State.from_flat(z, world.system).x - self.middle).abs() <= self.reach).flatten(1)
         goes_on = (carry[:, 0] < CARRIED_OVER * alive) & near.all(1)
         return torch.where(goes_on[:, None], z, world.drawn(fresh))

@@ -119,6 +119,11 @@ def _plant(
     has_limits = plant.system and np.isfinite(plant.system.bounds).any()
     if settings.safety and not (has_limits or (isinstance(model, Dynamics) and has_guards(model))):
         raise PhyszooError("safety has nothing to guard: give a channel of the system limits.")
+    filters = settings.safety or settings.phyfilter or settings.base is not None or settings.mirror
+    if plant.spaces.choices and filters:
+        raise PhyszooError("safety, phyfilter, base and mirror need continuous actions.")
+    if settings.safety and plant.copies > 1:
+        raise PhyszooError("safety guards one plant at a time. Give one copy of the environment.")
     if plant.system is not None and settings.reward is not None:
         Formula(settings.reward, plant.bounded(plant.system), "reward", reads_inputs=True)
     return plant

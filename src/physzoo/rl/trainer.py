@@ -1,28 +1,23 @@
 """The loop: collect, refit the model, reward and termination, then train the policy."""
 
-import copy
 import time
+import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from physzoo.constraints.projected import Projected
-from physzoo.control.barriers import limits_of
 from physzoo.control.safety import SafetyFilter
 from physzoo.data.trajectories import Trajectories
 from physzoo.envs.observations import Reader, bounded
 from physzoo.envs.plant import Plant
-from physzoo.errors import PhyszooError
-from physzoo.fitting.learning import learn
+from physzoo.errors import FitWarning, PhyszooError
 from physzoo.io import storage
-from physzoo.models.contenders import agent_contenders
-from physzoo.models.ensemble import Ensemble
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
-from physzoo.models.table import build
 from physzoo.rl.agent import Agent, restore_agent, under
+from physzoo.rl.diagnosis import scores, verdict
 from physzoo.rl.episodes import (
     Controller,
     Episode,
@@ -30,15 +25,24 @@ from physzoo.rl.episodes import (
     RandomPolicy,
     SafeExploration,
     evaluate,
-    has_run_away,
-    run_episode,
-    straying,
+    run_episodes,
+    wasting,
 )
 from physzoo.rl.experience import Experience
-from physzoo.rl.learner import ActorCriticLearner
-from physzoo.rl.rounds import fit_heads, refine_trajectories, train_policy
+from physzoo.rl.handover import hand_over, has_outgrown
+from physzoo.rl.judge import Judge, mean_reward
+from physzoo.rl.model_choice import ModelChoice
+from physzoo.rl.revision import present_scales, with_invariants, with_route
+from physzoo.rl.rounds import (
+    Learner,
+    fit_heads,
+    learner_for,
+    refine_trajectories,
+    train_policy,
+)
 from physzoo.rl.run_folder import RunFolder
-from physzoo.rl.settings import Settings
+from physzoo.rl.settings import NARROW, WIDE, Settings
+from physzoo.rl.structure import find_structure
 from physzoo.rl.symmetry import refuse_false_symmetries
 from physzoo.runtime import seeded
 from physzoo.system.system import System
@@ -46,11 +50,10 @@ from physzoo.system.system import System
 DECISION_SECONDS = 0.04
 HOLD = 3  # decisions for which a random action lasts, on average
 RANDOM_DECISIONS, RANDOM_EPISODES = 40, 8  # the longest random episode; the most that are played
+ROUGH_DECISIONS = 125  # the longest episode with impacts, where a fall can last for good
 FIRST_DECISIONS = 32  # taken unguarded, when safety is asked for
-# A quick fit can stop in a poor minimum, which refits never leave. So the first is repeated from
-# new weights until its error, in spreads, is small, or two fits agree on it.
-STARTS, ACCURATE, AGREEMENT = 4, 2e-4, 0.15
-RESTARTS = 0.4  # the share of a run in which an agent that runs away is begun afresh
+BOLDER = 2.5  # times the noise, with impacts: gentler actions teach the model too little
+SETTLED = 0.6  # the share of a run after which the model's family and the features stay as they are
 LAST_ROUND, OFFLINE_ROUND = 1.5, 4  # times the usual number of updates
 
 
@@ -65,7 +68,8 @@ class Trainer:
     """Each episode and round has a seed of its own, so a resumed run equals an unbroken one."""
 
     agent: Agent
-    learner: ActorCriticLearner
+    learner: Learner
+    judge: Judge
 
     def __init__(
         self,
@@ -99,6 +103,8 @@ class Trainer:
             self._collect()
             self._learn()
         self.agent.reset()
+        for note in self.agent.notes:
+            warnings.warn(note, FitWarning, stacklevel=3)
         return self.agent
 
     def _collect(self) -> None:
@@ -106,30 +112,33 @@ class Trainer:
         assert self.plant is not None
         budget = self.settings.steps
         longest = self.settings.episode_steps or max(200, budget // 5)
-        enough = self.learned_steps + min(max(200, budget // 25), budget // 2 or 1)
+        least = max(200, budget // 25, min(self._longest, budget // 8))
+        enough = self.learned_steps + min(least, budget // 2 or 1)
+        if self.history and self.agent.model.has_impacts and not self.settings.episode_steps:
+            longest = min(longest, ROUGH_DECISIONS * max(self._repeat(), 2))
         if not self.history and self.prior.agent is None:
             # Long random episodes drift far from where a policy will be.
             longest = min(longest, RANDOM_DECISIONS * self._repeat())
             enough = min(max(enough, budget // 10), RANDOM_EPISODES * longest)
         while self.steps < budget and (self.steps < enough or budget - self.steps < budget // 20):
             seed = self._seed(0, len(self.episodes))
-            limit = min(longest, budget - self.steps)
+            limit = min(longest, -((self.steps - budget) // (self.plant.copies or 1)))
             if self.settings.safety and not self.history:  # short at first, to guard it soon
                 limit = min(limit, max(self.steps, FIRST_DECISIONS * self._repeat()))
             with seeded(seed):
                 explorer = self._explorer(self.plant, seed)
-                cut = [straying(self.episodes, self.agent)] if self.learned_steps else []
-                episode = run_episode(self.plant, explorer, seed, limit, *cut)
-            if self.folder is not None:
-                self.folder.add_episode(len(self.episodes), episode)
-            self.episodes.append(episode)
+                cut = [wasting(self.episodes, self.agent)] if self.learned_steps else []
+                played = run_episodes(self.plant, explorer, seed, limit, *cut)
+            for episode in played:
+                if self.folder is not None:
+                    self.folder.add_episode(len(self.episodes), episode)
+                self.episodes.append(episode)
 
     def _explorer(self, plant: Plant, seed: int) -> Controller:
         random = np.random.default_rng(seed)
         if (agent := self.agent if self.history else self.prior.agent) is not None:
-            return NoisyPolicy(
-                agent, self.settings.noise_at(self.learned_steps / self.settings.steps), random
-            )
+            noise = self.settings.noise_at(self.learned_steps / self.settings.steps)
+            return NoisyPolicy(agent, noise * (BOLDER if agent.model.has_impacts else 1), random)
         if not self.settings.safety:
             return RandomPolicy(plant.bounds, HOLD * self._repeat(), random)
         guard = None
@@ -143,33 +152,73 @@ class Trainer:
         budget, bar = self.settings.steps, self.bar
         progress, before = self.steps / budget if budget else 1.0, bar.n
         effort = OFFLINE_ROUND if not self.steps else LAST_ROUND if progress >= 1 else 1
+        has_doubled, row = len(self.history).bit_count() <= 1, {}
         with seeded(seed):
-            if is_new := not self.history or self._is_lost(progress):
+            if not self.history:
                 self._begin(seed)
             experience = self._experience(self.agent.reader, self.agent.dt)
-            if len(self.history).bit_count() <= 1 or progress >= 1:  # as the data double
+            if (self.settings.mirror or self.settings.invariant) and (has_doubled or progress >= 1):
                 refuse_false_symmetries(self.agent.actor_critic, experience)
-            if not is_new:
-                learn(self.agent.model, experience.data, FitOptions(seed, warm=True, quick=True))
+            if self.history:
+                row = scores(self.agent, experience, len(self.episodes) - len(self._latest))
+                self.judge.note(self.agent.actor_critic, mean_reward(self._latest, self._longest))
+                self._revise(experience, seed, progress < SETTLED, has_doubled)
             starts = fit_heads(self.agent, experience, progress)
             train_policy(
                 self.agent,
                 self.learner,
+                experience,
                 starts,
-                progress,
+                (self.learned_steps / (budget or 1), progress),
                 effort,
                 lambda done: bar.update(before + done * (min(progress, 1) - before) - bar.n),
             )
             refine_trajectories(self.agent, starts, seed)
-            self._record(time.process_time() - started)
+            if progress >= 1 and not self.agent.settings.route:
+                trial = (
+                    self.agent.dream(),
+                    starts.firsts,
+                    self._longest // self.agent.action_repeat + 1,
+                )
+                row["kept_earlier_policy"] = int(self.judge.settle(self.agent.actor_critic, *trial))
+            self._record(row, time.process_time() - started)
 
-    def _is_lost(self, progress: float) -> bool:
-        """An agent runs away where the first episodes were too gentle to give the scales.
+    @property
+    def _latest(self) -> list[Episode]:
+        """The episodes that have not been learned."""
+        return self.episodes[int(self.history[-1]["episodes"]) if self.history else 0 :]
 
-        Networks that see such large numbers saturate, and new ones learn sooner than they recover.
-        """
-        is_own = self.prior.agent is None
-        return is_own and progress < RESTARTS and has_run_away(self.episodes, self.agent)
+    @property
+    def _longest(self) -> int:
+        return max((len(episode.rewards) for episode in self.episodes), default=0)
+
+    def _revise(self, experience: Experience, seed: int, is_early: bool, has_doubled: bool) -> None:
+        """Refit the model. Early in a run, what the user left open may be chosen anew."""
+        old, data, given, settings = self.agent, experience.data, self.settings, self.agent.settings
+        is_early &= self.prior.agent is None
+        if (
+            is_early
+            and has_doubled
+            and given.is_plain
+            and given.invariant is None
+            and not settings.route
+        ):
+            settings = with_invariants(old, experience)
+        if is_early and given.is_plain and given.route is None:
+            settings = with_route(old, settings, experience)
+        model = self._choice(settings).refitted(old.model, data, seed, is_early and has_doubled)
+        scales, settings = (
+            present_scales(old, data),
+            replace(settings, gradient=self._gradient(model)),
+        )
+        if (
+            model is not old.model
+            or settings != old.settings
+            or (is_early and has_outgrown(old, scales))
+        ):
+            self._install(model, old.reader, settings)
+            self.agent.encoder.scales.load_state_dict(scales.state_dict())
+            hand_over(old, self.agent, experience)
 
     def _experience(self, reader: Reader, dt: float) -> Experience:
         logs = self.prior.logs
@@ -177,19 +226,43 @@ class Trainer:
             logs = logs.led(self._given_facts().get("lead", 0)).split_at_gaps()
         return Experience(self.episodes, logs, reader, dt, self.settings)
 
-    def _given_facts(self) -> dict[str, Any]:
-        """Of the model to start from, if there is one."""
+    @property
+    def _given(self) -> Dynamics | None:
+        """The model to start from, if there is one."""
         model = self.settings.model if self.prior.agent is None else self.prior.agent.model
-        return model.facts if isinstance(model, Dynamics) else {}
+        return model if isinstance(model, Dynamics) else None
+
+    def _given_facts(self) -> dict[str, Any]:
+        return {} if self._given is None else self._given.facts
+
+    def _choice(self, settings: Settings) -> ModelChoice:
+        settings = replace(settings, gradient=self.settings.gradient)
+        return ModelChoice(settings, self._given, self.device, self._repeat(settings.dt))
 
     def _begin(self, seed: int) -> None:
         model, reader, dt = self._first_model(seed)
         settings = replace(self.settings, dt=dt, action_repeat=self._repeat(dt))
-        self.agent = Agent(model, reader, settings, self.plant.name if self.plant else None)
-        self.agent.history = self.history
+        settings = replace(settings, invariant=settings.invariant or [], route=settings.route or 0)
+        self._install(model, reader, settings)
         if self.prior.agent is not None:
             self.agent.actor_critic.load_state_dict(self.prior.agent.actor_critic.state_dict())
-        self.learner = ActorCriticLearner(self.agent.actor_critic)
+
+    def _install(self, model: Dynamics, reader: Reader, settings: Settings) -> None:
+        width = self.settings.width or (NARROW if model.is_smooth else WIDE)
+        name, spaces = (self.plant.name, self.plant.spaces) if self.plant else (None, None)
+        settings = replace(settings, width=width, gradient=self._gradient(model))
+        self.agent = Agent(model, reader, settings, name, spaces)
+        self.agent.history = self.history
+        self.learner, self.judge = learner_for(self.agent), Judge(self.agent.actor_critic)
+
+    def _gradient(self, model: Dynamics) -> str:
+        """An episode's end is a cliff, which a gradient shows as badly as an impact."""
+        given = self.settings
+        if given.gradient != "auto":
+            return given.gradient
+        has_cliffs = given.is_plain and given.updates is None and not given.plan
+        has_cliffs &= any(episode.terminated for episode in self.episodes)
+        return "critic" if has_cliffs or not model.is_smooth else "model"
 
     def _first_model(self, seed: int) -> tuple[Dynamics, Reader, float]:
         """The first data show what the system is, and how large its quantities are."""
@@ -201,54 +274,45 @@ class Trainer:
             reader = Reader(_bounded_as_logged(logs, self.settings))
         else:
             runs = [episode.observations for episode in self.episodes]
-            reader, dt = self.plant.describe(runs or [self.plant.reset(seed)[None]], dt)
+            reader, dt = self.plant.describe(runs or [self.plant.reset(seed)[0][None]], dt)
         dt = self.settings.dt or float(dt)
-        data = self._experience(reader, dt).data
-        fits: list[tuple[float, Dynamics]] = []
-        for _ in range(STARTS):
-            model = self._new_model(reader.system).to(self.device)
-            effort = FitOptions(seed, warm="step" in model.facts, quick=logs is None)
-            learn(model, data, effort)
-            error = float((model.tensor(model.facts.get("error", 0)) / model.scales.spread).max())
-            is_confirmed = any(abs(error - other) < AGREEMENT * error for other, _ in fits)
-            fits.append((error, model))
-            if effort.warm or not effort.quick or error < ACCURATE or is_confirmed:
-                break
-        return min(fits, key=lambda fit: fit[0])[1], reader, dt
+        choice = self._choice(replace(self.settings, dt=dt))
+        fitting = FitOptions(seed, quick=logs is None)
+        model = choice.first(data := self._experience(reader, dt).data, fitting)
+        is_open = logs is None and self._given is None and self.settings.is_plain
+        if is_open and self.plant is not None and not choice.is_exact(model, data):
+            found = find_structure(
+                reader,
+                dt,
+                self.plant.system is not None,
+                lambda other: choice.smooth_error(self._experience(other, dt).data, fitting),
+            )
+            if found is not reader:
+                reader, model = found, choice.first(self._experience(found, dt).data, fitting)
+        return model, reader, dt
 
-    def _new_model(self, system: System) -> Dynamics:
-        settings, refusals = self.settings, []
-        if self.prior.agent is not None:
-            return copy.deepcopy(self.prior.agent.model)
-        if isinstance(settings.model, Dynamics):
-            return _limited(copy.deepcopy(settings.model))
-        is_auto = settings.model == "auto"
-        for name, usual in agent_contenders(system) if is_auto else [(settings.model, {})]:
-            try:
-                members = [
-                    build(name, system, **usual | settings.options)
-                    for _ in range(settings.ensemble)
-                ]
-            except PhyszooError as refusal:
-                refusals.append(refusal)
-            else:
-                return _limited(Ensemble(members) if len(members) > 1 else members[0])
-        raise refusals[0]
-
-    def _record(self, seconds: float) -> None:
+    def _record(self, found: dict[str, float], seconds: float) -> None:
         agent, settings = self.agent, self.settings
         row: dict[str, float] = {"steps": self.steps, "episodes": len(self.episodes)}
-        if new := self.episodes[int(self.history[-1]["episodes"]) if self.history else 0 :]:
+        if new := self._latest:
             row["mean_reward"] = float(np.concatenate([episode.rewards for episode in new]).mean())
-        row |= {"learning_seconds": round(seconds, 2), "time": round(time.time(), 1)}
+            row["best_reward"] = float(agent.actor_critic.reward_model.span[2])
+        row |= found | {"learning_seconds": round(seconds, 2), "time": round(time.time(), 1)}
         self.history.append(row)
         count = min(settings.eval_episodes, 1 if self.steps < settings.steps else np.inf)
         if count and self.plant is not None:
-            scores = [episode.rewards.sum() for episode in evaluate(self.plant, agent, int(count))]
-            row["return"] = float(np.mean(scores))
+            new = evaluate(self.plant, agent, int(count))
+            row["return"] = float(np.mean([episode.rewards.sum() for episode in new]))
             self.bar.set_postfix_str(f"{self.steps} steps, return {row['return']:.1f}")
+        else:
+            new = self.episodes[-len(self.episodes) // 4 :]
+        random = self.episodes[: int(self.history[0]["episodes"])]
+        began_at_random = self.prior.agent is None and random and (count or self.history[1:])
+        is_judged = began_at_random and self.steps >= settings.steps and settings.reward is None
+        agent.notes = verdict(agent, random, new, self.episodes) if is_judged else []
         if self.folder is not None:
             tensors = agent.tensors() | self.learner.state_dict(prefix="agent/training/")
+            tensors |= self.judge.state_dict(prefix="agent/judge/")
             storage.save(self.folder.path, agent.config(), tensors, overwrite=True)
             self.folder.write_metrics(self.history)
 
@@ -260,9 +324,10 @@ class Trainer:
         steps, episodes = self.settings.steps, self.settings.eval_episodes
         self.agent.settings = replace(self.agent.settings, steps=steps, eval_episodes=episodes)
         self.history = self.agent.history
-        self.learner = ActorCriticLearner(self.agent.actor_critic)
-        if optimizers := under("agent/training/", tensors):
-            self.learner.load_state_dict(optimizers)
+        self.learner, self.judge = learner_for(self.agent), Judge(self.agent.actor_critic)
+        for part, prefix in ((self.learner, "agent/training/"), (self.judge, "agent/judge/")):
+            if saved := under(prefix, tensors):
+                part.load_state_dict(saved)
         folder.write_metrics(self.history)
 
     def _repeat(self, dt: float | None = None) -> int:
@@ -272,16 +337,6 @@ class Trainer:
 
     def _seed(self, kind: int, index: int) -> int:
         return int(np.random.SeedSequence([self.settings.seed, kind, index]).generate_state(1)[0])
-
-
-def _limited(model: Dynamics) -> Dynamics:
-    """Projection goes outermost, and keeps whatever limits an inner one has set."""
-    bounds, names = limits_of(model), model.system.names
-    if isinstance(model, Projected) or model.has_stops or not np.isfinite(bounds).any():
-        return model
-    ends = bounds.T.tolist()
-    changed = np.flatnonzero((bounds != model.system.bounds).any(0))
-    return Projected(model, limits={names[i]: tuple(ends[i]) for i in changed})
 
 
 def _bounded_as_logged(logs: Trajectories, settings: Settings) -> System:

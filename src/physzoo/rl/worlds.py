@@ -15,7 +15,8 @@ class World(Wrapper):
     """`hidden` is the model's, then the factors of `randomize`, then the clock of `primitive`.
 
     The factors scale each input, and the change in each velocity. The agent never sees them.
-    A channel that is `invariant` is put back at its centre after each step.
+    A channel that is `invariant` is put back at its centre after each step, and a body is
+    turned to face forward.
     """
 
     family = "world"
@@ -26,10 +27,13 @@ class World(Wrapper):
         self.spread, self.clocks = settings.randomize, int(settings.primitive is not None)
         velocities = torch.eye(self.system.size)[self.system.indices(Velocity, AngularVelocity)]
         self.velocities = self.tensor(velocities)
-        for name in (name for name in settings.invariant if name not in self.system.names):
-            raise unknown("channel in invariant:", name, self.system.names)
-        self.is_pinned = self.tensor([n in settings.invariant for n in self.system.names]).bool()
-        self.has_pins = bool(settings.invariant)
+        free, names = settings.invariant or (), self.system.names
+        bodies = {self.system.columns[start].name: start for start, _ in self.system.bodies}
+        for name in (name for name in free if name not in (*names, *bodies)):
+            raise unknown("channel in invariant:", name, (*names, *bodies))
+        self.is_pinned = self.tensor([name in free for name in names]).bool()
+        self.headings = [start for name, start in bodies.items() if name in free]
+        self.has_pins = bool(free)
         self.factors = (len(self.system.inputs) + len(velocities)) * bool(self.spread)
 
     def initial(self, x: Tensor) -> State:
@@ -53,8 +57,11 @@ class World(Wrapper):
         state = State(self.pinned(x), torch.cat([hidden, errors, clock + dt[:, None]], 1))
         return self.with_outputs(state) if self.factors or self.has_pins else state
 
-    def pinned(self, x: Tensor) -> Tensor:
-        return torch.where(self.is_pinned, self.scales.center, x) if self.has_pins else x
+    def pinned(self, x: Tensor, center: Tensor | None = None) -> Tensor:
+        for start in self.headings:
+            x = self.geometry.facing_forward(x, start)
+        center = self.scales.center if center is None else center
+        return torch.where(self.is_pinned, center, x) if self.has_pins else x
 
     @property
     def memory(self) -> int:

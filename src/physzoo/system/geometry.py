@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from physzoo.system.channels import Angle, Quaternion
+from physzoo.system.channels import Angle, Quaternion, Scalar, Velocity
 from physzoo.system.system import System
 
 
@@ -26,6 +26,13 @@ class Geometry(nn.Module):
         turning = [start + part for start, _ in self.bodies for part in range(4)]
         others = [i for i in range(system.size) if i not in angles + turning]
         self.quaternions = system.indices(Quaternion)[::4]
+        # Of each body whose linear velocity stands before its angular one, as MuJoCo has them.
+        self.travels = [
+            (start, spin - 3)
+            for start, spin in self.bodies
+            if spin >= 3
+            and all(isinstance(c, Velocity | Scalar) for c in system.columns[spin - 3 : spin])
+        ]
         self.tangent = [i for i in range(system.size) if i not in self.quaternions]
         # The column that each entry of `embed` reads.
         self.sources = others + 2 * angles + [start for start, _ in self.bodies for _ in range(9)]
@@ -41,6 +48,12 @@ class Geometry(nn.Module):
             return scaled
         angles, others = x.index_select(-1, self.angles), scaled.index_select(-1, self.others)
         return torch.cat([others, angles.cos(), angles.sin(), *self.rotations(x)], -1)
+
+    def links(self, x: Tensor) -> list[Tensor]:
+        """Return the cosines and the sines of the angles, and of their sums along a chain."""
+        angles = x[:, self.angles]
+        angles = torch.cat([angles, angles.cumsum(1)[:, 1:]], 1)
+        return [angles.cos(), angles.sin()]
 
     def rotations(self, x: Tensor) -> list[Tensor]:
         """Return each body's rotation matrix as nine entries, which are the same for q and -q."""
@@ -105,6 +118,16 @@ class Geometry(nn.Module):
             after = _with(after, start, _turned_by(before[..., start : start + 4], turn))
         return self.normalised(after)
 
+    def facing_forward(self, x: Tensor, start: int) -> Tensor:
+        """Return `x` with the body at column `start` turned about z, until its own x points along
+        the world's."""
+        w, a, b, c = (quaternion := x[..., start : start + 4]).unbind(-1)
+        half = torch.atan2(a * b + w * c, 0.5 - b * b - c * c) / 2
+        back = torch.stack([half.cos(), 0 * half, 0 * half, -half.sin()], -1)
+        if (first := dict(self.travels).get(start)) is not None:
+            x = _with(x, first, rotated(back, x[..., first : first + 3]))
+        return _with(x, start, product(back, quaternion))
+
     def retract(self, x: Tensor, change: Tensor) -> Tensor:
         """Return `x + change`, with quaternions brought back to unit length."""
         return self.normalised(x + change)
@@ -144,5 +167,5 @@ def _length(vectors: Tensor) -> Tensor:
     return vectors.square().sum(-1, keepdim=True).clamp(min=1e-24).sqrt()
 
 
-def _with(x: Tensor, start: int, quaternion: Tensor) -> Tensor:
-    return torch.cat([x[..., :start], quaternion, x[..., start + 4 :]], -1)
+def _with(x: Tensor, start: int, part: Tensor) -> Tensor:
+    return torch.cat([x[..., :start], part, x[..., start + part.shape[-1] :]], -1)

@@ -24,12 +24,11 @@ def read_system(mjcf: Source) -> System:
     actuators gets an input `<joint>_effort` for each hinge and slide.
     """
     model = compiled_model(read_description(mjcf))
-    system = system_from_mujoco(model)
-    states = [Scalar(name) for name in actuator_states(model)]
+    system = system_from_mujoco(model, has_act=True)
     joints = [c.name for c in system.state if c.name in joint_names(model)]
     inputs = system.inputs or [Input(f"{name}_effort") for name in joints]
     # MuJoCo's limits are soft, so a log may lie beyond them.
-    return System([*(replace(c, limits=None) for c in system.state), *states], inputs)
+    return System([replace(c, limits=None) for c in system.state], inputs)
 
 
 def joint_names(model: Any) -> list[str]:
@@ -54,8 +53,8 @@ def _numbered(model: Any, counts: Any, ending: str) -> list[str]:
     ]
 
 
-def system_from_mujoco(model: Any, task_values: int = 0) -> System:
-    """Channels in the order `qpos`, `qvel`, then `task_values` scalars."""
+def system_from_mujoco(model: Any, task_values: int = 0, has_act: bool = False) -> System:
+    """Channels in the order `qpos`, `qvel`, `act` if it `has_act`, then `task_values` scalars."""
     from mujoco import mjtJoint
 
     coordinates: list[Channel] = []
@@ -75,7 +74,8 @@ def system_from_mujoco(model: Any, task_values: int = 0) -> System:
                 rates.append(Velocity(f"{name}_{axis}_rate", of=f"{name}_{axis}", unit="m/s"))
             coordinates.append(Quaternion(f"{name}_turn"))
             rates.append(AngularVelocity(f"{name}_spin", of=f"{name}_turn", unit="rad/s"))
-    state = [*coordinates, *rates, *(Scalar(f"task{i}") for i in range(task_values))]
+    scalars = actuator_states(model) * has_act + [f"task{i}" for i in range(task_values)]
+    state = [*coordinates, *rates, *map(Scalar, scalars)]
 
     inputs, taken = [], {channel.name for channel in state}
     for index, name in enumerate(control_names(model)):

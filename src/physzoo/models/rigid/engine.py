@@ -11,6 +11,7 @@ from torch import Tensor
 from physzoo.errors import PhyszooError
 from physzoo.models.rigid.description import compiled_model, read_description
 from physzoo.models.rigid.parameters import Parameters
+from physzoo.models.rigid.supported import is_on
 from physzoo.numerics.jacobian import jacobian
 
 NUDGE = 1e-5  # of a typical size; MuJoCo's solver leaves about eight digits
@@ -41,6 +42,11 @@ class Engine:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self._saved,)
+
+    @property
+    def can_collide(self) -> bool:
+        has_pairs = self.model.npair or np.count_nonzero(self.model.geom_contype) > 1
+        return bool(has_pairs and is_on(self.model, "CONTACT", "CONSTRAINT"))
 
     def substeps(self, dt: Any) -> Any:
         return np.ceil(dt / self.model.opt.timestep - 0.25).clip(min=1)

@@ -10,6 +10,7 @@ Todorov, Erez and Tassa, "MuJoCo: A physics engine for model-based control" (201
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError
 from physzoo.io.files import expanded, write_atomically
-from physzoo.models.interface import Described, WeightKinds
+from physzoo.models.interface import Described, Dynamics, WeightKinds
 from physzoo.models.layers import Network, refuse_domain
 from physzoo.models.rigid import description
 from physzoo.models.rigid.description import Source
@@ -31,7 +32,9 @@ from physzoo.models.rigid.engine import Engine
 from physzoo.models.rigid.matching import fitted_to, layout_of
 from physzoo.models.rigid.parameters import Parameters
 from physzoo.models.rigid.residual import ResidualForce
+from physzoo.models.table import build
 from physzoo.numerics.matrices import array, placed
+from physzoo.system.channels import Position
 from physzoo.system.system import System
 
 TYPICAL_ROWS = 300
@@ -83,6 +86,9 @@ class Simulator(Described):
         self.residual = ResidualForce(engine.model).requires_grad_(False)
         seen = self.geometry.embedded_size + len(system.inputs)
         self.rest_rates = Network(seen, len(self.rest), 0, 1) if self.rest else None
+        if self.rest:  # such a channel may be a function of the pose, as a hand's place is
+            poses = self._pose(torch.zeros(1, system.size)).shape[1]
+            self.pose_map = nn.Parameter(torch.zeros(len(self.rest), poses))
         self.register_buffer("units", torch.ones(engine.count))
         self.register_buffer("sizes", torch.ones(int(engine.edges[-1])))
         self.facts.update(assumed=list(assumed.values()), residual=False)
@@ -131,9 +137,10 @@ class Simulator(Described):
         x = placed(state.x, self.own, z[:, : len(self.own)])
         if self.rest_rates is not None:
             rates = self.rest_rates(torch.cat([self.scales.state(x), self.scales.inputs(u)], 1))
-            x = placed(
-                x, self.rest, x[:, self.rest] + dt[:, None] * self.scales.rate[self.rest] * rates
-            )
+            carried = (self._pose(x) - self._pose(state.x)) @ self.pose_map.T
+            rate, spread = self.scales.rate[self.rest], self.scales.spread[self.rest]
+            change = dt[:, None] * rate * rates + spread * (rate > 0) * carried
+            x = placed(x, self.rest, x[:, self.rest] + change)
         return State(x, z[:, len(self.own) :])
 
     def free_run(self, z: Tensor, sequence: Tensor) -> Tensor | None:
@@ -226,6 +233,14 @@ class Simulator(Described):
         return True
 
     @property
+    def is_smooth(self) -> bool:
+        return False
+
+    @property
+    def has_impacts(self) -> bool:
+        return self.engine.can_collide
+
+    @property
     def is_physical(self) -> bool:
         return True
 
@@ -242,12 +257,23 @@ class Simulator(Described):
         )
         return float(step * self.engine.substeps(np.float64(self.facts.get("step", 0))))
 
+    def smooth_twin(self) -> Dynamics | None:
+        if self.has_impacts or self.facts["residual"]:
+            return None
+        with suppress(PhyszooError):
+            return build("diffsim", self.system, mjcf=self.to_mjcf())
+        return None
+
     def remarks(self) -> list[tuple[str, str]]:
         return [("assumed", message) for message in self.facts["assumed"]] + super().remarks()
 
     @property
     def _shared(self) -> Tensor:
         return torch.cat([self.weights, self.units, self.sizes])
+
+    def _pose(self, x: Tensor) -> Tensor:
+        positions = (x / self.scales.spread)[:, self.system.indices(Position)]
+        return torch.cat([positions, *self.geometry.links(x), *self.geometry.rotations(x)], 1)
 
     def _controls(self, u: Tensor) -> Tensor:
         return torch.cat([u, u.new_zeros(*u.shape[:-1], 1)], -1)[..., self.layout.ctrl]

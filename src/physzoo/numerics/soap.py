@@ -1,29 +1,44 @@
-"""The optimiser of the agent's networks.
+"""An agent's optimiser: Adam in the eigenvectors of each layer's gradient covariances.
 
-It is Adam in the eigenvectors of each layer's gradient covariances. Without them, the cart-pole
-recipe needs six rounds for the reward that it reaches in four, and final returns are up to 0.6%
-lower in five runs of six. A saved run also resumes from this optimiser's state.
+It needs fewer updates than Adam for the same return, and updates are most of a run's time.
 Vyas et al., "SOAP: Improving and Stabilizing Shampoo using Adam" (2024).
 """
+
+import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 REFRESH = 10  # steps between updates of the eigenvectors
 LARGEST = 300  # rows or columns; a longer side keeps its own axes
+THRIFT = 4  # a `stride` that is nearly as good as 1, for a wide network
+WARM_UP = 10  # steps
 AVERAGING = 0.03  # the weight of each gradient in the covariances
 
 
 class Soap(nn.Module):
-    """For a network of linear layers. A gradient that is not finite is passed over."""
+    """For a network of linear layers. A gradient that is not finite is passed over.
+
+    The covariances take in one gradient of every `stride`. If it is `one_sided`, it turns only
+    each layer's inputs.
+    """
 
     count: Tensor
 
-    def __init__(self, network: nn.Module, betas: tuple[float, float]) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        betas: tuple[float, float],
+        stride: int = 1,
+        one_sided: bool = False,
+    ) -> None:
         super().__init__()
         linears = [module for module in network.modules() if isinstance(module, nn.Linear)]
         self.tuned = [tensor for layer in linears for tensor in (layer.weight, layer.bias)]
-        self.layers = nn.ModuleList(_Layer(layer.weight, betas) for layer in linears)
+        self.layers = nn.ModuleList(
+            _Layer(layer.weight, betas, stride, one_sided) for layer in linears
+        )
         self.register_buffer("count", torch.tensor(0))
 
     def descend(self, loss: Tensor, rate: float) -> None:
@@ -40,15 +55,26 @@ class Soap(nn.Module):
             self.tuned[2 * index + 1].data.sub_(step[:, -1], alpha=rate)
 
 
+def regress(
+    network: nn.Module, loss: Callable[[], Tensor], updates: int, rate: float, stride: int = 1
+) -> None:
+    """Descend a stochastic `loss`, at a rate that rises briefly to `rate` and then falls to 0."""
+    optimizer = Soap(network, (0.9, 0.99), stride)
+    with torch.enable_grad():
+        for index in range(updates):
+            share = min((index + 1) / WARM_UP, 1) * (1 + math.cos(math.pi * index / updates)) / 2
+            optimizer.descend(loss(), rate * share)
+
+
 class _Side(nn.Module):
     """The covariance of a gradient's rows, and its eigenvectors."""
 
     covariance: Tensor
     axes: Tensor
 
-    def __init__(self, like: Tensor, size: int) -> None:
+    def __init__(self, like: Tensor, size: int, is_wanted: bool) -> None:
         super().__init__()
-        self.is_turned = 1 < size <= LARGEST
+        self.is_turned = is_wanted and 1 < size <= LARGEST
         size *= self.is_turned
         self.register_buffer("covariance", like.new_zeros(size, size))
         self.register_buffer("axes", torch.eye(size).to(like))
@@ -69,10 +95,13 @@ class _Layer(nn.Module):
     mean: Tensor
     square: Tensor
 
-    def __init__(self, weight: Tensor, betas: tuple[float, float]) -> None:
+    def __init__(
+        self, weight: Tensor, betas: tuple[float, float], stride: int, one_sided: bool
+    ) -> None:
         super().__init__()
         rows, columns, self.betas = len(weight), weight.shape[1] + 1, betas
-        self.rows, self.columns = _Side(weight, rows), _Side(weight, columns)
+        self.rows, self.columns = _Side(weight, rows, not one_sided), _Side(weight, columns, True)
+        self.stride = stride
         self.register_buffer("mean", weight.new_zeros(rows, columns))
         self.register_buffer("square", weight.new_zeros(rows, columns))
 
@@ -84,8 +113,9 @@ class _Layer(nn.Module):
         turned = gradient
         for side, view in sides:
             rows = view(gradient)
-            side.covariance.addmm_(rows, rows.T, beta=1 - AVERAGING, alpha=AVERAGING)
-            if count % REFRESH == 0 or count < 4:
+            if count % self.stride == 0 or count < 4:
+                side.covariance.addmm_(rows, rows.T, beta=1 - AVERAGING, alpha=AVERAGING)
+            if count % (REFRESH * self.stride) == 0 or count < 4:
                 for moment, new in zip((mean, square), side.refreshed(view(mean), view(square))):
                     view(moment).copy_(new)
             turned = view(side.axes.T @ view(turned))
