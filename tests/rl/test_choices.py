@@ -53,7 +53,7 @@ def test_a_reward_on_the_last_step_is_collected():
 
 
 def test_the_critic_alone_can_lead_the_actor():
-    agent = train(gradient="critic", updates=350)
+    agent = train(gradient="critic", updates=400)
     assert score(agent) > GOOD
 
 

@@ -29,8 +29,9 @@ def thrown(seed, floor):
         for [push] in u[:-1]:
             z, v = x[-1]
             for _ in range(20):
-                v += 0.001 * (push - 9.8 - 20 * z + floor * max(-z, 0))
+                v += 0.001 * (push - 9.8 - 20 * z)
                 z += 0.001 * v
+                v = -0.8 * v if floor and z < 0 and v < 0 else v
             x.append(np.array([z, v]))
         runs.append((0.02 * np.arange(100), np.array(x), u))
     return pz.Trajectories(BALL, *map(list, zip(*runs)))
@@ -45,10 +46,10 @@ def chosen(floor):
 
 
 def test_impacts_are_given_to_a_model_that_can_hold_them(tmp_path):
-    assert chosen(0).is_smooth
-    model = chosen(20_000)
+    assert chosen(False).is_smooth
+    model = chosen(True)
     assert model.family == "contact"
-    assert relative_errors(model, thrown(1, 20_000), 6)[-1] < 0.15
+    assert relative_errors(model, thrown(1, True), 6)[-1] < 0.15
     model.save(tmp_path / "model")
     given = 0.02 * np.arange(30), [[0.1, 0.0]], np.zeros(30)
     np.testing.assert_array_equal(

@@ -43,6 +43,7 @@ def test_a_dict_and_a_switch_are_learned_and_saved(tmp_path):
     loaded = pz.load_agent(tmp_path / "agent")
     assert score(loaded, Panel()) == score(agent, Panel()) > GOOD
     assert loaded.act({"s": [1.0], "v": [0.0]}) == -1
+    pz.export(loaded, tmp_path / "c", format="c")
     with pytest.raises(pz.PhyszooError, match="must hold"):
         loaded.act({"s": [1.0]})
 

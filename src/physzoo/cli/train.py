@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, help="a new folder for the run")
     parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
     parser.add_argument(
-        "--model", help="a family (default: lnn where the system has joints), or a saved model"
+        "--model", help="a family (default: the one that predicts best), or a saved model"
     )
     parser.add_argument("--seed", type=int, help="default 0")
     add_setting_arguments(parser)

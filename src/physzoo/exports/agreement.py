@@ -106,7 +106,10 @@ def _controlled(routines: Routines, call: Call, rows: Rows) -> Iterator[Pair]:
                 continue
             given = (_observation(original.reader, x),) if routines.agent else (x, u)
             action, memory = call(name, memory, *given)
-            yield action, (original.act if routines.agent else original)(*given), reach
+            own = (
+                original.spaces.inputs(original.act(*given)) if routines.agent else original(*given)
+            )
+            yield action, own, reach
 
 
 def _with_gaps(x: np.ndarray, step: int) -> np.ndarray:

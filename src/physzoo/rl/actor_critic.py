@@ -182,9 +182,12 @@ class ActorCritic(nn.Module):
 
 def _chosen(preferences: Tensor) -> Tensor:
     """1 for the largest and -1 for the rest, with the gradient of a softmax."""
-    hard = (preferences == preferences.amax(-1, keepdim=True)).to(preferences)
-    hard, soft = hard * (hard.cumsum(-1) == 1), preferences.softmax(-1)
-    return 2 * (hard + (soft - soft.detach())) - 1
+    hard = (preferences >= preferences.amax(-1, keepdim=True)).to(preferences)
+    hard = hard * (hard.cumsum(-1) < 2)
+    if preferences.requires_grad:
+        soft = preferences.softmax(-1)
+        hard = hard + (soft - soft.detach())
+    return 2 * hard - 1
 
 
 def _renamed(key: str, starts: dict[str, str]) -> str:
