@@ -39,7 +39,7 @@ def test_a_controller_comes_from_logs_alone(tmp_path, capsys):
     ("arguments", "cause"),
     [
         ("pendulum --model lnm", "Unknown family 'lnm'"),
-        ("CartPole-v1", "discrete"),
+        ("FrozenLake-v1", "must be numbers"),
         ("pendulum --scalar a", "an observation holds 2"),
         ("pendulum --set out=x", "Unknown setting 'out'"),
         ("--resume", "no run to resume"),

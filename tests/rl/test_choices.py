@@ -118,5 +118,6 @@ def test_a_run_that_learns_nothing_says_why_in_a_warning_and_in_its_report(tmp_p
 def test_a_run_that_learns_logs_its_errors_and_has_no_complaint():
     last = trained().history[-1]
     assert not trained().notes
+    assert "gradient" in trained().chosen and "width" not in trained().chosen
     assert last["model_error_1"] < 0.05 and last["reward_error"] < 0.2
     assert last["imagined_return"] == pytest.approx(last["real_return"], rel=0.25)

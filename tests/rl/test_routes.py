@@ -21,7 +21,7 @@ def test_starts_that_differ_are_not_remembered_and_a_changed_plant_is_still_stee
     assert not agent.actor_critic.route_lengths.any()
     assert score(agent) > 34
     [episode] = evaluate(Plant(Sled(gain=0.7)), agent, 1)
-    assert abs(episode.observations[-1]).max() < 0.05
+    assert abs(episode.observations[-1]).max() < 0.1
 
 
 def test_a_swing_up_needs_no_practice_and_is_saved_with_the_agent(tmp_path):

@@ -19,6 +19,7 @@ NO_NETWORK = "fitted equation terms, no neural network"
 NEAR_LINEAR = 0.8  # of the linear model's error, above which a card points it out
 # These say what was trained and for how long, or are filled in from the environment.
 NOT_TUNING = ("model", "steps", "seed", "eval_episodes", "dt", "action_repeat")
+USUAL = {"gradient": "model", "width": 64, "route": 0, "invariant": []}  # with a smooth model
 
 
 def card(
@@ -28,13 +29,15 @@ def card(
     *,
     agent: bool = False,
     settings: Mapping[str, Any] | None = None,
+    chosen: Sequence[str] = (),
     conditions: Sequence[str] = (),
     picture: str | None = None,
     license: str | None = None,
 ) -> str:
     """The Markdown of a model that `physzoo.load(source)` opens.
 
-    `settings` are an agent's, as saved. `conditions` are sentences that qualify the scores.
+    `settings` are an agent's, as saved, of which it has `chosen` some itself. `conditions` are
+    sentences that qualify the scores.
     """
     import yaml
 
@@ -68,7 +71,8 @@ def card(
         facts=facts,
         title=title(model),
         terms=network_free_terms(model),
-        tuning=None if settings is None else tuning(settings),
+        tuning=tuning({k: v for k, v in (settings or {}).items() if k not in chosen}),
+        has_route=bool(settings and settings.get("route")),
         conditions=conditions,
         near_linear=_near_linear(scores.get("rmse", {})),
         has_stops=model.has_stops,
@@ -112,7 +116,7 @@ def tuning(settings: Mapping[str, Any]) -> dict[str, str]:
     return {
         name: name if isinstance(value, dict) else f"{name}={value!r}"
         for name, value in settings.items()
-        if name not in NOT_TUNING and value != defaults.get(name)
+        if name not in NOT_TUNING and value not in (defaults.get(name), USUAL.get(name))
     }
 
 

@@ -60,6 +60,7 @@ def push(
                 config.get("card"),
                 agent="agent" in config,
                 settings=config.get("agent", {}).get("settings"),
+                chosen=config.get("agent", {}).get("chosen", ()),
                 picture=PICTURE if PICTURE in files else None,
                 license=license,
             ).encode()

@@ -31,9 +31,9 @@ FAMILIES: dict[str, "str | type[Dynamics]"] = {
     "gnn": "physzoo.models.fields.gnn:GraphNetwork",
     "pinn": "physzoo.models.neural.pinn:FlowMap",
 }
-# Models that `auto` and `discover` return. They load like any other, but are not listed.
+# Models that `auto`, `discover` and `train` return. They load like any other, but are not listed.
 RESULTS = {
-    "contact": "physzoo.models.neural.contact:Contact",
+    "contact": "physzoo.models.neural.contact:ContactNetwork",
     "persistence": "physzoo.models.linear.persistence:Persistence",
     "discovered": "physzoo.discovery.result:Discovery",
     "discovered-field": "physzoo.discovery.field_model:FieldDiscovery",

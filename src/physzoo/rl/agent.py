@@ -58,6 +58,7 @@ class Agent:
         self.actor_critic = ActorCritic(self.encoder, settings).to(model.scales.center.device)
         self.history: list[dict[str, float]] = []
         self.notes: list[str] = []
+        self.chosen: list[str] = []  # the settings that were left to it
         self._version: object = None
         self._dreamt: Imagination | None = None
         self.reset()
@@ -149,6 +150,7 @@ class Agent:
             | {
                 "spaces": asdict(self.spaces),
                 "notes": self.notes,
+                "chosen": self.chosen,
                 "settings": settings,
                 "history": self.history,
             }
@@ -229,6 +231,7 @@ def restore_agent(
         )
         agent.actor_critic.load_saved(under("agent/brain/", tensors))
         agent.history, agent.notes = list(saved["history"]), list(saved.get("notes", ()))
+        agent.chosen = list(saved.get("chosen", ()))
     return agent
 
 

@@ -54,6 +54,7 @@ ROUGH_DECISIONS = 125  # the longest episode with impacts, where a fall can last
 FIRST_DECISIONS = 32  # taken unguarded, when safety is asked for
 BOLDER = 2.5  # times the noise, with impacts: gentler actions teach the model too little
 SETTLED = 0.6  # the share of a run after which the model's family and the features stay as they are
+CHOICES = ("gradient", "width", "invariant", "route", "base")  # that an agent may make itself
 LAST_ROUND, OFFLINE_ROUND = 1.5, 4  # times the usual number of updates
 
 
@@ -253,6 +254,7 @@ class Trainer:
         settings = replace(settings, width=width, gradient=self._gradient(model))
         self.agent = Agent(model, reader, settings, name, spaces)
         self.agent.history = self.history
+        self.agent.chosen = [n for n in CHOICES if getattr(self.settings, n) in (None, "auto")]
         self.learner, self.judge = learner_for(self.agent), Judge(self.agent.actor_critic)
 
     def _gradient(self, model: Dynamics) -> str:

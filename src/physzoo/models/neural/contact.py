@@ -32,7 +32,7 @@ KNEE = 0.3  # of the noise: a larger miss costs its size, and not its square
 QUIETEST, LOUDEST = -5.0, 1.0  # logarithms of the noise, in spreads of a step
 
 
-class Contact(Discrete):
+class ContactNetwork(Discrete):
     """The network has scales of its own, which follow the data from fit to fit."""
 
     family = "contact"
