@@ -57,6 +57,24 @@ def test_impacts_are_given_to_a_model_that_can_hold_them(tmp_path):
     )
 
 
+def test_a_channel_that_begins_to_move_gets_a_new_model():
+    def filled(level):
+        t, u = np.arange(40.0), np.random.default_rng(0).random((40, 1))
+        first = level + 0.05 * np.r_[0, u[:-1, 0].cumsum()]
+        return t, np.c_[first, 0.1 * np.r_[0, (first[:-1] - 2).clip(min=0).cumsum()]], u
+
+    system = pz.System([pz.Scalar("upper"), pz.Scalar("lower")], [pz.Input("inflow")])
+    early, late = (
+        pz.Trajectories(system, *map(list, zip(*map(filled, levels))))
+        for levels in ([0, 0.5], [0, 0.5, 1.5, 2])
+    )
+    choice = ModelChoice(Settings(model="node"), None, "cpu", 1)
+    with seeded(0):
+        model = choice.refitted(choice.first(early, FitOptions(quick=True)), late, 0, False)
+    t, x, u = filled(1.8)
+    assert model.predict(t, x[:1], u)[-1, 1] == pytest.approx(x[-1, 1], rel=0.2)
+
+
 @given(st.integers(0, 10**6))
 def test_a_step_in_a_bodys_frame_can_be_undone_and_does_not_depend_on_the_heading(seed):
     places = [pz.Position(axis) for axis in "xyz"]

@@ -13,6 +13,7 @@ from physzoo.constraints.projected import Projected
 from physzoo.control.barriers import limits_of
 from physzoo.data.splitting import Split
 from physzoo.data.trajectories import Run, Trajectories
+from physzoo.dynamics.scales import Scales
 from physzoo.errors import PhyszooError
 from physzoo.fitting.learning import learn
 from physzoo.models.contenders import agent_contenders
@@ -20,6 +21,7 @@ from physzoo.models.ensemble import Ensemble
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
 from physzoo.models.table import build
+from physzoo.numerics.matrices import array
 from physzoo.rl.model_errors import relative_errors
 from physzoo.rl.settings import Settings
 
@@ -85,7 +87,7 @@ class ModelChoice:
         return float(relative_errors(model, data, JUDGED * self.repeat)[-1])
 
     def refitted(self, model: Dynamics, data: Trajectories, seed: int, is_open: bool) -> Dynamics:
-        """If `is_open`, another model may come back."""
+        """Another model may come back if `is_open`, or if a channel has begun to move."""
         fitting = FitOptions(seed, quick=True)
         if self.settings.route and (twin := model.smooth_twin()):  # a route needs cheap derivatives
             learn(model := _limited(twin).to(self.device), data, fitting)
@@ -94,6 +96,8 @@ class ModelChoice:
         if model.facts.get("errors_ahead", [1])[-1] < PERFECT:
             return model
         learn(model, data, replace(fitting, warm=True))
+        if self.given is None and _has_woken(model.scales, data):
+            return self.first(data, fitting)
         return (
             self.challenged(model, data, fitting, True) if is_open and self.given is None else model
         )
@@ -151,6 +155,12 @@ class ModelChoice:
             yield name, model.to(self.device)
         if not built:
             raise refusals[0]
+
+
+def _has_woken(scales: Scales, data: Trajectories) -> bool:
+    """Whether a channel moves that was still when the `scales` were taken."""
+    moves = [np.nan_to_num(np.diff(x, axis=0)).reshape(-1, x.shape[-1]).any(0) for x in data.x]
+    return bool((np.any(moves, 0) & (array(scales.rate) == 0)).any())
 
 
 def _needs_past(model: Dynamics, data: Trajectories) -> bool:
