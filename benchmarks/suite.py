@@ -22,7 +22,7 @@ from pathlib import Path
 from statistics import mean
 
 HERE = Path(__file__).resolve().parent
-EPISODES, SHORT_EPISODES = 10, 100  # the hardware tasks are short, and their starts differ much
+EPISODES = 10
 CONTROL = [
     f"dmc:{name}"
     for name in (
@@ -79,11 +79,14 @@ def train(group, task, seed, folder):
             earlier = sum(float(row["learning_seconds"]) for row in csv.DictReader(file))
     agent = pz.train(env(), out=run, resume=(run / "settings.json").exists(), **settings)
     seconds, usage = earlier + time.process_time(), resource.getrusage(resource.RUSAGE_SELF)
-    count = SHORT_EPISODES if group == "hardware" else EPISODES
-    returns = [episode.rewards.sum() for episode in evaluate(Plant(env()), agent, count)]
+    if group == "hardware":  # on the 20 starts that the tasks' references have
+        options = {"reset": agent.reset, "repeat": agent.action_repeat}
+        earned = shared_tasks().mean_return(env(), agent.act, **options)
+    else:
+        earned = mean(float(e.rewards.sum()) for e in evaluate(Plant(env()), agent, EPISODES))
     return {
         "steps": agent.history[-1]["steps"],
-        "return": round(mean(map(float, returns)), 1),
+        "return": round(float(earned), 2),
         "cpu_seconds": round(seconds),
         "peak_mb": usage.ru_maxrss // 1024,
         "model": agent.model.facts.get("contender"),
@@ -128,7 +131,7 @@ def write_table(path, rows, columns):
         table = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
         table.writeheader()
         table.writerows(
-            {key: f"{v:.4g}" if isinstance(v, float) else v for key, v in row.items()}
+            {key: f"{v:.5g}" if isinstance(v, float) else v for key, v in row.items()}
             for row in rows
         )
 

@@ -14,7 +14,7 @@ from physzoo.rl.model_errors import relative_errors
 
 AHEAD = 8  # decisions over which a model is checked
 COMPARED = 50  # decisions of the returns that are compared
-POOR_MODEL, POOR_REWARD = 0.5, 0.2  # relative errors
+POOR_MODEL, POOR_REWARD = 0.15, 0.2  # relative errors
 
 
 @torch.no_grad()
