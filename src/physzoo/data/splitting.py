@@ -1,10 +1,11 @@
 """Sets some of the data aside, to judge a fit by."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from physzoo.data.trajectories import Trajectories
+from physzoo.data.trajectories import Run, Trajectories
 from physzoo.errors import PhyszooError
 
 FEWEST_ROWS = 20  # that are worth holding out
@@ -73,3 +74,18 @@ def folds(data: Trajectories, share: float, fewest_rows: int = FEWEST_ROWS) -> I
         block = int(bool(share))
     if not block:
         yield data, None
+
+
+def interleaved_split(data: Trajectories, rows: int, folds: int) -> Split:
+    """Hold out one stretch of `rows` in every `folds`, all through the runs."""
+    sides: tuple[list[Run], list[Run]] = ([], [])
+    stretches = itertools.count()
+    for run in data:
+        starts = range(0, len(run.t) - 1, rows)
+        for is_held, group in itertools.groupby(starts, lambda _: next(stretches) % folds == 1):
+            own = list(group)
+            sides[is_held].append(run.rows(own[0], own[-1] + rows + 1))
+    if not sides[1]:
+        return data, None
+    fitted, held = (Trajectories.from_runs(data.system, side) for side in sides)
+    return fitted, held

@@ -4,15 +4,14 @@ import copy
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count, groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from physzoo.constraints.projected import Projected
 from physzoo.control.barriers import limits_of
-from physzoo.data.splitting import Split
-from physzoo.data.trajectories import Run, Trajectories
+from physzoo.data.splitting import interleaved_split
+from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.scales import Scales
 from physzoo.errors import PhyszooError
 from physzoo.fitting.learning import learn
@@ -111,7 +110,9 @@ class ModelChoice:
         poor minimum, or with the scales of its first data.
         """
         name, hopeless = model.facts.get("contender", ""), set(model.facts.get("hopeless", ()))
-        fitted, held = _split(data, STRETCH * self.repeat * (3 if _needs_past(model, data) else 1))
+        fitted, held = interleaved_split(
+            data, STRETCH * self.repeat * (3 if _needs_past(model, data) else 1), FOLDS
+        )
         if held is None or (model.is_smooth and self.is_exact(model, data)):
             return model
         ranked = [_Entry(self._error(model, held, data), name, model)]
@@ -165,21 +166,6 @@ def _has_woken(scales: Scales, data: Trajectories) -> bool:
 
 def _needs_past(model: Dynamics, data: Trajectories) -> bool:
     return bool(model.lag or not data.measured.all())
-
-
-def _split(data: Trajectories, rows: int) -> Split:
-    """Hold out one stretch of `rows` in every few, all through the runs."""
-    sides: tuple[list[Run], list[Run]] = ([], [])
-    stretches = count()
-    for run in data:
-        starts = range(0, len(run.t) - 1, rows)
-        for is_held, group in groupby(starts, lambda _: next(stretches) % FOLDS == 1):
-            own = list(group)
-            sides[is_held].append(run.rows(own[0], own[-1] + rows + 1))
-    if not sides[1]:
-        return data, None
-    fitted, held = (Trajectories.from_runs(data.system, side) for side in sides)
-    return fitted, held
 
 
 def _limited(model: Dynamics) -> Dynamics:
