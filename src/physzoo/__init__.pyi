@@ -8,6 +8,7 @@ from physzoo.constraints.projected import Projected as Projected
 from physzoo.control.certificate import Certificate as Certificate
 from physzoo.control.compensator import Compensator as Compensator
 from physzoo.control.experiment import design_experiment as design_experiment
+from physzoo.control.mpc.controller import MPC as MPC
 from physzoo.control.safety import SafetyFilter as SafetyFilter
 from physzoo.data.fields import read_fields as read_fields
 from physzoo.data.logs import read_logs as read_logs
@@ -21,6 +22,7 @@ from physzoo.dynamics.linearisation import linearise as linearise
 from physzoo.dynamics.state import State as State
 from physzoo.envs.learned import ModelEnv as ModelEnv
 from physzoo.envs.learned import VectorModelEnv as VectorModelEnv
+from physzoo.envs.tracking import Tracking as Tracking
 from physzoo.errors import FitWarning as FitWarning
 from physzoo.errors import PhyszooError as PhyszooError
 from physzoo.estimation.estimator import Estimator as Estimator

@@ -12,7 +12,7 @@ from plants import GOOD, QUICK, Sled, score, train, trained
 import physzoo as pz
 from physzoo.rl.episodes import Episode, split_at_jumps
 from physzoo.rl.invariance import find_invariants
-from physzoo.rl.judge import Judge
+from physzoo.rl.validation import PolicyValidation
 from physzoo.runtime import seeded
 
 
@@ -89,7 +89,7 @@ def test_an_episode_is_cut_where_a_set_point_jumps():
 def test_a_policy_that_has_collapsed_is_not_handed_over(tmp_path, has_collapsed):
     trained().save(tmp_path / "agent")
     agent = pz.load_agent(tmp_path / "agent")
-    judge, actor = Judge(agent.actor_critic), agent.actor_critic.actor
+    judge, actor = PolicyValidation(agent.actor_critic), agent.actor_critic.actor
     judge.note(agent.actor_critic, 0.8)
     with torch.no_grad():
         actor.last.weight.mul_(-1 if has_collapsed else 1.01)

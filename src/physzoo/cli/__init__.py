@@ -21,7 +21,8 @@ COMMANDS = {
     "list": "show the released models",
     "pull": "download a model and check it",
     "push": "upload a model with its card to the Hugging Face Hub",
-    "export": "write a model or an agent as C, ONNX or CasADi",
+    "export": "write a model or an agent as C, ONNX, CasADi or an FMU",
+    "control": "simulate MPC on a model, plot it, and write it as C",
 }
 
 

@@ -1,4 +1,4 @@
-"""`physzoo export`: a model or an agent as C, ONNX or CasADi."""
+"""`physzoo export`: a model or an agent as C, ONNX, CasADi or an FMU."""
 
 import argparse
 from dataclasses import replace
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", help="a folder, a released name, or an address")
     parser.add_argument("folder", nargs="?", type=Path, help="where to write; the same as --out")
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="default: export")
-    parser.add_argument("--format", choices=("c", "onnx", "casadi"), default="c")
+    parser.add_argument("--format", choices=("c", "onnx", "casadi", "fmu"), default="c")
     parser.add_argument("--dt", type=float, help="the step of ONNX and CasADi; default: the data's")
     parser.add_argument("--prefix", default="physzoo", help="of the functions' names")
     parser.add_argument("--model-only", action="store_true", help="leave an agent's policy out")

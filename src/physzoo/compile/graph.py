@@ -1,6 +1,7 @@
 """A straight-line program over scalars, with folding, sharing and reverse-mode derivatives."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 
@@ -120,6 +121,15 @@ class ScalarGraph:
     def work(self) -> int:
         """The scalar operations in all of it."""
         return len(self.nodes) + sum(matrix.size for matrix in self.products.values())
+
+    def needed(self, outputs: Sequence[int]) -> Counter[int]:
+        """How often each node is read on the way to `outputs`; nodes that are not are left out."""
+        uses = Counter(outputs)
+        for node in range(max(outputs, default=-1), -1, -1):
+            if node in uses:
+                for operand in self.nodes[node][1:]:
+                    uses[operand] += 1
+        return uses
 
     def add(self, a: int, b: int) -> int:
         return b if a == ZERO else a if b == ZERO else self.apply(Op.ADD, a, b)

@@ -1,6 +1,7 @@
 """Turns part of a graph into instructions, and runs them on many samples side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -36,6 +37,15 @@ class Program:
         The first inputs are `start` (batch, n) and from then on the first n outputs of the step
         before. The others come from `sequence` (batch, T, rest).
         """
+        start, sequence = np.ascontiguousarray(start, float), np.ascontiguousarray(sequence, float)
+        run, out = self.bound(start, sequence, shared)
+        run()
+        return out
+
+    def bound(
+        self, start: np.ndarray, sequence: np.ndarray, shared: np.ndarray
+    ) -> tuple[Callable[[], None], np.ndarray]:
+        """Return a call on these contiguous arrays of doubles, and the array that it fills."""
         (batch, steps, given), carried = sequence.shape, start.shape[1]
         # The machine code checks no bounds.
         fits = len(start) == batch and len(shared) == self.shared and carried <= self.outputs
@@ -43,17 +53,15 @@ class Program:
             raise ValueError(f"{start.shape} and {sequence.shape} do not fit this program.")
         out = np.empty((batch, steps, self.outputs))
         if not out.size:
-            return out
+            return lambda: None, out
         width = NARROW if batch <= NARROW else WIDE
         numbers = (
             np.concatenate([shared, self.constants], dtype=float) if self.shared else self.constants
         )
         registers = np.zeros(self.registers * width + CACHE_LINE)
-        start, sequence = np.ascontiguousarray(start, float), np.ascontiguousarray(sequence, float)
         arrays = self.code, numbers, self.weights, registers, start, sequence, out
         sizes = len(self.code), batch, steps, carried, given, self.outputs
-        interpreter(width)(*arrays, *sizes)
-        return out
+        return partial(interpreter(width), *arrays, *sizes), out
 
 
 class _Assembler:
@@ -68,7 +76,7 @@ class _Assembler:
         shared: Sequence[int],
         outputs: Sequence[int],
     ) -> None:
-        self.graph, self.uses = graph, _uses(graph, outputs)
+        self.graph, self.uses = graph, graph.needed(outputs)
         self.places = {node: place for place, node in enumerate(inputs)}
         self.numbers = {node: place for place, node in enumerate([*shared, *graph.constants])}
         self.matrices: dict[int, tuple[int, np.ndarray]] = {}
@@ -142,18 +150,6 @@ class _Assembler:
         self.code += Op.PRODUCT, 0, self.matrices[id(matrix)][0], 0, 0
         for row, operand in enumerate(self.graph.nodes[node][1:], 1):
             self.code += Extra.COPY, self.slot(operand), 0, 0, row
-
-
-def _uses(graph: ScalarGraph, outputs: Sequence[int]) -> list[int]:
-    """How often each node is read on the way to `outputs`."""
-    nodes, uses = graph.nodes, [0] * (max(outputs, default=-1) + 1)
-    for node in outputs:
-        uses[node] += 1
-    for node in range(len(uses) - 1, -1, -1):
-        if uses[node]:
-            for operand in nodes[node][1:]:
-                uses[operand] += 1
-    return uses
 
 
 def _pack(matrix: np.ndarray, weights: np.ndarray) -> None:

@@ -74,13 +74,17 @@ class Compensator:
         """Forget the estimate, before a new episode."""
         self._observer.expected = None
         self.correction = np.zeros(self._observer.shape)
+        self.gain, self.load = np.ones(1), np.zeros(len(self._observer.low))
 
     def __call__(self, x: ArrayLike, u: ArrayLike) -> np.ndarray:
         observer = self._observer
         measured, wanted = observer.checked(x, u)
         z = observer.observe(measured)
         result = array(self._act(self.model.tensor(np.concatenate([z, wanted])[None])))[0]
-        self.correction = result[len(wanted) :].reshape(observer.shape)
+        _, self.gain, self.load, correction = np.split(
+            result, np.cumsum([len(wanted), 1, len(wanted)])
+        )
+        self.correction = correction.reshape(observer.shape)
         action = observer.clipped(result[: len(wanted)])
         observer.commit(z, action)
         return action
@@ -89,8 +93,9 @@ class Compensator:
         """Tell it that `u` acts in place of its last result, such as after a safety filter."""
         self._observer.replace_action(u)
 
-    def corrected(self, state: State, u: Tensor) -> Tensor:
-        """The actions to apply in place of `u` (batch, inputs), in a state of `self.model`."""
+    def corrected(self, state: State, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The actions to apply in place of `u` (batch, inputs), in a state of `self.model`; the
+        inputs' gain (batch, 1); and the load, as inputs."""
         observer, (batch, count) = self._observer, u.shape
         low, high, scale = map(u.new_tensor, (observer.low, observer.high, observer.input_scale))
         held = u.clamp(low, high)
@@ -109,7 +114,7 @@ class Compensator:
         gains = (jacobian(rates, held, nudges[:, None])[1] * scale).mT
         normal = gains @ gains.mT
         ridge = DAMPING * normal.amax((1, 2), keepdim=True) + 1e-12
-        gain, load = torch.ones_like(u), self.model.correction(state)
+        gain, load = torch.ones_like(u[:, :1]), self.model.correction(state)
         if isinstance(self.model, InputGainEstimator):
             gain, load = self.model.gain_and_load(state)
         missed = (load * self._weights).reshape(batch, -1, 1)
@@ -117,7 +122,8 @@ class Compensator:
         change = torch.linalg.solve_ex(normal, gains @ missed)[0][..., 0]
         # A saturated command keeps its excess: cancelling a helpful load must not weaken it.
         change = scale * change.nan_to_num(0.0, 0.0, 0.0)
-        return ((u - change) / gain.nan_to_num(1.0)).clamp(low, high)
+        gain = gain.nan_to_num(1.0)
+        return ((u - change) / gain).clamp(low, high), gain, change
 
     def _acted(self, state: State, u: Tensor) -> Tensor:
-        return torch.cat([self.corrected(state, u), self.model.correction(state).flatten(1)], 1)
+        return torch.cat([*self.corrected(state, u), self.model.correction(state).flatten(1)], 1)

@@ -8,9 +8,8 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import interpolate
 
-ITERATIONS = 2
 KNOT_SPACING = 4  # decisions between independent draws of noise
 ELITE = 0.05  # the share of the samples that carries most of the weight
 
@@ -18,13 +17,22 @@ ELITE = 0.05  # the share of the samples that carries most of the weight
 class MPPI:
     """`cost` maps states (samples, n) and plans (horizon, samples, inputs) to costs (samples,).
 
-    `idle` (horizon, 1, inputs) is the first plan, of zeros. Plans are of order one.
+    `idle` (horizon, 1, inputs) is the first plan, of zeros. Plans are of order one, and within
+    `reach`. A plan's new last decision is zero, unless it `holds` the one before.
     """
 
     def __init__(
-        self, cost: Callable[[Tensor, Tensor], Tensor], idle: Tensor, samples: int, seed: int
+        self,
+        cost: Callable[[Tensor, Tensor], Tensor],
+        idle: Tensor,
+        samples: int,
+        seed: int,
+        reach: float = 3.0,
+        holds: bool = False,
+        iterations: int = 2,
     ) -> None:
         self.cost, self.plan, self.samples, self.seed = cost, idle, samples, seed
+        self.reach, self.holds, self.iterations = reach, holds, iterations
         self.reset()
 
     def reset(self) -> None:
@@ -33,14 +41,16 @@ class MPPI:
     @torch.no_grad()
     def __call__(self, z: Tensor) -> Tensor:
         """Return the first decision (1, inputs) of the best plan from the state `z` (1, n)."""
-        for _ in range(ITERATIONS):
+        for _ in range(self.iterations):
             plans = self.plan + self._noise()
             plans[:, 0], plans[:, 1 % self.samples] = self.plan[:, 0], 0
             costs = self.cost(z.expand(self.samples, -1), plans).nan_to_num(1e30, 1e30, 1e30)
             best = costs.topk(int(ELITE * self.samples) + 1, largest=False).values
             weights = ((best[0] - costs) / (best[-1] - best[0] + 1e-30) * 3).softmax(0)
-            self.plan = (plans * weights[:, None]).sum(1, keepdim=True).clamp(-3, 3)
-        now, self.plan = self.plan[0], pad(self.plan[1:], (0, 0, 0, 0, 0, 1))
+            self.plan = (
+                (plans * weights[:, None]).sum(1, keepdim=True).clamp(-self.reach, self.reach)
+            )
+        now, self.plan = self.plan[0], torch.cat([self.plan[1:], self.holds * self.plan[-1:]])
         return now
 
     def _noise(self) -> Tensor:

@@ -38,12 +38,13 @@ from physzoo.errors import PhyszooError
 from physzoo.models.interface import Dynamics
 from physzoo.numerics.jacobian import jacobian
 from physzoo.numerics.matrices import array
-from physzoo.numerics.quadratic import shortest_step
+from physzoo.numerics.stage_qp import shortest_step
 from physzoo.system.channels import Momentum, Velocity
 
 FEWEST_STEPS = 4  # of braking, that are simulated at a time
 BEYOND = 100  # times the simulated braking: how long a fall that does not slow is taken to last
 ITERATIONS = 4
+VIOLATION = 1e3  # the price of missing a condition by an input's scale, beside a squared change
 SEARCHED = 8  # actions on each side of the wanted one, if the iterations find none
 FORGETTING = 0.05  # the weight of the latest one-step error in the running mean square
 
@@ -105,6 +106,7 @@ class SafetyFilter:
         places = enumerate(self._barriers, len(self._limits))
         written = [place for place, barrier in places if not isinstance(barrier, Certificate)]
         self._braked = np.array([*range(len(self._limits)), *written, *written], int)
+        self._shortest_step = shortest_step(len(system.inputs), sum(counts), VIOLATION)
         self._is_reversed = np.arange(len(self._braked)) >= len(self._limits) + len(written)
         self._is_place = ~np.isin(np.arange(system.size), system.indices(Velocity, Momentum))
         # The first, gentle data may cover little of the room between two limits.
@@ -167,7 +169,7 @@ class SafetyFilter:
         def slacks(actions: np.ndarray) -> np.ndarray:
             return self._room(observer.ahead(z, actions)[:, 0], plan, margins) - floor
 
-        identity, worst = np.eye(len(wanted)), np.nan_to_num(slack / scale, nan=-np.inf).argmin()
+        worst = np.nan_to_num(slack / scale, nan=-np.inf).argmin()
         tried = []
         for _ in range(ITERATIONS):
             slack, slopes = jacobian(slacks, action, observer.nudges(action, PROBE / 10))
@@ -175,9 +177,8 @@ class SafetyFilter:
                 break
             slopes, offset = slopes * observer.input_scale, (wanted - action) / observer.input_scale
             reach = np.concatenate([wanted - observer.low, observer.high - wanted])
-            rows = np.vstack([slopes, identity, -identity])
             values = np.r_[slack + slopes @ offset, reach / np.tile(observer.input_scale, 2)]
-            step = np.nan_to_num(shortest_step(rows, values))
+            step = np.nan_to_num(self._shortest_step(slopes, values))
             previous, action = action, observer.clipped(wanted + step * observer.input_scale)
             tried.append(action)
             moved = (action - previous) / observer.input_scale

@@ -24,8 +24,7 @@ class Sensors:
         self._q, self._v = system.pairs(Velocity, Momentum)
         self._estimator = Estimator(observer.model, observer.dt, exact=True)
         self._patience = max(FEWEST_MISSED, PATIENCE / (frequency * observer.dt))
-        lows = observer.model.facts.get("range", [[0] * system.size])[0][: system.size]
-        was_logged = np.array([low is not None for low in lows])
+        was_logged = observer.model.logged_channels
         self._needed = np.broadcast_to(read | was_logged, observer.shape).copy()
         self._has_sensor = np.broadcast_to(
             was_logged & ("range" in observer.model.facts), observer.shape

@@ -1,5 +1,6 @@
 """Typical sizes of a system's quantities, so that no model depends on the user's units."""
 
+import copy
 import math
 from collections.abc import Mapping
 
@@ -53,6 +54,16 @@ class Scales(nn.Module):
         for name, value in typical.items():
             self.center[system.index(name)] = value
             self.spread[system.index(name)] = abs(value) or 1.0
+
+    def set_moving(self, later: "Scales") -> Tensor:
+        """Whether each channel was still in these data, and moves in the `later` ones."""
+        return (self.rate == 0) & (later.rate > 0)
+
+    def of(self, data: Trajectories) -> "Scales":
+        """A copy that has measured `data`."""
+        scales = copy.deepcopy(self)
+        scales.measure(data)
+        return scales
 
     def state(self, x: Tensor) -> Tensor:
         """`x` (..., channels) as numbers of order one, (..., geometry.embedded_size)."""

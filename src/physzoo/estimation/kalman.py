@@ -50,8 +50,9 @@ class KalmanFilter:
         levels = model.tensor(settings["noise"]) if noise is None else model.tensor(noise)
         levels = levels / (1 if noise is None else model.scales.spread)
         self.noise = levels[chart.rows].clamp(min=FINEST).square()
-        process = model.tensor(settings["drift"])[chart.entries].clamp(min=FINEST / 10)
-        self.process = process.square() * dt / model.facts.get("step", dt)
+        drift = model.tensor(settings["drift"]).clamp(min=FINEST / 10).square()
+        drift = drift * dt / model.facts.get("step", dt)
+        self.process, self.row_drift = drift[chart.entries], drift[chart.rows]
         # A model with its own observer carries a row's noise in its state, and knows its share.
         self.kept = model.tensor(settings["kept"]) if self.adapts and "kept" in settings else None
         self.sizes = [1, flat_size, chart.size**2, len(chart.rows), 1, len(chart.rows)]

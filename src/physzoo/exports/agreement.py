@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from physzoo.control.barriers import typical_states
+from physzoo.control.mpc.status import UNFINISHED
 from physzoo.control.observer import input_range
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError
@@ -21,7 +23,9 @@ from physzoo.hub.cards import title
 from physzoo.numerics.matrices import array
 
 TOLERANCE = 1e-5  # of a value's size plus its spread
+LOOSER = 200  # times that, for an MPC, whose solver stops at a tolerance of its own
 LENGTHS = (3, 3, 100)  # steps of the free runs
+SIMULATED = 10  # steps, for a target whose state cannot be read back
 NOISE = 0.01  # spreads, on what the observer is shown
 FAR = 30.0  # spreads from the data: a free run that gets there is not followed further
 Pair = tuple[np.ndarray, np.ndarray, np.ndarray]  # exported values, the model's, and their spread
@@ -30,15 +34,32 @@ Rows = list[tuple[np.ndarray, np.ndarray]]  # a state's channels, and an input
 
 def difference(routines: Routines, call: Call) -> float:
     """The largest relative difference over free runs from random states. Infinite if all fail."""
-    random, errors, rows = np.random.default_rng(0), [], Rows()
+    random, rows = np.random.default_rng(0), Rows()
+    pairs: list[Pair] = []
     for steps in LENGTHS:
         rows.clear()
-        for ours, theirs, spread in (
-            *_free_run(routines, call, random, steps, rows),
-            *_controlled(routines, call, rows),
-        ):
-            known = np.isfinite(theirs)
-            errors += (np.abs(ours[known] - theirs[known]) / (spread + abs(theirs))[known]).tolist()
+        pairs += _free_run(routines, call, random, steps, rows)
+        pairs += [*_controlled(routines, call, rows), *_closed_loop(routines, call, rows)]
+    return _largest(pairs)
+
+
+def simulated_difference(routines: Routines, call: Call) -> float:
+    """The same for a target that only simulates: it takes a start, and all the inputs."""
+    model, random, pairs = routines.model, np.random.default_rng(0), list[Pair]()
+    for x in typical_states(model, 0.5, len(LENGTHS)).clamp(*model.tensor(model.system.bounds)):
+        u = model.tensor(np.array([random.uniform(*input_range(model)) for _ in range(SIMULATED)]))
+        state = model.initial(x[None])
+        for row, held in zip(call("simulate", array(x), array(u))[0], u):
+            state = model.step(state, held[None], routines.dt)
+            pairs.append((row, array(state.x)[0], array(model.scales.spread)))
+    return _largest(pairs)
+
+
+def _largest(pairs: list[Pair]) -> float:
+    errors = []
+    for ours, theirs, spread in pairs:
+        known = np.isfinite(theirs)
+        errors += (np.abs(ours[known] - theirs[known]) / (spread + abs(theirs))[known]).tolist()
     return float(np.nan_to_num(errors or math.inf, nan=math.inf, posinf=math.inf).max())
 
 
@@ -110,6 +131,36 @@ def _controlled(routines: Routines, call: Call, rows: Rows) -> Iterator[Pair]:
                 original.spaces.inputs(original.act(*given)) if routines.agent else original(*given)
             )
             yield action, own, reach
+
+
+def _closed_loop(routines: Routines, call: Call, rows: Rows) -> Iterator[Pair]:
+    """The export's MPC drives the model, and Python's follows it, told of each action.
+
+    A last digit can decide which constraints are active, so Python goes on from the export's
+    memory.
+    """
+    if (sqp := routines.sqp) is None:
+        return
+    model, kept = routines.model, sqp.memory.copy()
+    values = np.nan_to_num(sqp.objective.defaults(sqp.stages), nan=1)
+    state, u = model.initial(model.tensor(rows[0][0][None])), 0 * sqp.action
+    memory = np.zeros_like(kept)
+    try:
+        for step in range(len(rows)):
+            row = _with_gaps(array(state.x)[0], step)
+            sqp.memory[:], sqp.parameters[:] = memory, values
+            (u, status), own = call("mpc", memory, row, values, u), sqp(row)
+            if UNFINISHED not in (own, status[0]):
+                yield (
+                    np.r_[u, status],
+                    np.r_[sqp.action, own],
+                    np.r_[LOOSER * sqp.objective.reach, 1],
+                )
+            state = model.step(state, model.tensor(u[None]), routines.dt)
+            if not model.scales.error(state.x, routines.x).abs().max() < FAR:
+                return
+    finally:
+        sqp.memory[:] = kept
 
 
 def _with_gaps(x: np.ndarray, step: int) -> np.ndarray:

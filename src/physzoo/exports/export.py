@@ -1,4 +1,4 @@
-"""`export`: a model or a controller as C, ONNX or CasADi, checked in that target."""
+"""`export`: a model or a controller as C, ONNX, CasADi or an FMU, checked in that target."""
 
 import re
 import warnings
@@ -11,10 +11,12 @@ import torch
 
 from physzoo.compile.graph import Untraceable
 from physzoo.control.compensator import Compensator
+from physzoo.control.mpc.controller import MPC
+from physzoo.control.mpc.sqp import RealTimeSQP
 from physzoo.dynamics.step_length import step_length
 from physzoo.errors import PhyszooError, unknown
 from physzoo.estimation.estimator import Estimator
-from physzoo.exports.agreement import TOLERANCE, difference
+from physzoo.exports.agreement import TOLERANCE, difference, simulated_difference
 from physzoo.exports.routines import ROUTINES, STAMP, Routines
 from physzoo.exports.writers import file_name
 from physzoo.hub.cards import title
@@ -27,6 +29,7 @@ from physzoo.runtime import one_thread, ordinary_tensors
 FILES = {
     "c": ["model.h", "model.c"],
     "onnx": [file_name(routine, "onnx") for routine in ROUTINES],
+    "fmu": ["model.fmu"],
     "casadi": ["model.json", *(file_name(routine, "casadi") for routine in ROUTINES)],
 }
 FORMATS = tuple(FILES)
@@ -47,7 +50,7 @@ def export(
     prefix: str = "physzoo",
     overwrite: bool = False,
 ) -> Exported:
-    """Write a model, an agent, an `Estimator` or a `Compensator`; or what `load` opens.
+    """Write a model, an agent, an `MPC`, an `Estimator` or a `Compensator`; or what `load` opens.
 
     C takes the step as an argument. ONNX and CasADi are fixed to `dt`, by default the step of the
     model's data. `prefix` starts each function's name. Nothing is written unless the export, run
@@ -66,6 +69,8 @@ def export(
     refuse_existing(*taken)
     with torch.no_grad(), one_thread(), TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         routines = routines_of(subject, dt)
+        if routines.sqp and format != "c":
+            raise PhyszooError(f'An MPC iterates, which {format} cannot hold. Give format="c".')
         try:
             files = writer.write(routines, prefix)
         except Untraceable as reason:
@@ -73,9 +78,10 @@ def export(
         for name, content in files.items():
             Path(scratch, name).write_bytes(content)
         call = writer.opened(Path(scratch), routines, prefix)
-        error = None if call is None else difference(routines, call)
+        compared = simulated_difference if format == "fmu" else difference
+        error = None if call is None else compared(routines, call)
     if error is None:
-        warnings.warn("No C compiler was found, so the export was not run.", stacklevel=2)
+        warnings.warn(f"{writer.UNCHECKED}, so the export was not run.", stacklevel=2)
     elif not error <= TOLERANCE:
         raise PhyszooError(
             f"The {format} export of {title(routines.model)} differs from it by {error:.2g}, so it "
@@ -98,10 +104,11 @@ def routines_of(subject: Any, dt: float | None = None) -> Routines:
     agent = subject if isinstance(subject, Agent) else None
     compensator = subject if isinstance(subject, Compensator) else None
     estimator = subject if isinstance(subject, Estimator) else None
-    model = subject.model if agent or compensator or estimator else subject
+    mpc = subject if isinstance(subject, MPC) else None
+    model = subject.model if agent or compensator or estimator or mpc else subject
     if not isinstance(model, Dynamics):
         raise PhyszooError(
-            f"A {type(subject).__name__} cannot be exported: give a model, an agent, an "
+            f"A {type(subject).__name__} cannot be exported: give a model, an agent, an MPC, an "
             "Estimator or a Compensator."
         )
     if model.system.domain is not None:
@@ -110,11 +117,21 @@ def routines_of(subject: Any, dt: float | None = None) -> Routines:
         raise PhyszooError("Export runs on the CPU: load the model with device='cpu'.")
     if dt is not None and model is not subject:
         raise PhyszooError("A controller or estimator has its own step: leave dt out.")
+    if mpc:
+        if not isinstance(mpc.planner, RealTimeSQP):
+            raise PhyszooError(
+                f"This MPC cannot be exported: it plans by MPPI, since {mpc.reason}."
+            )
+        return Routines(model, mpc.dt, sqp=mpc.planner)
     if agent:
         if agent.settings.safety:
             raise PhyszooError(
                 "An agent with safety=True cannot be exported: its SafetyFilter searches for each "
                 "action. Turn it off, and guard the limits in the controller."
+            )
+        if agent.settings.mpc:
+            raise PhyszooError(
+                "This agent acts by MPC. Export agent.mpc, which takes its channels."
             )
         if agent.settings.plan or agent.settings.route or agent.settings.primitive is not None:
             raise PhyszooError(

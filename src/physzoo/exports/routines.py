@@ -5,19 +5,18 @@ Nothing here knows a family, and no writer knows torch.
 
 import hashlib
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from physzoo.compile.graph import ScalarGraph
-from physzoo.compile.tracing import trace
+from physzoo.compile.routine import Routine, traced
 from physzoo.control.compensator import Compensator
+from physzoo.control.mpc.sqp import RealTimeSQP
 from physzoo.dynamics.process import Process
 from physzoo.dynamics.state import State
+from physzoo.dynamics.step_length import advanced
 from physzoo.estimation.estimator import Estimator
 from physzoo.io import storage
 from physzoo.models.interface import Dynamics
@@ -25,18 +24,8 @@ from physzoo.models.interface import Dynamics
 if TYPE_CHECKING:
     from physzoo.rl.agent import Agent
 
-MAX_OPERATIONS = 400_000  # in one routine
 ROUTINES = ("step", "initial", "observe", "advance", "act", "compensate", "estimate")
 STAMP = re.compile(rb"physzoo-model-[0-9a-f]{16}")
-
-
-@dataclass(frozen=True)
-class Routine:
-    """`inputs` and `outputs` give the nodes of each vector, by its name."""
-
-    graph: ScalarGraph
-    inputs: dict[str, list[int]]
-    outputs: dict[str, list[int]]
 
 
 class Routines:
@@ -53,8 +42,9 @@ class Routines:
         agent: "Agent | None" = None,
         compensator: Compensator | None = None,
         estimator: Estimator | None = None,
+        sqp: RealTimeSQP | None = None,
     ) -> None:
-        self.estimator = estimator
+        self.estimator, self.sqp = estimator, sqp
         self.model, self.dt, self.agent, self.compensator = model, dt, agent, compensator
         self.parts = int(model.substeps(model.tensor(dt)))
         self.x, self.u = model.scales.center[None], model.scales.input_center[None]
@@ -73,7 +63,7 @@ class Routines:
         """All that a target without loops needs, by name."""
         model = self.model
         routines = {
-            "step": _traced(
+            "step": traced(
                 lambda x, u: {"x_next": self._ahead(model, model.initial(x), u).x},
                 x=self.x,
                 u=self.u,
@@ -81,7 +71,7 @@ class Routines:
         }
         if self.has_hidden:
             routines |= self.estimation() | {
-                "advance": _traced(
+                "advance": traced(
                     lambda z, u: {"z_next": self._ahead(model, self._state(z), u).flat()},
                     z=self.z,
                     u=self.u,
@@ -91,7 +81,7 @@ class Routines:
 
     def part(self) -> Routine:
         """One undivided step of any length."""
-        return _traced(
+        return traced(
             lambda z, u, dt: {"z_next": self.model.advance(self._state(z), u, dt[0]).flat()},
             z=self.z,
             u=self.u,
@@ -100,8 +90,8 @@ class Routines:
 
     def estimation(self) -> dict[str, Routine]:
         return {
-            "initial": _traced(lambda x: {"z": self.model.initial(x).flat()}, x=self.x),
-            "observe": _traced(
+            "initial": traced(lambda x: {"z": self.model.initial(x).flat()}, x=self.x),
+            "observe": traced(
                 lambda z, x: {"z_next": self.model.observe(self._state(z), x).flat()},
                 z=self.z,
                 x=self.x,
@@ -116,6 +106,8 @@ class Routines:
         followed = [self.model] if remembers and not kalman else []
         followed += [self.compensator.model] if self.compensator else []
         parts = [self.x.new_zeros(1, 1), *(model.initial(self.x).flat() for model in followed)]
+        adapts = bool(agent and self.compensator and agent.encoder.world.loads)
+        parts += [self.x.new_zeros(1, 1), self.u] * adapts  # the last gain less one, and the load
         parts += [self.x.new_zeros(1, sum(kalman.sizes)), self.u] if kalman else []
         memory, sizes = torch.cat(parts, 1), [part.shape[1] for part in parts]
         low, high = self.model.tensor(agent.bounds if agent else system.input_bounds)
@@ -138,10 +130,13 @@ class Routines:
             if u is None:
                 assert agent
                 state = state or (states[0] if remembers else self.model.initial(x))
-                u = agent.policy(state).clamp(low, high)
+                found = [1 + expected[len(followed)], expected[len(followed) + 1]] if adapts else []
+                u = agent.policy(state, *found).clamp(low, high)
             if self.compensator:
-                u = self.compensator.corrected(states[-1], u).clamp(low, high)
+                u, gain, load = self.compensator.corrected(states[-1], u)
+                u = u.clamp(low, high)
             kept = [self._ahead(m, state, u).flat() for m, state in zip(followed, states)]
+            kept += [gain - 1, load] if adapts else []
             kept = [torch.ones_like(started), *kept, *belief, *[u] * len(belief)]
             return {"action": u, "memory_next": torch.cat(kept, 1)}
 
@@ -155,38 +150,21 @@ class Routines:
                 return tick(memory, torch.stack(x, 1))
 
             observation = self.x.new_ones(1, agent.reader.size)
-            return {"act": _traced(act, memory=memory, observation=observation)}
+            return {"act": traced(act, memory=memory, observation=observation)}
         if self.compensator:
-            return {"compensate": _traced(tick, memory=memory, x=self.x, u=self.u)}
+            return {"compensate": traced(tick, memory=memory, x=self.x, u=self.u)}
         if kalman:
-            return {"estimate": _traced(estimate, memory=parts[-2], row=self.x, u=self.u)}
+            return {"estimate": traced(estimate, memory=parts[-2], row=self.x, u=self.u)}
         return {}
 
     def _state(self, z: Tensor) -> State:
         return State.from_flat(z, self.model.system)
 
     def _ahead(self, model: Process, state: State, u: Tensor) -> State:
-        for _ in range(self.parts):
-            state = model.advance(state, u, u.new_full((len(u),), self.dt / self.parts))
-        return state
+        return advanced(model, state, u, self.dt, self.parts)
 
     def _taken_in(self, model: Dynamics, started: Tensor, expected: Tensor, x: Tensor) -> State:
         """It starts afresh at the first call, and whenever its state has been lost."""
         state = model.observe(self._state(expected), x)
         is_sound = (started[:, 0] != 0) & state.flat().isfinite().all(1)
         return state.where(is_sound, model.initial(x))
-
-
-def _traced(function: Callable[..., dict[str, Tensor]], **examples: Tensor) -> Routine:
-    graph, sizes = ScalarGraph(MAX_OPERATIONS), {}
-    arguments = {name: example.detach().clone() for name, example in examples.items()}
-
-    def joined() -> Tensor:
-        results = function(**arguments)
-        sizes.update({name: result.shape[1] for name, result in results.items()})
-        return torch.cat(list(results.values()), 1)
-
-    inputs, nodes = trace(graph, joined, list(arguments.values()))
-    rest = iter(nodes)
-    outputs = {name: [next(rest) for _ in range(size)] for name, size in sizes.items()}
-    return Routine(graph, dict(zip(arguments, inputs)), outputs)

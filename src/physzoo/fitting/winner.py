@@ -47,7 +47,7 @@ def from_best_fold(
     others = list(zip(models, splits))
     model, (fitted, held) = others.pop(best)
     model = conclude(model, data, fitted, replace(fitting, held_out=held), notes, limit, others)
-    return _without_outliers(model, data) if isinstance(model, Ensemble) else model
+    return model.pruned(lambda own: inliers([long_runs(Stepper(m), data).error for m in own]))
 
 
 def from_identified(
@@ -72,10 +72,3 @@ def from_identified(
         members = list(map(timed, found.validation.finished(found.folds, data.acting(), most)))
     model = Ensemble(members) if len(members) > 1 else members[0]
     return certified(model, data, list(zip(models, splits)), notes)
-
-
-def _without_outliers(ensemble: Ensemble, data: Trajectories) -> Dynamics:
-    errors = [long_runs(Stepper(member), data).error for member in ensemble.members]
-    kept = Ensemble([ensemble.members[place] for place in inliers(errors)])
-    kept.facts.update(ensemble.facts)
-    return kept.eval()

@@ -7,7 +7,7 @@ Chua et al., "Deep Reinforcement Learning in a Handful of Trials" (2018).
 """
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -126,6 +126,11 @@ class Ensemble(Dynamics):
                     x = x.index_copy(0, rows, member.advance(part, u[rows], dt[rows], generator).x)
             return State(x, weights)
         return self._joined(weights, advance_each(self.members, states, u, dt, generator))
+
+    def pruned(self, chosen: Callable[[list[Dynamics]], Sequence[int]]) -> Dynamics:
+        kept = Ensemble([self.members[place] for place in chosen(list(self.members))])
+        kept.facts.update(self.facts)
+        return kept.eval()
 
     def draw(self, state: State, generator: torch.Generator | None = None) -> State:
         """Pin each sample to a random member, for all the steps that follow."""

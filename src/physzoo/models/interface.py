@@ -85,6 +85,12 @@ class Dynamics(Process):
         """Whether the laws of mechanics hold for it whatever its weights."""
         return self.system.domain is None and self.energy(self.scales.center[None]) is not None
 
+    @property
+    def logged_channels(self) -> np.ndarray:
+        """Whether its data held each channel. All, for a model that was never fitted."""
+        lows = self.facts.get("range", [[0] * self.system.size])[0][: self.system.size]
+        return np.array([low is not None for low in lows])
+
     def named_constants(self) -> dict[str, Tensor]:
         """The constants that the user asked for, each a function of one trainable weight."""
         return {}
@@ -144,6 +150,10 @@ class Dynamics(Process):
     def smooth_twin(self) -> "Dynamics | None":
         """A model of the same equations that `is_smooth` where this is not, to be fitted."""
         return None
+
+    def pruned(self, chosen: "Callable[[list[Dynamics]], Sequence[int]]") -> "Dynamics":
+        """The model with only the `chosen` of its members, if it has several."""
+        return self
 
     def ignore(self, names: Sequence[str]) -> None:
         """Be told of positions and headings that the motion does not depend on, for later fits."""

@@ -1,5 +1,6 @@
 """Small operations on matrices and vectors of weights. Those in torch can be traced."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,31 @@ def triangle(diagonal: Tensor, lower: Tensor) -> Tensor:
     rows, columns = torch.tril_indices(size, size, -1, device=lower.device)
     below = lower.new_zeros(size * size).index_copy(0, rows * size + columns, lower)
     return below.view(size, size) + torch.diag_embed(diagonal)
+
+
+def upper(matrix: Tensor) -> Tensor:
+    """The entries of a square matrix on its diagonal and above, row by row."""
+    return matrix[tuple(torch.triu_indices(*matrix.shape))]
+
+
+def symmetric(entries: Tensor) -> Tensor:
+    """The matrix whose `upper` entries are these."""
+    size = math.isqrt(2 * len(entries))
+    places = torch.zeros(size, size, dtype=torch.long)
+    places[tuple(torch.triu_indices(size, size))] = torch.arange(len(entries))
+    return entries[places.maximum(places.T)]
+
+
+def convexifying(matrix: Tensor, least: float) -> Tensor:
+    """A diagonal whose addition makes a symmetric matrix positive definite: just `least`, if it is
+    semidefinite. Gill, Murray and Wright's modified Cholesky factorisation, with no branch."""
+    rest, added, bound = matrix, [], matrix.abs().amax() + least
+    for _ in range(len(matrix)):
+        column = rest[1:, 0]
+        pivot = torch.cat([rest[:1, 0].abs(), column * column / bound]).amax() + least
+        added.append(pivot - rest[0, 0])
+        rest = rest[1:, 1:] - column[:, None] * (column / pivot)
+    return torch.stack(added)
 
 
 def solve_positive(matrix: Tensor, right: Tensor) -> Tensor:

@@ -28,13 +28,3 @@ def multipliers(
             break
         active[left, wrong[unsolved].argmax(1)] ^= True  # Murty's rule, which cannot cycle
     return result, active
-
-
-def shortest_step(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The shortest d with `values + rows @ d >= 0`. Rows that no d can affect are left out."""
-    lengths = np.linalg.norm(rows, axis=1)
-    usable = (lengths > 0) & np.isfinite(values)
-    rows, values = rows[usable] / lengths[usable, None], values[usable] / lengths[usable]
-    if not len(rows):
-        return np.zeros(rows.shape[1])
-    return multipliers((rows @ rows.T)[None], values[None], np.zeros(len(rows), bool))[0][0] @ rows

@@ -167,6 +167,18 @@ def energy(curves: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Figur
     return _with_legend(figure, grid)
 
 
+@_svg
+def closed_loop_figure(titles: Sequence[str], table: np.ndarray) -> Figure:
+    """Each column of the table against the first."""
+    figure, grid = _grid(len(titles) - 1, 1, 1.2)
+    rows = table[:: len(table) // (10 * POINTS) + 1]
+    for axes, title, column in zip(grid[:, 0], titles[1:], rows.T[1:]):
+        axes.plot(rows[:, 0], column, color=MODEL)
+        axes.set_ylabel(title)
+    grid[-1, 0].set_xlabel("time")
+    return figure
+
+
 def _grid(rows: int, columns: int, height: float) -> tuple[Figure, np.ndarray]:
     figure = Figure(figsize=(9, 0.6 + height * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)

@@ -5,12 +5,12 @@ import torch
 from torch import Tensor, nn
 
 from physzoo.control.barriers import Function, inequalities_of, limits_of
+from physzoo.control.formulas import Formula
 from physzoo.control.safety import trespass
 from physzoo.dynamics.state import State
 from physzoo.rl.evidence import Evidence
 from physzoo.rl.exploration import ExplorationBonus
 from physzoo.rl.features import PHASES, FeatureEncoder
-from physzoo.rl.formulas import Formula
 from physzoo.rl.imagination import Rollout
 from physzoo.rl.networks import Head, Primitive
 from physzoo.rl.reward_model import RewardModel

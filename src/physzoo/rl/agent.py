@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from physzoo.control.compensator import Compensator
+from physzoo.control.mpc.controller import MPC
 from physzoo.control.mppi import MPPI
 from physzoo.control.safety import SafetyFilter
 from physzoo.control.tracker import TrajectoryTracker
@@ -30,7 +31,7 @@ from physzoo.numerics.matrices import array
 from physzoo.rl.actor_critic import ActorCritic
 from physzoo.rl.features import FeatureEncoder
 from physzoo.rl.imagination import Imagination, most_parts
-from physzoo.rl.planning import sampling_planner, trajectory_tracker
+from physzoo.rl.planning import predictive_controller, sampling_planner, trajectory_tracker
 from physzoo.rl.settings import Settings
 from physzoo.runtime import usable_device
 
@@ -66,7 +67,9 @@ class Agent:
     def __copy__(self) -> "Agent":
         """The same networks and model, for an episode of its own."""
         twin = object.__new__(type(self))
-        vars(twin).update({k: v for k, v in vars(self).items() if k not in ("_search", "tracker")})
+        vars(twin).update(
+            {k: v for k, v in vars(self).items() if k not in ("_search", "tracker", "mpc")}
+        )
         twin._version = None
         twin.reset()
         return twin
@@ -80,8 +83,9 @@ class Agent:
             self.guard = SafetyFilter(self.model, interval) if settings.safety else None
             self.compensator = Compensator(self.model, interval) if settings.phyfilter else None
             vars(self).pop("estimator", None)
+            vars(self).pop("mpc", None)
             self._version = version
-        for part in (self.guard, self.compensator, vars(self).get("estimator")):
+        for part in (self.guard, self.compensator, *map(vars(self).get, ("estimator", "mpc"))):
             if part is not None:
                 part.reset()
         if "_search" in vars(self):
@@ -105,8 +109,15 @@ class Agent:
                 f"An observation must be {reader.size} finite numbers, not {observation!r}."
             )
         x = reader(values)
+        if self.settings.mpc:
+            return self.spaces.action(self._predictive(x[0], noise))
         with threads_for(self.model):
             state = self._take_in(self.model.tensor(x))
+            if self.compensator:
+                estimates = self.compensator.gain, self.compensator.load
+                state = self.encoder.world.loaded(
+                    state, *(self.model.tensor(e[None]) for e in estimates)
+                )
             action = self._decide(state, noise)[0].cpu().numpy().clip(*self.bounds)
         if reader.unmeasured:
             x = state.x.numpy(force=True)
@@ -119,21 +130,25 @@ class Agent:
         self._action = self.model.tensor(action[None])
         return self.spaces.action(action)
 
-    def policy(self, state: State) -> Tensor:
-        """The inputs (batch, inputs) for the model's states, with no safety filter or PhyFilter."""
-        if self.settings.plan or self.settings.route or self.settings.primitive is not None:
+    def policy(self, state: State, *estimates: Tensor) -> Tensor:
+        """The inputs (batch, inputs) for the model's states, with no safety filter or PhyFilter.
+
+        `estimates` may be the gain and the load that a `Compensator` has found.
+        """
+        settings, world = self.settings, self.encoder.world
+        if settings.plan or settings.mpc or settings.route or settings.primitive is not None:
             raise PhyszooError(
                 "An agent that plans or keeps a clock is no function of the state. "
                 "If training chose a route, train with route=0."
             )
-        unseen = state.x.new_zeros(len(state.x), self.encoder.world.factors)
-        features = self.encoder(State(state.x, torch.cat([state.hidden, unseen], 1))).float()
+        state = world.around(state)
+        features = self.encoder(world.loaded(state, *estimates) if estimates else state).float()
         return self._command(features, self.actor_critic.residual(features))
 
     def imagination(self) -> Imagination:
         """The model as it is now, compiled. From here on, a planning agent searches with it."""
-        vars(self).pop("_search", None)
-        vars(self).pop("tracker", None)
+        for name in ("_search", "tracker", "mpc"):
+            vars(self).pop(name, None)
         self._dreamt = self._compiled()
         return self._dreamt
 
@@ -164,6 +179,11 @@ class Agent:
         return Estimator(self.encoder.world, self.dt * self.action_repeat, exact=True)
 
     @cached_property
+    def mpc(self) -> MPC:
+        """What acts under the setting `mpc`. It takes the model's channels."""
+        return predictive_controller(self.actor_critic, self.dt * self.action_repeat)
+
+    @cached_property
     def _search(self) -> MPPI:
         return sampling_planner(self.actor_critic, self._compiled(), guided=bool(self.history))
 
@@ -181,6 +201,13 @@ class Agent:
             self.encoder, self.dt, self.action_repeat
         )
         return Imagination(self.encoder, self.dt * self.action_repeat, parts)
+
+    def _predictive(self, x: np.ndarray, noise: ArrayLike) -> np.ndarray:
+        action = (self.mpc(x) + array(self.encoder.reach) * np.asarray(noise)).clip(*self.bounds)
+        if self.guard:
+            action = self.guard(x, action).clip(*self.bounds)
+        self.mpc.applied(action)
+        return action
 
     def _decide(self, state: State, noise: ArrayLike) -> Tensor:
         """A route is followed without noise."""
@@ -222,7 +249,7 @@ def restore_agent(
         saved = config["agent"]
         values = dict(saved["settings"])
         for name in [name for name, value in values.items() if value == storage.FUNCTION]:
-            if name not in functions and (name != "reward" or values["plan"]):
+            if name not in functions and (name != "reward" or values["plan"] or values.get("mpc")):
                 raise PhyszooError(f"its {name} was a function. Pass {name}=... to load_agent.")
             values[name] = functions.get(name)
         reader = Reader(bounded(model.system, np.array(saved["bounds"])), saved["sources"])

@@ -9,8 +9,8 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.rl.agent import Agent
 from physzoo.rl.episodes import Episode
 from physzoo.rl.experience import Experience
-from physzoo.rl.judge import MATERIAL, imagined_rewards, mean_reward
 from physzoo.rl.model_errors import relative_errors
+from physzoo.rl.validation import MATERIAL, imagined_rewards, mean_reward
 
 AHEAD = 8  # decisions over which a model is checked
 COMPARED = 50  # decisions of the returns that are compared

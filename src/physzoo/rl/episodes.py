@@ -192,7 +192,7 @@ def split_at_jumps(episodes: list[Episode]) -> list[list[Episode]]:
     return found
 
 
-def wasting(episodes: list[Episode], agent: Agent) -> Cut:
+def truncation(episodes: list[Episode], agent: Agent) -> Cut:
     """Tells when the rest of an episode would teach little.
 
     Either a position has run far beyond all that the `episodes` have shown, where the policy was

@@ -1,5 +1,7 @@
 """From episodes and logs to what each learner is given."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -139,24 +141,21 @@ class Experience:
         return x, rewards
 
     @torch.no_grad()
-    def decisions(self, encoder: FeatureEncoder, states: list[Tensor], repeat: int) -> Rollout:
-        """Each stretch of `repeat` steps under one action, as a rollout of one decision."""
-        parts = []
-        for z, u in zip(states, self.data.u):
-            rows = np.arange(len(z) - 1)
-            ends = np.minimum(rows + repeat, len(z) - 1)
-            changes = np.r_[0, (u[1 : len(rows)] != u[: len(rows) - 1]).any(1).cumsum()]
-            is_held = (changes[ends - 1] == changes[rows]) & (
-                (ends - rows == repeat) | (rows % repeat == 0)
-            )
-            parts.append(
-                (z[rows[is_held]], z[ends[is_held]], encoder.world.tensor(u[rows[is_held]]))
-            )
-        before, after, inputs = map(torch.cat, zip(*parts))
-        known = (before + after).isfinite().all(1)
-        z, actions = torch.stack([before, after])[:, known].float(), encoder.action(inputs[known])
-        features = encoder.of_flat(z.flatten(0, 1)).unflatten(0, z.shape[:2])
-        return Rollout(z, features, actions[None].float(), torch.ones_like(z[:1, :, 0]))
+    def decisions(self, encoder: FeatureEncoder, repeat: int) -> Iterator[Rollout]:
+        """Each run as a rollout, with the mean action of each decision, up to any gap in it."""
+        for z, u in zip(self.states(encoder.world), self.data.u):
+            steps = int(z.isfinite().all(1).cumprod(0).sum()) - 1
+            if steps > 0:
+                rows = np.r_[0:steps:repeat, steps]
+                inputs = np.add.reduceat(u[:steps], rows[:-1]) / np.diff(rows)[:, None]
+                actions = encoder.action(encoder.world.tensor(inputs)).float()
+                parts = (
+                    z[rows].float(),
+                    encoder.of_flat(z[rows]).float(),
+                    actions,
+                    torch.ones_like(actions[:, 0]),
+                )
+                yield Rollout(*(part[:, None] for part in parts))
 
     def _complete(self, world: World) -> list[np.ndarray]:
         if self._is_partial:

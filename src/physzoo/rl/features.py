@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from physzoo.control.equilibrium import Equilibrium
+from physzoo.control.formulas import Formula, Given
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError, unknown
 from physzoo.models.interface import Dynamics
-from physzoo.rl.formulas import Formula, Given
 from physzoo.rl.settings import Settings
 from physzoo.rl.worlds import World
 from physzoo.system.channels import Angle
@@ -39,7 +39,7 @@ class FeatureEncoder(nn.Module):
         super().__init__()
         self.counts = list(counts)  # of the values of each discrete action
         system, self.settings, self.goal = model.system, settings, Equilibrium(model)
-        self.__dict__["world"] = World(model, settings)
+        self.__dict__["world"] = World(model, settings, bounds)
         self.scales = copy.deepcopy(model.scales)  # its own, so that the model can be replaced
         low, high = model.tensor(bounds)
         self.middle, self.reach = (low + high) / 2, (high - low) / 2
@@ -71,7 +71,7 @@ class FeatureEncoder(nn.Module):
     def forward(self, state: State) -> Tensor:
         parts, x = [self._view(state)], state.x
         if self.views > 1:
-            parts.append(self._view(State(x * self.signs, state.hidden)))
+            parts.append(self._view(State(x * self.signs, state.hidden), self.action_signs))
         if self.has_regulator:
             action, cost = self.goal.regulated(x)
             share = 1 / (1 + cost * cost)
@@ -117,13 +117,16 @@ class FeatureEncoder(nn.Module):
             parts.append(velocity / self.scales.spread[own].mean())
         return parts
 
-    def _view(self, state: State) -> Tensor:
+    def _view(self, state: State, action_signs: Tensor | float = 1.0) -> Tensor:
         inner, own = self.world.split(state)
         parts = [self.of_x(state.x)]
         if self.is_latent:
             parts.append(self.world.model.features(inner))
         if self.extra is not None:
             parts.append(self.extra(state.x))
+        if self.world.loads:
+            loads = self.world.loads_in(state) / self.world.heaviest
+            parts += [loads[:, :1], loads[:, 1:] * action_signs]
         if self.has_regulator:
             action, cost = self.goal.regulated(state.x)
             parts += [(1 + cost).log() / 3 - 1, (action / 4).tanh() / (1 + cost / 100)]

@@ -13,8 +13,9 @@ OUTGROWN = 3.0  # times the spread that an agent's features were scaled for
 def has_outgrown(agent: Agent, scales: Scales) -> bool:
     """Whether the data, which have these `scales`, no longer suit the agent's features."""
     own, is_free = agent.encoder.scales, agent.encoder.world.is_pinned
-    has_woken = (own.rate == 0) & (scales.rate > 0)
-    return bool((((scales.spread > OUTGROWN * own.spread) | has_woken) & ~is_free).any())
+    return bool(
+        (((scales.spread > OUTGROWN * own.spread) | own.set_moving(scales)) & ~is_free).any()
+    )
 
 
 @torch.no_grad()

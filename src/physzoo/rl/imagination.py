@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from physzoo.compile.kernel import Kernel, compiled
 from physzoo.dynamics.state import State
+from physzoo.dynamics.step_length import advanced, fewest_parts
 from physzoo.rl.features import FeatureEncoder
 
 STEP_TOLERANCE = 3e-3  # of a channel's spread: what fewer, longer substeps may cost in one decision
@@ -84,9 +85,8 @@ class Imagination:
     def _decide(self, row: Tensor) -> Tensor:
         exact = self.world.tensor(row)
         before = State.from_flat(exact[:, : self.size], self.world.system)
-        after = advance(
-            self.encoder, before, exact[:, self.size :], self.length, self.parts, self._noise
-        )
+        u = self.encoder.command(exact[:, self.size :])
+        after = advanced(self.world, before, u, self.length, self.parts, self._noise)
         sizes = torch.cat([self.world.scales.state(after.x).flatten(1), after.hidden / FAR], 1)
         sound = (sizes.abs() < FAR).all(1)
         after = after.where(sound, before)
@@ -106,25 +106,4 @@ def enough_parts(encoder: FeatureEncoder, dt: float, repeat: int, visited: Tenso
         return most
     state = State.from_flat(visited[torch.randint(len(visited), (128,))], world.system)
     action = 2 * torch.rand(128, len(encoder.middle)).to(visited) - 1
-    reference = advance(encoder, state, action, dt * repeat, most).x
-    for parts in (n for n in (1, 2, 4) if n < most):
-        errors = world.scales.error(
-            advance(encoder, state, action, dt * repeat, parts).x, reference
-        )
-        if errors.abs().flatten(1).amax(1).nan_to_num(1).median() < STEP_TOLERANCE:
-            return parts
-    return most
-
-
-def advance(
-    encoder: FeatureEncoder,
-    state: State,
-    action: Tensor,
-    length: float,
-    parts: int,
-    noise: torch.Generator | None = None,
-) -> State:
-    u, dt = encoder.command(action), action.new_full((len(action),), length / parts)
-    for _ in range(parts):
-        state = encoder.world.advance(state, u, dt, noise)
-    return state
+    return fewest_parts(world, state, encoder.command(action), dt * repeat, most, STEP_TOLERANCE)

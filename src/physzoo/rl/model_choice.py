@@ -12,7 +12,6 @@ from physzoo.constraints.projected import Projected
 from physzoo.control.barriers import limits_of
 from physzoo.data.splitting import interleaved_split
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.scales import Scales
 from physzoo.errors import PhyszooError
 from physzoo.fitting.learning import learn
 from physzoo.models.contenders import agent_contenders
@@ -20,7 +19,6 @@ from physzoo.models.ensemble import Ensemble
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
 from physzoo.models.table import build
-from physzoo.numerics.matrices import array
 from physzoo.rl.model_errors import relative_errors
 from physzoo.rl.settings import Settings
 
@@ -95,7 +93,7 @@ class ModelChoice:
         if model.facts.get("errors_ahead", [1])[-1] < PERFECT:
             return model
         learn(model, data, replace(fitting, warm=True))
-        if self.given is None and _has_woken(model.scales, data):
+        if self.given is None and model.scales.set_moving(model.scales.of(data)).any():
             return self.first(data, fitting)
         return (
             self.challenged(model, data, fitting, True) if is_open and self.given is None else model
@@ -156,12 +154,6 @@ class ModelChoice:
             yield name, model.to(self.device)
         if not built:
             raise refusals[0]
-
-
-def _has_woken(scales: Scales, data: Trajectories) -> bool:
-    """Whether a channel moves that was still when the `scales` were taken."""
-    moves = [np.nan_to_num(np.diff(x, axis=0)).reshape(-1, x.shape[-1]).any(0) for x in data.x]
-    return bool((np.any(moves, 0) & (array(scales.rate) == 0)).any())
 
 
 def _needs_past(model: Dynamics, data: Trajectories) -> bool:

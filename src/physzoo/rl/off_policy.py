@@ -1,11 +1,13 @@
 """Actor and action-value critic, trained off-policy on imagined and real transitions.
 
 No derivative of the model is taken, so it serves impacts. Imagined runs are as long as the model
-has proved good for. Janner et al., "When to Trust Your Model" (2019).
+has proved good for, and the worse it is, the more of a batch is real.
+Janner et al., "When to Trust Your Model" (2019).
 """
 
 import copy
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -23,12 +25,22 @@ RATE, ACTOR_RATE = 0.2, 0.5  # of the setting `rate`; of the critic's
 TRACKING = 0.02  # how fast the target follows the critic
 DELAY = 2  # updates of the critic for one of the actor
 WARM_UP = 500  # updates in which a critic catches up with the actor, which waits
-SPAN = 3  # decisions in a transition
+SPAN, REAL_SPAN = 3, 4  # decisions in a transition
 RUNS, FRESH, CAPACITY = 256, 24, 60_000  # in a rollout; new transitions an update; kept
-INEXACT = 2  # times the batch and the new transitions, for a model whose targets are noisy
-REAL = 0.25  # the share of real transitions in a batch, with such a model
-SATURATION = 0.04  # the penalty on the actor's output, beside a gradient of size one
+NOISY_BATCH = 192  # with an inexact model, whose targets are noisy
+RECENCY = 2.5  # real transitions lean to the latest, whose policy is most like the present one
+DECAY = 0.1  # of the critic's weights, so that they stay quick to change
+FAINT = 0.1  # of the mean slope of the critic: a state with less counts for less with the actor
+SATURATION = 0.01  # the penalty on the actor's output, beside a gradient of size one
 WILDEST = 3.0  # times the noise; each imagined run has a level of its own
+
+
+class Trust(NamedTuple):
+    """How far the model is relied on."""
+
+    horizon: int  # decisions of an imagined run
+    is_exact: bool  # whether such runs go on from each other, and so last far longer
+    real: float  # the share of real transitions in a batch
 
 
 class ActionValue(nn.Module):
@@ -68,26 +80,26 @@ class OffPolicyLearner(nn.Module):
         self.register_buffer("unit", like.new_ones(()))
 
     def round(
-        self, dream: Imagination, starts: Starts, real: Rollout, horizon: int, goes_on: bool
+        self, dream: Imagination, starts: Starts, real: list[Rollout], trust: Trust
     ) -> Callable[[float, float], None]:
-        """Return the update for one round, which takes a rate and a noise.
-
-        Imagined runs last `horizon` decisions; or far longer, with `goes_on`.
-        """
+        """Return the update for one round, which takes a rate and a noise."""
         self._rescale()
         imagined = Replay(self.actor_critic, CAPACITY, SPAN)
-        seen = Replay(self.actor_critic, real.sound.numel(), 1)
-        seen.add(real)
-        z, alive, owed = starts.firsts[:1], starts.firsts.new_zeros(RUNS), 16.0 * RUNS
+        seen = Replay(self.actor_critic, sum(len(run.sound) for run in real) or 1, REAL_SPAN)
+        for run in real:
+            seen.add(run, is_real=True)
+        z, alive = starts.firsts[:1], starts.firsts.new_zeros(RUNS)
+        batch = BATCH if trust.is_exact else NOISY_BATCH
+        owed, fresh = 16.0 * RUNS * (1 - trust.real), FRESH * (1 - trust.real) * batch / BATCH
 
         def update(rate: float, noise: float) -> None:
             nonlocal z, alive, owed
-            owed += FRESH * (1 if goes_on else INEXACT)
+            owed += fresh
             while owed > 0:
-                rollout = self._imagined(dream, starts(z, alive * goes_on), horizon, noise)
-                z, alive, owed = rollout.z[-1], imagined.add(rollout), owed - RUNS * horizon
-            batch = BATCH * (1 if goes_on else INEXACT)
-            rows = seen.drawn(0 if goes_on else int(REAL * batch))
+                first = starts(z, alive * trust.is_exact)
+                rollout = self._imagined(dream, first, trust.horizon, noise)
+                z, alive, owed = rollout.z[-1], imagined.add(rollout), owed - RUNS * trust.horizon
+            rows = seen.drawn(int(trust.real * batch), RECENCY)
             rows = torch.cat([rows, imagined.drawn(batch - len(rows))])
             if len(rows):
                 self._learn(*imagined.split(rows), RATE * rate, noise)
@@ -128,11 +140,16 @@ class OffPolicyLearner(nn.Module):
         if (age := int(self.age)) % DELAY:
             return
         with torch.no_grad():
+            torch._foreach_mul_(self.critic_optimizer.tuned, 1 - DELAY * DECAY * rate)
             torch._foreach_lerp_(self._tracking, self.critic_optimizer.tuned, DELAY * TRACKING)
         if age > WARM_UP:
             means = self.actor_critic.residual(features)
             tried = self.actor_critic.action(features, means + noise * torch.randn_like(means))
             [slopes] = torch.autograd.grad(self.critic(features, tried).sum(), tried)
+            # Each state counts alike. Otherwise those after a fall, where little is to be won
+            # soon, would get no more than the penalty, and the policy would lie still there.
+            sizes = slopes.square().mean(1, keepdim=True).sqrt() + 1e-20
+            slopes = slopes / (sizes + FAINT * sizes.mean())
             gain = (tried * slopes / (slopes.square().mean().sqrt() + 1e-20)).mean()
             self.actor_optimizer.descend(
                 SATURATION * means.square().mean() - gain, rate * ACTOR_RATE

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from physzoo.control.formulas import Given
 from physzoo.envs.observations import Reader
 from physzoo.errors import PhyszooError
 from physzoo.models.interface import Dynamics
 from physzoo.rl.agent import Agent
-from physzoo.rl.formulas import Given
 from physzoo.rl.settings import Settings
 from physzoo.runtime import seeded
 

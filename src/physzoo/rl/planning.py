@@ -6,6 +6,8 @@ from torch import Tensor
 
 from physzoo.compile.kernel import compiled
 from physzoo.control.lqr import TimeVaryingLQR
+from physzoo.control.mpc.controller import MPC
+from physzoo.control.mpc.objective import SMOOTHING
 from physzoo.control.mppi import MPPI
 from physzoo.control.problem import Function, OptimalControlProblem
 from physzoo.control.tracker import TrajectoryTracker
@@ -42,6 +44,36 @@ def sampling_planner(actor_critic: ActorCritic, dream: Imagination, guided: bool
 
     idle = actor_critic.reward_model.span.new_zeros(settings.horizon, 1, actor_critic.actions)
     return MPPI(cost, idle, settings.plan, settings.seed)
+
+
+def predictive_controller(actor_critic: ActorCritic, dt: float) -> MPC:
+    """Return an MPC of the agent's reward. Plans end with the critic, if that reads no memory."""
+    encoder, settings, world = (
+        actor_critic.encoder,
+        actor_critic.settings,
+        actor_critic.encoder.world,
+    )
+    model, unit = encoder.goal.model, actor_critic.reward_model.unit
+
+    def cost(x: Tensor, u: Tensor, **rates: Tensor) -> Tensor:
+        changes = dt * torch.stack([*rates.values()], 1) / encoder.reach
+        features = encoder.of_x(x).float()
+        earned = actor_critic.reward(x, features, encoder.action(u).float())
+        ending = (1 - actor_critic.reward_model.goes_on(features)) / (1 - settings.discount)
+        return ending - earned / unit + SMOOTHING * changes.square().sum(1)
+
+    def terminal(x: Tensor, u: Tensor) -> Tensor:
+        value = actor_critic.value(encoder(world.initial(x)).float())
+        return -value / unit / (1 - settings.discount)
+
+    return MPC(
+        model,
+        cost,
+        dt=dt,
+        horizon=settings.mpc,
+        terminal="lqr" if world.memory else terminal,
+        seed=settings.seed,
+    )
 
 
 @torch.no_grad()

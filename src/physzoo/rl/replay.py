@@ -29,7 +29,7 @@ class Replay:
         self.rows = actor_critic.reward_model.span.new_empty(capacity, sum(self.sizes))
 
     @torch.no_grad()
-    def add(self, rollout: Rollout) -> Tensor:
+    def add(self, rollout: Rollout, is_real: bool = False) -> Tensor:
         """Return the chance (batch,) that each run is alive at its end."""
         discount = self.actor_critic.settings.discount
         rewards, goes_on = self.actor_critic.outcomes(rollout, discount)
@@ -46,14 +46,18 @@ class Replay:
         parts = before[:-1], actions, earned[..., None], carried[..., None], before[ends]
         # Nothing is to be learned from after an episode's end, or from a model that has diverged.
         is_kept = torch.rand_like(alive[0]) < torch.cat([torch.ones_like(alive[:1]), alive[:-1]])
-        rows = torch.cat(parts, 2)[is_kept & (rollout.sound[ends - 1] > 0)][-len(self.rows) :]
+        rows = torch.cat(parts, 2)[(is_kept | is_real) & (rollout.sound[ends - 1] > 0)][
+            -len(self.rows) :
+        ]
         self.rows[(self.count + torch.arange(len(rows))) % len(self.rows)] = rows
         self.count += len(rows)
         return alive[-1]
 
-    def drawn(self, count: int) -> Tensor:
+    def drawn(self, count: int, recency: float = 1.0) -> Tensor:
+        """A row's age is a uniform share of all that are held, raised to `recency`."""
         held = min(self.count, len(self.rows))
-        return self.rows[torch.randint(max(held, 1), (count * bool(held),))]
+        ages = (torch.rand(count * bool(held)) ** recency * held).long()
+        return self.rows[(self.count - 1 - ages) % len(self.rows)]
 
     def split(self, rows: Tensor) -> Transitions:
         return Transitions(*rows.split(self.sizes, 1))

@@ -1,12 +1,10 @@
 """What an agent may change about itself as the data grow, where the user has left it open."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
 
 from physzoo.data.trajectories import Trajectories
-from physzoo.dynamics.scales import Scales
 from physzoo.models.contenders import is_mechanical
 from physzoo.rl.agent import Agent
 from physzoo.rl.experience import Experience
@@ -41,7 +39,12 @@ def with_route(agent: Agent, settings: Settings, experience: Experience) -> Sett
     is_exact = model.facts["errors_ahead"][0] < EXACT
     if not (can_plan and is_exact and goal.found and row["steps"] >= PATIENCE):
         return settings
-    if settings.invariant or agent.spaces.choices or agent.actor_critic.reward_model.ends:
+    if (
+        settings.mpc
+        or settings.invariant
+        or agent.spaces.choices
+        or agent.actor_critic.reward_model.ends
+    ):
         return settings
     x, episodes = goal.state[None], experience.played_from(int(row["episodes"]))
     best = agent.actor_critic.reward(x, agent.encoder.of_x(x).float(), goal.action[None].float())
@@ -56,9 +59,3 @@ def with_route(agent: Agent, settings: Settings, experience: Experience) -> Sett
         return settings
     route = min(2 * (settings.route or 0) or FIRST_ROUTE, LONGEST_ROUTE)
     return replace(settings, base="lqr", route=route)
-
-
-def present_scales(agent: Agent, data: Trajectories) -> Scales:
-    scales = copy.deepcopy(agent.encoder.scales)
-    scales.measure(data)
-    return scales

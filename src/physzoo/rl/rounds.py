@@ -14,13 +14,15 @@ from physzoo.rl.diagnosis import AHEAD
 from physzoo.rl.experience import Experience
 from physzoo.rl.imagination import enough_parts
 from physzoo.rl.learner import ActorCriticLearner
-from physzoo.rl.off_policy import OffPolicyLearner
+from physzoo.rl.off_policy import OffPolicyLearner, Trust
 from physzoo.rl.planning import locate_goal, remembered
 from physzoo.rl.starts import Starts
 
 TRUSTED, EXACT_AHEAD = 0.4, 0.05  # relative errors at the end of an imagined run: usable; exact
+USELESS, REAL = 0.3, (0.1, 0.9)  # an error in one decision; the real share of a batch, by that
 SHORTEST = 3  # decisions of an imagined run, however poor the model
-CRITIC_UPDATES, UPDATES_A_STEP = 24_000, 2.5  # the most: in a run; for each step
+CRITIC_UPDATES, UPDATES_A_STEP = 36_000, 2.5  # the most in a run; for each step of a short one
+SHORT_RUN = 7000  # steps; a longer run is taken for a harder task, and has more updates a step
 LONG_RUN = 8000  # steps, beyond which a round has more updates
 RECORD = 0.1  # units of reward by which one must beat the best before it
 SEARCHING = 0.75  # the share of a run in which a mere cost of acting is not yet taken for the task
@@ -49,10 +51,12 @@ def fit_heads(agent: Agent, experience: Experience, progress: float) -> Starts:
         _exploration(agent, rewards, progress) if experience.episodes else 0
     )
 
-    runs = [states[states.isfinite().all(1)] for states in experience.states(world)]
-    visited, firsts = torch.cat([run[:-1] for run in runs]), torch.cat([run[:1] for run in runs])
+    starts = starts_in(agent, experience)
+    visited = starts.visited
     actor_critic.parts.fill_(
-        enough_parts(agent.encoder, agent.dt, agent.action_repeat, visited[len(visited) // 2 :])
+        enough_parts(
+            agent.encoder, agent.dt, agent.action_repeat, world.tensor(visited[len(visited) // 2 :])
+        )
     )
     has_curriculum = (
         agent.settings.curriculum
@@ -60,10 +64,16 @@ def fit_heads(agent: Agent, experience: Experience, progress: float) -> Starts:
         and not world.memory
         and world.system.domain is None
     )
-    goals = x[:0]
     if has_curriculum or agent.encoder.needs_goal:
         goals = locate_goal(actor_critic, agent.dt * agent.action_repeat, x, rewards)
-    return Starts(world, visited, firsts, goals if has_curriculum else x[:0])
+        starts.goals = goals if has_curriculum else starts.goals
+    return starts
+
+
+def starts_in(agent: Agent, experience: Experience) -> Starts:
+    runs = [z[z.isfinite().all(1)] for z in experience.states(agent.encoder.world)]
+    visited, firsts = torch.cat([run[:-1] for run in runs]), torch.cat([run[:1] for run in runs])
+    return Starts(agent.encoder.world, visited, firsts)
 
 
 def train_policy(
@@ -72,18 +82,21 @@ def train_policy(
     experience: Experience,
     starts: Starts,
     progress: tuple[float, float],
-    effort: float,
-    tick: Callable[[float], object],
+    effort: float = 1.0,
+    tick: Callable[[float], object] = lambda done: None,
 ) -> None:
     """Rates and noise fall with the `progress` before and after this round's episodes, and nearly
     to nothing in the last round."""
-    settings, dream, (before, now) = agent.settings, agent.imagination(), progress
+    settings, dream, (before, now) = agent.settings, agent.dream(), progress
     if isinstance(learner, OffPolicyLearner):
         dream.sample()
-        states = experience.states(dream.world)
-        real = experience.decisions(agent.encoder, states, agent.action_repeat)
-        update = learner.round(dream, starts, real, *_trust(agent))
-        total = min(CRITIC_UPDATES, UPDATES_A_STEP * settings.steps)
+        trust = trust_in(agent)
+        real = experience.decisions(agent.encoder, agent.action_repeat) if trust.real else ()
+        update = learner.round(dream, starts, list(real), trust)
+        total = min(
+            CRITIC_UPDATES,
+            UPDATES_A_STEP * settings.steps * max(1, settings.steps / SHORT_RUN),
+        )
         usual = total * (now - before) if settings.steps else CRITIC_UPDATES / 25
     else:
         update = learner.round(dream, starts)
@@ -102,14 +115,15 @@ def train_policy(
         learner.teach_values(dream.sense(starts.visited))
 
 
-def _trust(agent: Agent) -> tuple[int, bool]:
-    """The decisions for which the model predicted the last episodes well, before it had learned
-    them; and whether it did so for all that were tried."""
+def trust_in(agent: Agent) -> Trust:
+    """By the model's errors on the last episodes, before it had learned them."""
     errors = agent.model.facts.get(
         "errors_ahead", [0.0 if agent.model.is_physical else 1.0] * AHEAD
     )
     horizon = int(np.clip((np.array(errors) < TRUSTED).cumprod().sum(), SHORTEST, AHEAD))
-    return (AHEAD, True) if errors[-1] < EXACT_AHEAD else (horizon, False)
+    if errors[-1] < EXACT_AHEAD:
+        return Trust(AHEAD, True, 0.0)
+    return Trust(horizon, False, float(np.clip(errors[0] / USELESS, *REAL)))
 
 
 def refine_trajectories(agent: Agent, starts: Starts, seed: int) -> None:

@@ -11,7 +11,7 @@ NARROW, WIDE = 64, 128  # the usual widths
 # What an agent's networks are built for. A run that starts from an agent keeps these.
 STRUCTURE = (
     *("width", "features", "shaping", "base", "mirror", "equivariant"),
-    *("invariant", "primitive", "route"),
+    *("invariant", "primitive", "route", "loads"),
 )
 
 
@@ -45,11 +45,15 @@ class Settings:
     explore: float | None = None  # the bonus for disagreement; by default 1 while reward is sparse
     gradient: str = "auto"  # where the actor's comes from: "model" if that is smooth, or "critic"
     plan: int = 0  # plans sampled for each action
+    mpc: int = 0  # the horizon of an MPC that acts in place of the actor
     route: int | None = None  # the most decisions of an optimised route to the goal
     pessimism: bool = True  # with no steps: keep to the states and actions of the logs
 
     safety: bool = False  # keep to the system's limits, by `SafetyFilter`
     phyfilter: bool = False  # cancel what the model misses, by `Compensator`
+    loads: float | None = (
+        None  # in imagination, as a share of an input's reach; with phyfilter, 0.5
+    )
 
     updates: int | None = None  # of actor and critic, after each round of episodes
     batch: int = 64
@@ -71,6 +75,10 @@ class Settings:
         for name in ("dt", "rate", "primitive", "noise"):
             self._check(name, float, 1e-12, 1e12)
         self._check("plan", int, 0, 10**5)
+        self._check("mpc", int, 0, 2000)
+        self._check("loads", float, 0, 0.9)
+        if self.mpc and (self.plan or self.route or self.primitive is not None):
+            raise PhyszooError("mpc acts in place of plan, route and primitive. Give one of them.")
         self._check("route", int, 0, 2000)
         self._check("explore", float, 0, 1000)
         self._check("calming", float, 1e-6, 1)
@@ -109,7 +117,7 @@ class Settings:
     @property
     def needs_smooth_model(self) -> bool:
         """Options are taken to be those of the first smooth family that accepts them."""
-        guards = self.safety or self.phyfilter or self.base == "lqr"
+        guards = self.safety or self.phyfilter or self.mpc or self.base == "lqr"
         return bool(guards or self.options or self.gradient == "model" or not self.steps)
 
     @property

@@ -14,10 +14,13 @@ BEYOND = 0.5  # of a position's visited range: how far outside it a run may go o
 
 
 class Starts:
-    """`visited` and `firsts` are flat states. The latest visited are drawn most."""
+    """`visited` and `firsts` are flat states. The latest visited are drawn most.
 
-    def __init__(self, world: World, visited: Tensor, firsts: Tensor, goals: Tensor) -> None:
-        self.world, self.goals = world, goals
+    Runs also begin around any `goals`, (goals, channels).
+    """
+
+    def __init__(self, world: World, visited: Tensor, firsts: Tensor) -> None:
+        self.world, self.goals = world, visited[:0]
         self.visited, self.firsts = visited.float(), firsts.float()
         x = State.from_flat(self.visited, world.system).x.flatten(0, -2)
         self.middle, reach = (x.amin(0) + x.amax(0)) / 2, (x.amax(0) - x.amin(0)) * (0.5 + BEYOND)

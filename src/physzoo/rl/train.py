@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from physzoo.control.barriers import has_guards
+from physzoo.control.formulas import Formula
 from physzoo.data.sentinels import without_sentinels
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.threads import MANY_SITES
@@ -20,7 +21,6 @@ from physzoo.io.storage import FUNCTION, as_json
 from physzoo.models.interface import Dynamics
 from physzoo.models.table import family_class
 from physzoo.rl.agent import Agent
-from physzoo.rl.formulas import Formula
 from physzoo.rl.run_folder import RunFolder
 from physzoo.rl.settings import STRUCTURE, Settings
 from physzoo.rl.trainer import Prior, Trainer
@@ -120,8 +120,8 @@ def _plant(
     if settings.safety and not (has_limits or (isinstance(model, Dynamics) and has_guards(model))):
         raise PhyszooError("safety has nothing to guard: give a channel of the system limits.")
     filters = settings.safety or settings.phyfilter or settings.base is not None or settings.mirror
-    if plant.spaces.choices and filters:
-        raise PhyszooError("safety, phyfilter, base and mirror need continuous actions.")
+    if plant.spaces.choices and (filters or settings.mpc):
+        raise PhyszooError("safety, phyfilter, mpc, base and mirror need continuous actions.")
     if settings.safety and plant.copies > 1:
         raise PhyszooError("safety guards one plant at a time. Give one copy of the environment.")
     if plant.system is not None and settings.reward is not None:

@@ -26,24 +26,27 @@ from physzoo.rl.episodes import (
     SafeExploration,
     evaluate,
     run_episodes,
-    wasting,
+    truncation,
 )
 from physzoo.rl.experience import Experience
 from physzoo.rl.handover import hand_over, has_outgrown
-from physzoo.rl.judge import Judge, mean_reward
 from physzoo.rl.model_choice import ModelChoice
-from physzoo.rl.revision import present_scales, with_invariants, with_route
+from physzoo.rl.off_policy import OffPolicyLearner
+from physzoo.rl.revision import with_invariants, with_route
 from physzoo.rl.rounds import (
     Learner,
     fit_heads,
     learner_for,
     refine_trajectories,
+    starts_in,
     train_policy,
+    trust_in,
 )
 from physzoo.rl.run_folder import RunFolder
 from physzoo.rl.settings import NARROW, WIDE, Settings
 from physzoo.rl.structure import find_structure
 from physzoo.rl.symmetry import refuse_false_symmetries
+from physzoo.rl.validation import PolicyValidation, mean_reward
 from physzoo.runtime import seeded
 from physzoo.system.system import System
 
@@ -53,6 +56,8 @@ RANDOM_DECISIONS, RANDOM_EPISODES = 40, 8  # the longest random episode; the mos
 ROUGH_DECISIONS = 125  # the longest episode with impacts, where a fall can last for good
 FIRST_DECISIONS = 32  # taken unguarded, when safety is asked for
 BOLDER = 2.5  # times the noise, with impacts: gentler actions teach the model too little
+LOADS = 0.5  # of an input's reach; with more, little is left to act with on one side
+PRACTICES, FEWEST_PRACTISED = 125, 100  # the most in a run, between rounds; steps in one
 SETTLED = 0.6  # the share of a run after which the model's family and the features stay as they are
 CHOICES = ("gradient", "width", "invariant", "route", "base")  # that an agent may make itself
 LAST_ROUND, OFFLINE_ROUND = 1.5, 4  # times the usual number of updates
@@ -70,7 +75,7 @@ class Trainer:
 
     agent: Agent
     learner: Learner
-    judge: Judge
+    validation: PolicyValidation
 
     def __init__(
         self,
@@ -85,6 +90,7 @@ class Trainer:
         self.folder, self.device, self.bar = folder, device, bar
         self.episodes: list[Episode] = [] if folder is None else folder.episodes()
         self.history: list[dict[str, float]] = []
+        self._practised, self._practice_seconds = 0, 0.0  # up to which step; since the last round
         if folder is not None and (folder.path / storage.WEIGHTS).exists():
             self._resume(folder)
 
@@ -122,18 +128,43 @@ class Trainer:
             longest = min(longest, RANDOM_DECISIONS * self._repeat())
             enough = min(max(enough, budget // 10), RANDOM_EPISODES * longest)
         while self.steps < budget and (self.steps < enough or budget - self.steps < budget // 20):
+            self._practise()
             seed = self._seed(0, len(self.episodes))
             limit = min(longest, -((self.steps - budget) // (self.plant.copies or 1)))
             if self.settings.safety and not self.history:  # short at first, to guard it soon
                 limit = min(limit, max(self.steps, FIRST_DECISIONS * self._repeat()))
             with seeded(seed):
                 explorer = self._explorer(self.plant, seed)
-                cut = [wasting(self.episodes, self.agent)] if self.learned_steps else []
+                cut = [truncation(self.episodes, self.agent)] if self.learned_steps else []
                 played = run_episodes(self.plant, explorer, seed, limit, *cut)
             for episode in played:
                 if self.folder is not None:
                     self.folder.add_episode(len(self.episodes), episode)
                 self.episodes.append(episode)
+
+    def _practise(self) -> None:
+        """A critic that leans on real transitions is corrected only by them, so it takes in new
+        episodes without waiting for the round's end. It goes through them in order, also on
+        resuming."""
+        if not (self.history and isinstance(self.learner, OffPolicyLearner)):
+            return
+        budget, steps = self.settings.steps, self.learned_steps
+        if trust_in(self.agent).is_exact or self.settings.updates is not None:
+            return
+        for count in range(len(self.episodes) - len(self._latest), len(self.episodes)):
+            steps += len(self.episodes[count].rewards)
+            before = max(self._practised, self.learned_steps)
+            if steps - before >= max(budget / PRACTICES, FEWEST_PRACTISED):
+                started = time.process_time()
+                with seeded(self._seed(2, count)):
+                    experience = self._experience(self.agent.reader, self.agent.dt, count + 1)
+                    shares, starts = (
+                        (before / budget, steps / budget),
+                        starts_in(self.agent, experience),
+                    )
+                    train_policy(self.agent, self.learner, experience, starts, shares)
+                self._practised = steps
+                self._practice_seconds += time.process_time() - started
 
     def _explorer(self, plant: Plant, seed: int) -> Controller:
         random = np.random.default_rng(seed)
@@ -149,9 +180,13 @@ class Trainer:
         return SafeExploration(RandomPolicy(plant.bounds, HOLD, random), self._repeat(), guard)
 
     def _learn(self) -> None:
-        started, seed = time.process_time(), self._seed(1, len(self.history))
+        started, seed = (
+            time.process_time() - self._practice_seconds,
+            self._seed(1, len(self.history)),
+        )
         budget, bar = self.settings.steps, self.bar
         progress, before = self.steps / budget if budget else 1.0, bar.n
+        practised, self._practice_seconds = max(self._practised, self.learned_steps), 0.0
         effort = OFFLINE_ROUND if not self.steps else LAST_ROUND if progress >= 1 else 1
         has_doubled, row = len(self.history).bit_count() <= 1, {}
         with seeded(seed):
@@ -162,15 +197,18 @@ class Trainer:
                 refuse_false_symmetries(self.agent.actor_critic, experience)
             if self.history:
                 row = scores(self.agent, experience, len(self.episodes) - len(self._latest))
-                self.judge.note(self.agent.actor_critic, mean_reward(self._latest, self._longest))
+                self.validation.note(
+                    self.agent.actor_critic, mean_reward(self._latest, self._longest)
+                )
                 self._revise(experience, seed, progress < SETTLED, has_doubled)
             starts = fit_heads(self.agent, experience, progress)
+            self.agent.imagination()
             train_policy(
                 self.agent,
                 self.learner,
                 experience,
                 starts,
-                (self.learned_steps / (budget or 1), progress),
+                (practised / (budget or 1), progress),
                 effort,
                 lambda done: bar.update(before + done * (min(progress, 1) - before) - bar.n),
             )
@@ -181,7 +219,9 @@ class Trainer:
                     starts.firsts,
                     self._longest // self.agent.action_repeat + 1,
                 )
-                row["kept_earlier_policy"] = int(self.judge.settle(self.agent.actor_critic, *trial))
+                row["kept_earlier_policy"] = int(
+                    self.validation.settle(self.agent.actor_critic, *trial)
+                )
             self._record(row, time.process_time() - started)
 
     @property
@@ -209,7 +249,7 @@ class Trainer:
             settings = with_route(old, settings, experience)
         model = self._choice(settings).refitted(old.model, data, seed, is_early and has_doubled)
         scales, settings = (
-            present_scales(old, data),
+            old.encoder.scales.of(data),
             replace(settings, gradient=self._gradient(model)),
         )
         if (
@@ -221,11 +261,11 @@ class Trainer:
             self.agent.encoder.scales.load_state_dict(scales.state_dict())
             hand_over(old, self.agent, experience)
 
-    def _experience(self, reader: Reader, dt: float) -> Experience:
+    def _experience(self, reader: Reader, dt: float, episodes: int | None = None) -> Experience:
         logs = self.prior.logs
         if logs is not None:
             logs = logs.led(self._given_facts().get("lead", 0)).split_at_gaps()
-        return Experience(self.episodes, logs, reader, dt, self.settings)
+        return Experience(self.episodes[:episodes], logs, reader, dt, self.settings)
 
     @property
     def _given(self) -> Dynamics | None:
@@ -244,6 +284,9 @@ class Trainer:
         model, reader, dt = self._first_model(seed)
         settings = replace(self.settings, dt=dt, action_repeat=self._repeat(dt))
         settings = replace(settings, invariant=settings.invariant or [], route=settings.route or 0)
+        if settings.loads is None:
+            is_cancelled = settings.phyfilter and not settings.mpc and self.prior.agent is None
+            settings = replace(settings, loads=LOADS * is_cancelled)
         self._install(model, reader, settings)
         if self.prior.agent is not None:
             self.agent.actor_critic.load_state_dict(self.prior.agent.actor_critic.state_dict())
@@ -255,7 +298,10 @@ class Trainer:
         self.agent = Agent(model, reader, settings, name, spaces)
         self.agent.history = self.history
         self.agent.chosen = [n for n in CHOICES if getattr(self.settings, n) in (None, "auto")]
-        self.learner, self.judge = learner_for(self.agent), Judge(self.agent.actor_critic)
+        self.learner, self.validation = (
+            learner_for(self.agent),
+            PolicyValidation(self.agent.actor_critic),
+        )
 
     def _gradient(self, model: Dynamics) -> str:
         """An episode's end is a cliff, which a gradient shows as badly as an impact."""
@@ -314,7 +360,7 @@ class Trainer:
         agent.notes = verdict(agent, random, new, self.episodes) if is_judged else []
         if self.folder is not None:
             tensors = agent.tensors() | self.learner.state_dict(prefix="agent/training/")
-            tensors |= self.judge.state_dict(prefix="agent/judge/")
+            tensors |= self.validation.state_dict(prefix="agent/validation/")
             storage.save(self.folder.path, agent.config(), tensors, overwrite=True)
             self.folder.write_metrics(self.history)
 
@@ -326,8 +372,14 @@ class Trainer:
         steps, episodes = self.settings.steps, self.settings.eval_episodes
         self.agent.settings = replace(self.agent.settings, steps=steps, eval_episodes=episodes)
         self.history = self.agent.history
-        self.learner, self.judge = learner_for(self.agent), Judge(self.agent.actor_critic)
-        for part, prefix in ((self.learner, "agent/training/"), (self.judge, "agent/judge/")):
+        self.learner, self.validation = (
+            learner_for(self.agent),
+            PolicyValidation(self.agent.actor_critic),
+        )
+        for part, prefix in (
+            (self.learner, "agent/training/"),
+            (self.validation, "agent/validation/"),
+        ):
             if saved := under(prefix, tensors):
                 part.load_state_dict(saved)
         folder.write_metrics(self.history)

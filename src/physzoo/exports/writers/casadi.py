@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from physzoo.compile.graph import Op
+from physzoo.compile.routine import Routine
 from physzoo.errors import require
-from physzoo.exports.routines import Routine, Routines
+from physzoo.exports.routines import Routines
 from physzoo.exports.writers import Call, described, file_name
 from physzoo.exports.writers.statements import Operation, statements
 
@@ -20,7 +21,7 @@ def write(routines: Routines, prefix: str) -> dict[str, bytes]:
     require("casadi", "export")
     files = {"model.json": json.dumps(described(routines), indent=1).encode()}
     for name, routine in routines.fixed().items():
-        files[file_name(name, "casadi")] = _saved(_function(f"{prefix}_{name}", routine))
+        files[file_name(name, "casadi")] = _saved(function_of(f"{prefix}_{name}", routine))
     return files
 
 
@@ -36,7 +37,7 @@ def opened(folder: Path, routines: Routines, prefix: str) -> Call:
     return call
 
 
-def _function(name: str, routine: Routine) -> Any:
+def function_of(name: str, routine: Routine) -> Any:
     import casadi
 
     forms: dict[Op, Any] = {

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from physzoo.compile.graph import Op
+from physzoo.compile.routine import Routine
 from physzoo.errors import require
-from physzoo.exports.routines import Routine, Routines
+from physzoo.exports.routines import Routines
 from physzoo.exports.writers import Call, described, file_name
 from physzoo.exports.writers.statements import Layer, Operation, statements
 

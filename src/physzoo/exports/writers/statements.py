@@ -4,11 +4,10 @@ Tracing writes a layer out as one multiply-add for each weight. Gathering them b
 makes the code several times smaller, and lets the stages of an integrator share one table.
 """
 
-from collections import Counter
 from typing import NamedTuple
 
 from physzoo.compile.graph import ZERO, Op
-from physzoo.exports.routines import Routine
+from physzoo.compile.routine import Routine
 
 FEWEST_TERMS, FEWEST_WEIGHTS = 4, 24  # of a layer that is worth a loop
 
@@ -31,10 +30,7 @@ class Layer(NamedTuple):
 def statements(routine: Routine) -> list[Operation | Layer]:
     """All that the outputs need but the inputs and the constants, in an order fit to run."""
     nodes, constants = routine.graph.nodes, routine.graph.constants
-    uses = Counter(node for output in routine.outputs.values() for node in output)
-    for node in range(len(nodes) - 1, -1, -1):
-        if node in uses:
-            uses.update(nodes[node][1:])
+    uses = routine.graph.needed([node for output in routine.outputs.values() for node in output])
     needed = sorted(node for node in uses if nodes[node][0] not in (Op.CONSTANT, Op.INPUT))
 
     def term(node: int) -> tuple[float, int, int] | None:

@@ -14,7 +14,7 @@ RUNS, LONGEST = 32, 250  # of a trial; its decisions
 MATERIAL = 0.02  # units of reward, for each step
 
 
-class Judge(nn.Module):
+class PolicyValidation(nn.Module):
     """Only training episodes and imagined runs count, and never an evaluation."""
 
     record: Tensor  # what `best` earned for each step

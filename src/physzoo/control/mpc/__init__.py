@@ -1,0 +1,1 @@
+"""Model-predictive control: its problem, its two planners, and the call that joins them."""
