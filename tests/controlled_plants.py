@@ -6,8 +6,7 @@ import physzoo as pz
 
 
 class Simulated:
-    """A subclass has `system`, `dt`, `start`, `rates` and `measured`. Inputs act `lag` steps "
-    "late."""
+    """A subclass has `system`, `dt`, `start`, `rates` and `measured`. `lag` counts steps."""
 
     lag, load = 0, 0.0
 

@@ -1,5 +1,4 @@
-"""MPC against references: a dense QP, LQR, and plants that are simulated apart from their "
-"models."""
+"""MPC against SciPy, LQR, and plants that are simulated apart from their models."""
 
 import copy
 from functools import cache
@@ -234,8 +233,11 @@ def test_a_cost_that_cannot_be_traced_is_sampled_behind_the_same_call():
 
 def test_a_model_on_a_graph_is_sampled():
     model = pz.load("spring-chain-gnn")
-    mpc = pz.MPC(model, f"{model.system.names[0]}**2", horizon=4, samples=8)
-    u = mpc(np.zeros((*model.system.sites, model.system.size)))
+    name, row = model.system.names[0], np.zeros((*model.system.sites, model.system.size))
+    mpc = pz.MPC(model, f"{name}**2", horizon=4, samples=8, constraints=f"1 - {name}")
+    row[3, 0] = 1.5
+    u = mpc(row)
+    assert mpc.status == "infeasible"  # at one site, and not on average
     assert (
         mpc.solver == "mppi"
         and np.isfinite(u).all()
@@ -243,9 +245,21 @@ def test_a_model_on_a_graph_is_sampled():
     )
 
 
-def test_a_copy_goes_its_own_way():
-    mpc = limited()
-    mpc.reset()
+@pytest.mark.parametrize("goal", [30, 1000])
+def test_no_goal_is_far_enough_to_pay_for_breaking_a_constraint(goal):
+    mpc = pz.MPC(pendulum(), TRACK, parameters={"goal": 0}, constraints=SPEED)
+    x, _, _ = run(mpc, Pendulum(), 60, goal=goal)
+    assert 1.4 < x[-1, 1] <= x[:, 1].max() < 1.55
+
+
+def test_the_declared_goal_does_not_change_how_it_controls():
+    near, far = (pz.MPC(pendulum(), TRACK, parameters={"goal": goal}) for goal in (0, 20))
+    assert far([0, 0], goal=0.1) == pytest.approx(near([0, 0], goal=0.1), rel=0.01)
+
+
+@pytest.mark.parametrize("solver", ["sqp", "mppi"])
+def test_a_copy_goes_its_own_way(solver):
+    mpc = pz.MPC(pendulum(), TRACK, parameters={"goal": 1.2}, rates={"tau": 50}, solver=solver)
     first, twin = mpc([0, 0]), copy.copy(mpc)
     assert twin([0, 0], goal=-1) < first < mpc([0, 0])
 

@@ -17,7 +17,7 @@ Given = str | Sequence[str] | Callable[..., Tensor]
 class Formula:
     """Maps states (batch, *sites, channels), and inputs if it `reads_inputs`, to (batch, n).
 
-    Text is averaged over the sites, and may also name the quantities in `derived`. With
+    Text is reduced `over_sites`, and may also name the quantities in `derived`. With
     `parameters`, the last argument holds their values, (batch, parameters). A function gets those
     that it names, as keywords. `reads` has the parameters that are used.
     """
@@ -31,6 +31,7 @@ class Formula:
         reads_inputs: bool = False,
         derived: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
         parameters: Sequence[str] = (),
+        over_sites: Callable[..., Tensor] = torch.mean,
     ) -> None:
         self.given, self.system, self.setting = given, system, setting
         names = system.names + system.input_names * reads_inputs
@@ -39,7 +40,7 @@ class Formula:
         self.expressions = [Expression(text, [*names, *derived, *parameters]) for text in texts]  # type: ignore[arg-type]
         read = {name for expression in self.expressions for name in expression.names}
         self.derived = {name: value for name, value in derived.items() if name in read}
-        self.parameters = list(parameters)
+        self.parameters, self.over_sites = list(parameters), over_sites
         if callable(given) and parameters:
             read = _keywords(given, parameters, setting)
             self.given = lambda x, u, values: given(
@@ -55,7 +56,9 @@ class Formula:
         for names, columns in zip((self.system.input_names, self.parameters), u):
             values |= dict(zip(names, columns[:, None].unbind(2)))
         zero = x.new_zeros(len(x), 1)
-        return torch.stack([(zero + term(values)).mean(1) for term in self.expressions], 1)
+        return torch.stack(
+            [self.over_sites(zero + term(values), 1) for term in self.expressions], 1
+        )
 
     def checked(self, count: int | None, x: Tensor, *u: Tensor) -> "Formula":
         """Try it at `x` and `u`, where it must give `count` numbers, if that is not None."""

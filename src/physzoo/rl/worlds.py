@@ -97,8 +97,7 @@ class World(Wrapper):
         return self.split(state)[1].split(self._sizes, 1)[1]
 
     def loaded(self, state: State, gain: Tensor, load: Tensor) -> State:
-        """Return `state` under a gain (batch, 1) and a load on the inputs, as far as was "
-        "trained."""
+        """Return `state` under a gain (batch, 1) and a load on the inputs, within `loads`."""
         if not self.loads:
             return state
         (inner, own), most = self.split(state), self.heaviest

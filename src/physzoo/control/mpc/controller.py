@@ -14,6 +14,7 @@ from physzoo.compile.graph import Untraceable
 from physzoo.constraints.layers import layers, without
 from physzoo.control.barriers import unstopped
 from physzoo.control.formulas import Given
+from physzoo.control.mpc.feasibility import refuse_contradictions
 from physzoo.control.mpc.objective import Objective
 from physzoo.control.mpc.sampling import SamplingPlanner
 from physzoo.control.mpc.sqp import RealTimeSQP
@@ -96,6 +97,7 @@ class MPC:
             objective = Objective(
                 model, self.dt, cost, terminal, constraints, parameters, rates or {}
             )
+            refuse_contradictions(objective)
             predicted = _corrected(without(unstopped(model), Filtered), own_filter, phyfilter)
             estimator = Estimator(predicted, self.dt, noise=noise)
             reason = _why_sampled(estimator, model, solver)

@@ -1,5 +1,4 @@
-"""An `Estimator`'s Kalman filter as sweeps of a schedule, with the very step that the plan "
-"takes."""
+"""An `Estimator`'s Kalman filter as sweeps of a schedule, with the plan's own step."""
 
 import torch
 from torch import Tensor

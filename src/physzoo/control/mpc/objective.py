@@ -14,13 +14,13 @@ from physzoo.control.observer import input_range
 from physzoo.data.arrays import real_numbers
 from physzoo.errors import PhyszooError, unknown
 from physzoo.models.interface import Dynamics
-from physzoo.numerics.matrices import array
 
-SAMPLES, STARTS = 64, 4  # around the data; those from which contradictions are looked for
+SAMPLES = 64  # around the data, which show the sizes of the cost and the constraints
 VIOLATED = 1e-3  # of a constraint's usual size
 # In usual costs, for a jump by half its range of an input that the cost leaves free. Such an input
 # would pass on all the sensors' noise. A charge on changes moves no steady state.
 SMOOTHING = 0.01
+FLATTEST = 0.02  # the least usual cost, as a share of how much the cost varies
 TERMINALS = ("lqr", None)
 
 
@@ -57,8 +57,14 @@ class Objective:
         x, u, before, values = self.samples = self._samples()
 
         def formula(given: Given, setting: str, count: int | None = None) -> Formula:
+            over_sites = torch.mean if count else torch.amin
             found = Formula(
-                given, system, setting, reads_inputs=True, parameters=self.names + moves
+                given,
+                system,
+                setting,
+                reads_inputs=True,
+                parameters=self.names + moves,
+                over_sites=over_sites,
             )
             return found.checked(count, x, u, self._given(u, before, values))
 
@@ -94,11 +100,9 @@ class Objective:
             f"the {('lower', 'upper')[side]} limit of {system.names[column]}"
             for side, column in zip(self._sides, self._columns)
         ] + ["a constraint of the model"] * len(self._inequalities)
-        self._unit, self._units = 1.0, model.tensor(1.0)
+        self._units = model.tensor(1.0)
         with torch.no_grad():
-            self._unit = float(_sizes(self._cost(x, u, self._given(u, before, values)))[0])
-            self._units = _sizes(self.constraints(*self.samples))
-        self._refuse_contradictions()
+            self._unit, self._units = self._usual_cost(), _sizes(self.constraints(*self.samples))
 
     def cost(self, x: Tensor, u: Tensor, before: Tensor, values: Tensor) -> Tensor:
         own = self._cost(x, u, self._given(u, before, values))[:, 0]
@@ -111,11 +115,9 @@ class Objective:
         return self._terminal(x, u, self._given(u, u, values))[:, 0] / self._unit
 
     def constraints(self, x: Tensor, u: Tensor, before: Tensor, values: Tensor) -> Tensor:
-        """(batch, labels), each to be kept at zero or more. A field's limits count at the worst "
-        "site."""
-        gaps = (x[..., self._columns] - x.new_tensor(self._limits)) * x.new_tensor(
-            1 - 2 * self._sides
-        )
+        """(batch, labels), each to be kept at zero or more: on a field, at its worst site."""
+        signs = x.new_tensor(1 - 2 * self._sides)
+        gaps = signs * (x[..., self._columns] - x.new_tensor(self._limits))
         gaps = torch.cat([gaps, *(each(x).to(x)[..., None] for each in self._inequalities)], -1)
         given = self._given(u, before, values)
         parts = [each(x, u, given) for each in self._constraints]
@@ -159,6 +161,19 @@ class Objective:
         )
         return torch.stack([(cost == usual).all() for cost in costs])
 
+    def _usual_cost(self) -> float:
+        """By its curvature, which stays the same however far a goal lies; else by its slope."""
+        (x, u, before, values), middle = self.samples, self.model.tensor(self.middle)
+        center = self.model.scales.center
+
+        def cost(side: int) -> Tensor:
+            own, earlier = (middle + side * (each - middle) for each in (u, before))
+            here = self.model.geometry.normalised(center + side * (x - center))
+            return self._cost(here, own, self._given(own, earlier, values))
+
+        bend = ((cost(1) + cost(-1)) / 2 - cost(0)).abs().nan_to_num(0, 0).mean()
+        return max(float(bend), FLATTEST * float(_sizes(cost(1))))
+
     def _given(self, u: Tensor, before: Tensor, values: Tensor) -> Tensor:
         return torch.cat([values, (u - before) / self.dt], 1)
 
@@ -171,51 +186,6 @@ class Objective:
         tensor = self.model.tensor
         x = typical_states(self.model, 1.0, SAMPLES)
         return x, tensor(u), tensor(before), tensor(np.tile(values, (SAMPLES, 1)))
-
-    @torch.no_grad()
-    def _refuse_contradictions(self) -> None:
-        """Look for any state and input that keep all constraints whose parameters are known."""
-        (x, u, before, values), model = self.samples, self.model
-        unset = {name for name, value in self.declared.items() if value is None}
-        is_known = np.ones(len(self.labels), bool)
-        if any(each.reads & unset for each in self._constraints):
-            shifted = values + model.tensor([float(name in unset) for name in self.names])
-            moved = self.constraints(x, u, before, shifted) - self.constraints(*self.samples)
-            is_known = array(moved.nan_to_num().abs().amax(0)) == 0
-
-        def shortfalls(x: Tensor, u: Tensor, before: Tensor) -> np.ndarray:
-            found = array(self.constraints(x, u, before, values[: len(x)]))
-            return np.nan_to_num(found, nan=-1e3).clip(-1e6, 0) * is_known
-
-        first = np.square(shortfalls(x, u, before)).sum(1)
-        if first.min() == 0:
-            return
-        from scipy.optimize import least_squares
-
-        def residuals(point: np.ndarray, start: int) -> np.ndarray:
-            moves, own, change = model.tensor(point[None]).tensor_split(
-                [-2 * u.shape[1], -u.shape[1]], 1
-            )
-            own = (u[start] + own * model.tensor(self.reach)).clamp(*model.tensor(self.bounds))
-            earlier = self.allowed(own + change * model.tensor(self.reach), own)
-            here = model.geometry.retract(x[start : start + 1], moves * model.scales.spread)
-            return shortfalls(here, own, earlier)[0]
-
-        ends, origin = [], np.zeros(x.shape[-1] + 2 * u.shape[1])
-        for start in first.argsort()[:STARTS]:
-            ends.append(least_squares(residuals, origin + 1e-2, diff_step=1e-3, args=[start]).fun)
-            if ends[-1].min() > -VIOLATED:
-                return
-        broken = [
-            label
-            for label, left in zip(self.labels, min(ends, key=np.linalg.norm))
-            if left < -VIOLATED
-        ]
-        raise PhyszooError(
-            "The constraints contradict each other: no state, with inputs within their limits, "
-            "keeps "
-            f"{' and '.join(dict.fromkeys(broken))}. Each must be zero or more where it is met."
-        )
 
 
 def _rates(rates: Mapping[str, float], inputs: Sequence[str]) -> np.ndarray:

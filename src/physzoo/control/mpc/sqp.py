@@ -10,12 +10,14 @@ Feedback Control" (2005).
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from physzoo.compile.schedule import Schedule
 from physzoo.control.mpc import status
 from physzoo.control.mpc.estimation import EstimationSweeps
 from physzoo.control.mpc.objective import VIOLATED, Objective
-from physzoo.control.mpc.stages import StageProblem
+from physzoo.control.mpc.stages import Additions, StageProblem
+from physzoo.control.mpc.step_control import Outcome, StepControl
 from physzoo.control.mpc.tail import LQRTail
 from physzoo.control.mpc.tangent import PlanSpace
 from physzoo.estimation.estimator import Estimator
@@ -24,8 +26,7 @@ from physzoo.numerics.stage_qp import Stage, StageQP
 
 LEAST_CURVATURE = 1e-6  # of the cost along any unknown; it slows a step and moves no optimum
 RADIUS = 2.0  # spreads: the longest move that a cost with no curvature of its own asks for
-FADING = 0.7  # of the damping, from one iteration to the next
-CONVERGED = 1e-4  # a move, in spreads
+STEEPEST = 4.0  # a steeper cost is scaled down, so that no far goal pays for a violation
 REACTION = 3  # calls in which an error of the model grows before feedback takes it up
 # In a constraint's usual sizes. A deviation is added along the horizon, so that a plan has more
 # room once its turn comes; on the border itself, a plant can have none to steady itself with.
@@ -58,19 +59,16 @@ class RealTimeSQP:
         self.points, self.inputs = slot(space.size + inputs, stages + 1), slot(inputs, stages)
         self.estimation = EstimationSweeps(schedule, estimator, space, self.row, self.last)
         self._linearisation, self._sparsity = self.problem.linearisation()
-        self._stored, self._width = (
-            len(self._linearisation.outputs["stage"]),
-            self.problem.states + inputs,
-        )
+        self._stored = len(self._linearisation.outputs["stage"])
+        self._width = self.problem.states + inputs
         self.qp = StageQP(
             schedule,
             stages,
-            self._stored + self._width + self.problem.soft,
+            self._stored + 1 + self._width + self.problem.soft,
             self._unpacked,
             self.problem.caps,
         )
-        # Whether there is a plan; the share of its last step; the damping; its violation; `done`.
-        self.outcome, self._ahead = slot(5), slot(1, stages + 1)
+        self.outcome, self._ahead = slot(len(Outcome._fields)), slot(1, stages + 1)
         self._add_shift()
         with schedule.loop(iterations, self.outcome.part(4, 1)):
             self._add_iteration()
@@ -125,11 +123,8 @@ class RealTimeSQP:
         schedule, stages, qp, outcome = self.schedule, self.stages, self.qp, self.outcome
         points, end, tail = self.points, self.points[stages], qp.cost_to_go[stages]
         plan = {"point": points, "u": self.inputs, "values": self.values}
-        raw, costs, zero = (
-            qp.stage.part(0, self._stored),
-            schedule.slot(1, stages),
-            schedule.slot(self._width),
-        )
+        raw, costs = qp.stage.part(0, self._stored), schedule.slot(1, stages)
+        zero = schedule.slot(self._width)
         schedule.sweep(self._close, point=points[stages - 1], following=end)
         schedule.add(
             "linearise",
@@ -141,10 +136,13 @@ class RealTimeSQP:
             cost=costs,
             **plan,
         )
+        slopes = schedule.slot(1, stages + 1)
+        schedule.sweep(self._steepest, stages, raw=raw, slope=slopes, slope_next=slopes.next)
         schedule.sweep(
             self._prepare,
             stages,
             raw=raw,
+            slope=slopes[stages],
             ahead=self._ahead,
             variances=self.estimation.variances,
             outcome=outcome,
@@ -155,41 +153,24 @@ class RealTimeSQP:
         else:
             at_end = {name: own[stages - 1] for name, own in plan.items()}
             schedule.add("terminal", self.problem.terminal(), move=zero, cost_to_go=tail, **at_end)
-            schedule.sweep(self._convexify, tail=tail, tail_next=tail)
+            schedule.sweep(self._convexify, stage=qp.stage[0], tail=tail, tail_next=tail)
         qp.solve()
-        terms, totals = schedule.slot(6, stages), schedule.slot(6, stages + 1)
-        schedule.sweep(
-            self._try,
-            stages,
-            move=qp.step,
-            following=points.next,
-            following_move=qp.step.next,
-            stage=qp.stage,
-            cost=costs,
-            later=qp.cost_to_go.next,
-            duals=qp.duals,
-            terms=terms,
-            **plan,
-        )
-        schedule.sweep(self._total, stages, terms=terms, totals=totals, totals_next=totals.next)
-        schedule.sweep(self._shorten, totals=totals[stages], outcome=outcome, outcome_next=outcome)
-        schedule.sweep(
-            self._move,
-            stages,
-            point=points,
-            u=self.inputs,
-            move=qp.step,
-            outcome=outcome,
-            point_next=points,
-            u_next=self.inputs,
+        StepControl(qp, self.problem, self._additions).add(
+            points, self.inputs, self.values, costs, outcome
         )
 
     def _unpacked(self, stored: Tensor) -> Stage:
-        raw, diagonal, margins = stored.split([self._stored, self._width, self.problem.soft])
-        stage = self._sparsity(raw)
-        margins = torch.cat([margins, margins.new_zeros(len(stage.values) - len(margins))])
+        stage, (weight, diagonal, margins) = self._sparsity(stored), self._additions(stored)
         return stage._replace(
-            hessian=stage.hessian + torch.diag_embed(diagonal), values=stage.values - margins
+            hessian=weight * stage.hessian + torch.diag_embed(diagonal),
+            gradient=weight * stage.gradient,
+            values=stage.values - margins,
+        )
+
+    def _additions(self, stored: Tensor) -> Additions:
+        hard = stored.new_zeros(len(self.problem.caps) - self.problem.soft)
+        return Additions(
+            *torch.cat([stored[self._stored :], hard]).tensor_split([1, 1 + self._width])
         )
 
     def _count(self, ahead: Tensor) -> dict[str, Tensor]:
@@ -206,12 +187,9 @@ class RealTimeSQP:
         outcome: Tensor,
     ) -> dict[str, Tensor]:
         """Without a plan, the guess is to stay here under the last input."""
-        has_plan, last = outcome[0] != 0, self.objective.allowed(last, last)
-        is_own = (
-            has_plan
-            & (ahead > 0)
-            & ~torch.cat([self.space.is_steady, last.new_zeros(len(last)).bool()])
-        )
+        has_plan, last = Outcome(*outcome).has_plan != 0, self.objective.allowed(last, last)
+        is_steady = pad(self.space.is_steady, (0, len(last)))
+        is_own = has_plan & (ahead > 0) & ~is_steady
         return {
             "point": torch.where(is_own, later_point, torch.cat([z, last])),
             "u": torch.where(has_plan, later_u, last),
@@ -221,95 +199,38 @@ class RealTimeSQP:
     def _close(self, point: Tensor) -> dict[str, Tensor]:
         return {"following": point}
 
+    def _steepest(self, raw: Tensor, slope: Tensor) -> dict[str, Tensor]:
+        return {"slope_next": torch.cat([slope, self._sparsity(raw).gradient.abs()]).amax()}
+
     def _prepare(
-        self, raw: Tensor, ahead: Tensor, variances: Tensor, outcome: Tensor
+        self, raw: Tensor, slope: Tensor, ahead: Tensor, variances: Tensor, outcome: Tensor
     ) -> dict[str, Tensor]:
         stage, (now, growth) = self._sparsity(raw), variances.view(2, -1)
         variance = now + growth * ahead.clamp(max=self.lag + REACTION)
         deviations = (stage.normals[: self.problem.soft, : len(now)].square() @ variance).sqrt()
         clearance = CLEARANCE * (deviations > 0) * ahead / self.stages
         margins = (self.margin * (deviations + clearance)).clamp(max=WIDEST) * (ahead > 0)
-        diagonal = (stage.gradient.abs() / RADIUS - stage.hessian.diagonal().abs()).clamp(min=0)
-        diagonal = diagonal + convexifying(stage.hessian, LEAST_CURVATURE) + outcome[2]
-        return {"additions": torch.cat([diagonal, margins])}
+        weight = STEEPEST / slope.clamp(min=STEEPEST)
+        lacking = (stage.gradient.abs() / RADIUS - stage.hessian.diagonal().abs()).clamp(min=0)
+        diagonal = convexifying(weight * stage.hessian, LEAST_CURVATURE) + weight * lacking
+        return {"additions": torch.cat([weight, diagonal + Outcome(*outcome).damping, margins])}
 
-    def _convexify(self, tail: Tensor) -> dict[str, Tensor]:
-        curvature, slope = self.qp.quadratic(tail)
+    def _convexify(self, stage: Tensor, tail: Tensor) -> dict[str, Tensor]:
+        curvature, slope = self.qp.quadratic(self._additions(stage).weight * tail)
         curvature = curvature + torch.diag_embed(convexifying(curvature, LEAST_CURVATURE))
         return {"tail_next": torch.cat([upper(curvature), slope])}
-
-    def _try(
-        self,
-        point: Tensor,
-        u: Tensor,
-        values: Tensor,
-        move: Tensor,
-        following: Tensor,
-        following_move: Tensor,
-        stage: Tensor,
-        cost: Tensor,
-        later: Tensor,
-        duals: Tensor,
-    ) -> dict[str, Tensor]:
-        """`terms` are the first-order gain of a merit function, its foreseen and its unforeseen
-        curvature, and the move's squared length; then the violation, and the move's largest
-        entry."""
-        problem, own, after = (
-            self.problem,
-            self._unpacked(stage),
-            following_move[: self.problem.states],
-        )
-        reached = problem.evaluated(
-            *problem.moved(point, u, move), values, self.space.plus(following, after)
-        )
-        (gap, new_cost, rows), (curvature, slope) = reached, self.qp.quadratic(later)
-        costate, multipliers = curvature @ after + slope, duals.view(3, len(rows))[2]
-        bend, rise = move @ own.hessian @ move, own.normals @ move
-        foreseen = self._sparsity(stage[: self._stored]).values + rise
-        gain = bend + multipliers @ rise.abs() + (costate @ own.gap).abs()
-        excess = (new_cost - cost)[0] - own.gradient @ move - bend / 2
-        excess = excess + costate @ gap + multipliers @ (foreseen - rows)
-        violation = torch.cat([move.new_zeros(1), -foreseen[: problem.soft]]).amax()
-        missed = 2 * excess.clamp(min=0)
-        return {
-            "terms": torch.stack([gain, bend, missed, move @ move, violation, move.abs().amax()])
-        }
-
-    def _total(self, terms: Tensor, totals: Tensor) -> dict[str, Tensor]:
-        return {"totals_next": torch.cat([(totals + terms)[:4], totals.maximum(terms)[4:]])}
-
-    def _shorten(self, totals: Tensor, outcome: Tensor) -> dict[str, Tensor]:
-        """Curvature that was missed along this step damps the next. A step that leads where the
-        model or the cost gives no number is cut to a tenth."""
-        gain, bend, missed, length, violation, largest = totals
-        is_sound, is_defined = (gain + length).isfinite(), missed.isfinite()
-        share = torch.where(is_defined, (gain / (bend + missed + 1e-30)).clamp(max=1), 0.1)
-        damping = FADING * outcome[2] + (missed - bend).clamp(min=0) / (length + 1e-30) * (
-            share < 1
-        )
-        parts = (
-            is_sound,
-            share,
-            torch.where(is_sound & is_defined, damping, 0),
-            violation,
-            ~is_sound | (largest < CONVERGED),
-        )
-        return {"outcome_next": torch.stack([part.double() for part in parts])}
-
-    def _move(self, point: Tensor, u: Tensor, move: Tensor, outcome: Tensor) -> dict[str, Tensor]:
-        point, u = self.problem.moved(point, u, torch.where(outcome[0] != 0, outcome[1] * move, 0))
-        return {"point_next": point, "u_next": u.clamp(*u.new_tensor(self.objective.bounds))}
 
     def _act(
         self, u: Tensor, last: Tensor, row: Tensor, outcome: Tensor, solved: Tensor
     ) -> dict[str, Tensor]:
+        found = Outcome(*outcome)
         last, code = last.nan_to_num(0, 0, 0), u.new_tensor([status.SOLVED])
         for is_so, named in (
             (solved == 0, status.UNFINISHED),
             (~row.isfinite().any(), status.BLIND),
-            (outcome[3] > VIOLATED, status.INFEASIBLE),
-            (outcome[0] == 0, status.FAILED),
+            (found.violation > VIOLATED, status.INFEASIBLE),
+            (found.has_plan == 0, status.FAILED),
         ):
             code = torch.where(is_so, named, code)
-        action = torch.where((outcome[0] != 0) & u.isfinite().all(), u, last)
+        action = torch.where((found.has_plan != 0) & u.isfinite().all(), u, last)
         return {"action": self.objective.allowed(action, last), "status": code}

@@ -15,8 +15,7 @@ VIOLATION = 1e3  # the price of missing a constraint by its usual size, in usual
 
 
 class Sparsity(NamedTuple):
-    """A `Stage` is stored as the entries that vary. `places` picks from `fixed`, then from "
-    "those."""
+    """A `Stage` is stored as the entries that vary. `places` picks from `fixed`, then those."""
 
     fixed: Tensor
     places: list[Tensor]
@@ -24,6 +23,14 @@ class Sparsity(NamedTuple):
     def __call__(self, stored: Tensor) -> Stage:
         entries = torch.cat([self.fixed, stored])
         return Stage(*(entries[places] for places in self.places))
+
+
+class Additions(NamedTuple):
+    """What is stored after those, and makes of them the stage that is solved."""
+
+    weight: Tensor  # (1,) of the cost
+    diagonal: Tensor  # that joins its Hessian
+    margins: Tensor  # by which the rows are tightened
 
 
 class StageProblem:
@@ -102,8 +109,7 @@ class StageProblem:
         return Routine(routine.graph, routine.inputs, {"stage": stored, "cost": cost}), sparsity
 
     def terminal(self) -> Routine:
-        """Return the routine that gives the Hessian and the gradient of the user's terminal "
-        "cost."""
+        """Return the routine for the Hessian and the gradient of the user's terminal cost."""
 
         def cost(point: Tensor, u: Tensor, values: Tensor, move: Tensor) -> dict[str, Tensor]:
             x, u, _, values = self.space.arguments(*self.moved(point[0], u[0], move[0]), values[0])

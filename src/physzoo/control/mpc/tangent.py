@@ -1,5 +1,4 @@
-"""The coordinates in which a plan is improved: those of a model's state that the inputs can "
-"move."""
+"""The coordinates in which a plan is improved: the entries of a state that can move."""
 
 import numpy as np
 import torch
