@@ -1,6 +1,6 @@
 """The control suite, with one setting: `pz.train(env, steps=...)`, and a learned reward.
 
-python benchmarks/suite.py                                  every group, seeds 1 and 2
+python benchmarks/suite.py                                  every group, seeds 2 and 3
 python benchmarks/suite.py plain --tasks walker cheetah --seeds 100 --runs try --curves try
 
 Each run has a process and one core. Its folder under --runs holds the agent; a finished run is
@@ -137,18 +137,20 @@ def write_table(path, rows, columns):
 
 
 def summarise(runs, curves):
-    """Of every finished run, whichever call made it."""
-    results = []
+    """Of every finished run, whichever call made it, and the other rows of the last summary."""
+    results, summary = [], curves / "summary.csv"
+    if summary.exists():
+        results = list(csv.DictReader(summary.read_text().splitlines()))
     for path in sorted(runs.glob("*/*/result.json")):
         results.append(result := json.loads(path.read_text()))
         name = f"{path.parent.parent.name}/{path.parent.name}.csv"
         write_table(curves / name, result["curve"], list(result["curve"][0]))
     columns = ["group", "task", "seed", "steps", "return", "return_at_equal_steps", "cpu_seconds"]
-    write_table(
-        curves / "summary.csv", results, [*columns, "peak_mb", "model", "gradient", "route"]
-    )
+    latest = {(result["group"], result["task"], int(result["seed"])): result for result in results}
+    results = [latest[key] for key in sorted(latest)]
+    write_table(summary, results, [*columns, "peak_mb", "model", "gradient", "route"])
     for group in ("plain", "drawn"):
-        returns = [result["return"] for result in results if result["group"] == group]
+        returns = [float(result["return"]) for result in results if result["group"] == group]
         if returns:
             print(f"{group}: mean {mean(returns):.0f} over {len(returns)} runs")
 
@@ -159,7 +161,7 @@ def main():
     )
     parser.add_argument("groups", nargs="*", help=", ".join(GROUPS))
     parser.add_argument("--tasks", nargs="+", default=[""], help="parts of the tasks' names")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[2, 3])
     parser.add_argument("--runs", type=Path, default=HERE.parent / "runs" / "suite")
     parser.add_argument("--curves", type=Path, default=HERE / "curves")
     parser.add_argument("--workers", type=int, default=1, help="runs at a time")

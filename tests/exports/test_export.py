@@ -63,7 +63,7 @@ def test_every_low_dimensional_model_runs_in_c(tmp_path, name):
         assert step(library, run.x[0], run.u[0], dt) == pytest.approx(expected, rel=1e-5, abs=1e-6)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [format for format in FORMATS if format != "fmu"])
 def test_filter_projection_and_policy_run_in_each_target(tmp_path, format):
     cart = zoo.scrambled("lnn", simulate(CARTPOLE, cartpole, rows=40))
     limits = {"v": (-0.1, 0.1)}

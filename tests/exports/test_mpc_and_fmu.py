@@ -78,6 +78,12 @@ def test_fmpy_simulates_the_unit_as_the_model_runs(name, tmp_path):
     assert pytest.approx(np.array(rows), abs=1e-5) == np.array([result[n][:21] for n in names]).T
 
 
+def test_a_unit_holds_a_model_and_no_controller(tmp_path):
+    with pytest.raises(pz.PhyszooError, match="FMU"):
+        pz.export(pz.Compensator(pz.load("cartpole-lnn"), 0.02), tmp_path, "fmu")
+    assert not any(tmp_path.iterdir())
+
+
 def test_names_stay_text_in_the_unit(tmp_path):
     fmpy = pytest.importorskip("fmpy")
     name = '<a href="x">&*/'

@@ -190,7 +190,8 @@ def test_the_compensation_is_batched_and_compiles(model):
     assert isinstance(compensator._act, Kernel)
     filtered, run = compensator.model, loaded()[0]
     z = follow(Stepper(filtered), run)[[0, 100, 100]]
-    u = compensator.corrected(pz.State.from_flat(z, model.system), model.tensor([[1], [1], [-9]]))
+    state = pz.State.from_flat(z, model.system)
+    u, _, _ = compensator.corrected(state, model.tensor([[1], [1], [-9]]))
     assert u[:, 0].tolist() == pytest.approx([1, 1 - LOAD, -3], abs=0.01)
 
 

@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 
 from physzoo.compile.schedule import Schedule
 from physzoo.numerics.matrices import convexifying, symmetric, upper
-from physzoo.numerics.stage_qp import Stage, StageQP
+from physzoo.numerics.stage_qp import QPStage, StageQP
 
 STAGES, CAP = 4, 5.0
 SHAPES = (2, 3), (2,), (3, 3), (3,), (3, 3), (3,)  # one soft row, and the input's two limits
@@ -21,7 +21,7 @@ SIZES = [int(np.prod(shape)) for shape in SHAPES]
 @cache
 def solver():
     def unpacked(stored):
-        return Stage(*(part.view(shape) for part, shape in zip(stored.split(SIZES), SHAPES)))
+        return QPStage(*(part.view(shape) for part, shape in zip(stored.split(SIZES), SHAPES)))
 
     caps = torch.tensor([CAP, torch.inf, torch.inf], dtype=torch.float64)
     qp = StageQP(schedule := Schedule(), STAGES, sum(SIZES), unpacked, caps)
@@ -34,7 +34,7 @@ def solver():
 @given(st.integers(0, 10**6))
 def test_it_finds_the_minimum_from_the_duals_of_any_other_problem(seed):
     (qp, memory, solve), random = solver(), np.random.default_rng(seed)
-    stages = [Stage(*(random.normal(size=shape) for shape in SHAPES)) for _ in range(STAGES)]
+    stages = [QPStage(*(random.normal(size=shape) for shape in SHAPES)) for _ in range(STAGES)]
     for stage in stages:
         stage.hessian[:] = stage.hessian @ stage.hessian.T + 0.01 * np.eye(3)
         stage.normals[1:], stage.values[1:] = [[0, 0, 1], [0, 0, -1]], 0.5

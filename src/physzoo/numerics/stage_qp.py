@@ -26,7 +26,7 @@ BOUNDARY = 0.995  # the share of the way to it that an interior step may go
 STIFFEST = 1e8  # the curvature of an active row; more would leave the cost to go no digits
 
 
-class Stage(NamedTuple):
+class QPStage(NamedTuple):
     """Of order one in all its units."""
 
     dynamics: Tensor  # F (n, n + m)
@@ -50,7 +50,7 @@ class StageQP:
         schedule: Schedule,
         stages: int,
         stored: int,
-        unpacked: Callable[[Tensor], Stage],
+        unpacked: Callable[[Tensor], QPStage],
         caps: Tensor,
         settled: float = 1e-3,
     ) -> None:
@@ -86,7 +86,7 @@ class StageQP:
                 self._accept, stages, duals=duals, trial=trial, progress=progress, duals_next=duals
             )
 
-    def riccati(self, stage: Stage, later: Tensor) -> tuple[Tensor, Tensor]:
+    def riccati(self, stage: QPStage, later: Tensor) -> tuple[Tensor, Tensor]:
         """Return the cost to go from one stage earlier, and the gains: u = -gains @ (x, 1)."""
         size, (curvature, slope) = self.states, self.quadratic(later)
         both = symmetric(upper(stage.hessian + stage.dynamics.T @ (curvature @ stage.dynamics)))
@@ -116,7 +116,7 @@ class StageQP:
         duals = torch.where(is_warm, duals, self.centred(-torch.ones_like(self.caps)))
         return {"duals_next": duals, "progress": duals.new_tensor([FINEST, 0, 0, 0])}
 
-    def _rows(self, stage: Stage, duals: Tensor, aim: Tensor) -> tuple[Tensor, Tensor]:
+    def _rows(self, stage: QPStage, duals: Tensor, aim: Tensor) -> tuple[Tensor, Tensor]:
         """The new multipliers are `weights * (levels - G w)`."""
         slacks, violations, multipliers = duals.view(3, len(self.caps))
         spare = torch.where(self.is_soft, 1 / (self.caps - multipliers), 0)
@@ -201,9 +201,9 @@ def shortest_step(
     """
     count = soft + 2 * size
 
-    def unpacked(stored: Tensor) -> Stage:
+    def unpacked(stored: Tensor) -> QPStage:
         unit, normals = torch.eye(size).to(stored), stored[count:].view(soft, size)
-        return Stage(
+        return QPStage(
             unit[:0],
             stored[:0],
             unit,

@@ -15,10 +15,10 @@ from physzoo.constraints.layers import layers, without
 from physzoo.control.barriers import unstopped
 from physzoo.control.formulas import Given
 from physzoo.control.mpc.feasibility import refuse_contradictions
-from physzoo.control.mpc.objective import Objective
+from physzoo.control.mpc.objective import ControlObjective
 from physzoo.control.mpc.sampling import SamplingPlanner
 from physzoo.control.mpc.sqp import RealTimeSQP
-from physzoo.control.mpc.status import STATUSES, Plan
+from physzoo.control.mpc.status import STATUSES, Prediction
 from physzoo.control.mpc.tangent import PlanSpace
 from physzoo.data.arrays import by_label
 from physzoo.dynamics.step_length import step_length
@@ -55,7 +55,7 @@ class MPC:
     model: Dynamics
     dt: float
     stages: int  # of a plan: the horizon, the delay, and one for where they end
-    objective: Objective
+    objective: ControlObjective
     planner: RealTimeSQP | SamplingPlanner
     solver: str
     reason: str
@@ -94,7 +94,7 @@ class MPC:
         iterations = whole_number(iterations, "iterations", 1, 10**4)
         samples = whole_number(samples, "samples", 2, 10**5)
         with ordinary_tensors(), torch.no_grad(), one_thread():
-            objective = Objective(
+            objective = ControlObjective(
                 model, self.dt, cost, terminal, constraints, parameters, rates or {}
             )
             refuse_contradictions(objective)
@@ -159,7 +159,7 @@ class MPC:
         self.planner.action[:] = values
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> Prediction:
         """The states and inputs that the last call foresaw."""
         if self.status is None:
             raise PhyszooError("There is no plan before the first call.")

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from physzoo.control.mpc.objective import VIOLATED, Objective
+from physzoo.control.mpc.objective import VIOLATED, ControlObjective
 from physzoo.errors import PhyszooError
 from physzoo.numerics.matrices import array
 
@@ -12,7 +12,7 @@ STARTS = 4  # of a local search, from the samples that come nearest
 
 
 @torch.no_grad()
-def refuse_contradictions(objective: Objective) -> None:
+def refuse_contradictions(objective: ControlObjective) -> None:
     """Constraints that read a parameter with no value yet are left out."""
     (x, u, before, values), model = objective.samples, objective.model
     unset = model.tensor([value is None for value in objective.declared.values()])

@@ -24,7 +24,7 @@ FLATTEST = 0.02  # the least usual cost, as a share of how much the cost varies
 TERMINALS = ("lqr", None)
 
 
-class Objective:
+class ControlObjective:
     """Its functions take states (batch, *sites, channels), inputs, the inputs before those, and
     the values of `names`, (batch, parameters). Their results are scaled to be of order one.
 

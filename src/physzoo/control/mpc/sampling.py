@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from physzoo.control.mpc import status
-from physzoo.control.mpc.objective import VIOLATED, Objective
+from physzoo.control.mpc.objective import VIOLATED, ControlObjective
 from physzoo.control.mpc.stages import VIOLATION
 from physzoo.control.mppi import MPPI
 from physzoo.dynamics.state import State
@@ -20,7 +20,7 @@ class SamplingPlanner:
     def __init__(
         self,
         estimator: Estimator,
-        objective: Objective,
+        objective: ControlObjective,
         stages: int,
         samples: int,
         iterations: int,
@@ -33,7 +33,9 @@ class SamplingPlanner:
         self.search = MPPI(
             self._cost, idle, samples, seed, reach=1, holds=True, iterations=2 * iterations
         )
-        self._plan = status.Plan(np.zeros((0, *estimator.shape)), np.zeros((0, len(self.action))))
+        self._plan = status.Prediction(
+            np.zeros((0, *estimator.shape)), np.zeros((0, len(self.action)))
+        )
 
     @torch.no_grad()
     def __call__(self, row: np.ndarray) -> int:
@@ -46,7 +48,7 @@ class SamplingPlanner:
             x, u, costs, violations = self._tried(
                 z, torch.cat([first[None], self.search.plan[:-1]])
             )
-        self._plan = status.Plan(array(x[0]), array(u[0]))
+        self._plan = status.Prediction(array(x[0]), array(u[0]))
         if not (costs.sum() + violations.sum()).isfinite():
             self.action[:] = self.action.clip(*self.objective.bounds)
             self.search.reset()
@@ -61,7 +63,7 @@ class SamplingPlanner:
         self.estimator.reset()
         self.search.reset()
 
-    def plan(self) -> status.Plan:
+    def plan(self) -> status.Prediction:
         return self._plan
 
     def _cost(self, z: Tensor, plans: Tensor) -> Tensor:

@@ -15,14 +15,14 @@ from torch.nn.functional import pad
 from physzoo.compile.schedule import Schedule
 from physzoo.control.mpc import status
 from physzoo.control.mpc.estimation import EstimationSweeps
-from physzoo.control.mpc.objective import VIOLATED, Objective
+from physzoo.control.mpc.objective import VIOLATED, ControlObjective
 from physzoo.control.mpc.stages import Additions, StageProblem
 from physzoo.control.mpc.step_control import Outcome, StepControl
 from physzoo.control.mpc.tail import LQRTail
 from physzoo.control.mpc.tangent import PlanSpace
 from physzoo.estimation.estimator import Estimator
 from physzoo.numerics.matrices import convexifying, upper
-from physzoo.numerics.stage_qp import Stage, StageQP
+from physzoo.numerics.stage_qp import QPStage, StageQP
 
 LEAST_CURVATURE = 1e-6  # of the cost along any unknown; it slows a step and moves no optimum
 RADIUS = 2.0  # spreads: the longest move that a cost with no curvature of its own asks for
@@ -43,7 +43,7 @@ class RealTimeSQP:
         self,
         estimator: Estimator,
         space: PlanSpace,
-        objective: Objective,
+        objective: ControlObjective,
         stages: int,
         lag: int,
         margin: float,
@@ -99,9 +99,9 @@ class RealTimeSQP:
     def reset(self) -> None:
         self.memory[:] = 0
 
-    def plan(self) -> status.Plan:
+    def plan(self) -> status.Prediction:
         x = self.points.of(self.memory, self.stages)[:, : self.space.channels]
-        return status.Plan(x.copy(), self.inputs.of(self.memory, self.stages).copy())
+        return status.Prediction(x.copy(), self.inputs.of(self.memory, self.stages).copy())
 
     def _bind(self, memory: np.ndarray) -> None:
         self.memory, self._run = memory, self.schedule.bound(memory)
@@ -159,7 +159,7 @@ class RealTimeSQP:
             points, self.inputs, self.values, costs, outcome
         )
 
-    def _unpacked(self, stored: Tensor) -> Stage:
+    def _unpacked(self, stored: Tensor) -> QPStage:
         stage, (weight, diagonal, margins) = self._sparsity(stored), self._additions(stored)
         return stage._replace(
             hessian=weight * stage.hessian + torch.diag_embed(diagonal),

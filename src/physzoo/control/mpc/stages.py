@@ -1,4 +1,4 @@
-"""The problem of one stage, and its linearisation as the `Stage` of a quadratic program."""
+"""The problem of one stage, and its linearisation as the `QPStage` of a quadratic program."""
 
 from typing import NamedTuple
 
@@ -7,22 +7,22 @@ import torch
 from torch import Tensor
 
 from physzoo.compile.routine import Routine, traced
-from physzoo.control.mpc.objective import Objective
+from physzoo.control.mpc.objective import ControlObjective
 from physzoo.control.mpc.tangent import PlanSpace
-from physzoo.numerics.stage_qp import Stage
+from physzoo.numerics.stage_qp import QPStage
 
 VIOLATION = 1e3  # the price of missing a constraint by its usual size, in usual costs
 
 
 class Sparsity(NamedTuple):
-    """A `Stage` is stored as the entries that vary. `places` picks from `fixed`, then those."""
+    """A `QPStage` is stored as the entries that vary. `places` picks from `fixed`, then those."""
 
     fixed: Tensor
     places: list[Tensor]
 
-    def __call__(self, stored: Tensor) -> Stage:
+    def __call__(self, stored: Tensor) -> QPStage:
         entries = torch.cat([self.fixed, stored])
-        return Stage(*(entries[places] for places in self.places))
+        return QPStage(*(entries[places] for places in self.places))
 
 
 class Additions(NamedTuple):
@@ -39,7 +39,7 @@ class StageProblem:
     A `move` is a change of the point, and then of the inputs in halves of their range.
     """
 
-    def __init__(self, space: PlanSpace, objective: Objective) -> None:
+    def __init__(self, space: PlanSpace, objective: ControlObjective) -> None:
         self.space, self.objective, self.states = space, objective, len(space.entries)
         self.inputs, self.soft = len(objective.reach), len(objective.labels)
         changes = np.outer([-1, 1], objective.changes)

@@ -15,7 +15,7 @@ STATUSES = {
 SOLVED, INFEASIBLE, UNFINISHED, BLIND, FAILED = range(len(STATUSES))
 
 
-class Plan(NamedTuple):
+class Prediction(NamedTuple):
     """The first state is the present estimate. Each input acts after the state in its row."""
 
     x: np.ndarray  # (stages, *sites, channels)

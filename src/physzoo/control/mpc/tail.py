@@ -10,7 +10,7 @@ from torch import Tensor
 
 from physzoo.compile.schedule import Slot
 from physzoo.control.mpc.tangent import PlanSpace
-from physzoo.numerics.stage_qp import Stage, StageQP
+from physzoo.numerics.stage_qp import QPStage, StageQP
 
 STEPS = 16  # of the recursion, in a call; so many times more for a new plan
 DISCOUNT, DEAREST = 0.998, 1e6  # for each step; the largest curvature, where nothing can stabilise
@@ -51,13 +51,13 @@ class LQRTail:
                 tail_next=tail,
             )
 
-    def _steady(self, stored: Tensor) -> Stage:
+    def _steady(self, stored: Tensor) -> QPStage:
         """The choice of that steady state, as a stage in which all unknowns are inputs."""
         stage = self.qp.unpacked(stored)
         drift = stage.dynamics - torch.eye(*stage.dynamics.shape).to(stored)
         hessian = stage.hessian + STEADINESS * (drift.T @ drift)
         gradient = stage.gradient + STEADINESS * (drift.T @ stage.gap)
-        return Stage(drift[:0], stage.gap[:0], hessian, gradient, stage.normals, stage.values)
+        return QPStage(drift[:0], stage.gap[:0], hessian, gradient, stage.normals, stage.values)
 
     def _recentre(
         self, last: Tensor, end: Tensor, tail: Tensor, has_plan: Tensor

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from physzoo.compile.routine import traced
 from physzoo.control.barriers import typical_states
-from physzoo.control.mpc.objective import Objective
+from physzoo.control.mpc.objective import ControlObjective
 from physzoo.dynamics.state import State
 from physzoo.dynamics.step_length import advanced, fewest_parts
 from physzoo.models.interface import Dynamics
@@ -22,7 +22,7 @@ class PlanSpace:
     a plan. The others are unknowns like the channels, unless no channel depends on them.
     """
 
-    def __init__(self, model: Dynamics, objective: Objective, parts: int) -> None:
+    def __init__(self, model: Dynamics, objective: ControlObjective, parts: int) -> None:
         self.model, self.dt, self.channels = model, objective.dt, model.system.size
         (x, u, *_), spread = objective.samples, model.scales.spread.double()
         state = model.with_held_inputs(model.initial(x), u)
@@ -82,6 +82,6 @@ class PlanSpace:
         return (torch.cat([x, (a - b)[self.channels :]]) / self.scale)[self.entries]
 
     def arguments(self, point: Tensor, u: Tensor, values: Tensor) -> list[Tensor]:
-        """What the functions of an `Objective` take."""
+        """What the functions of a `ControlObjective` take."""
         parts = point[: self.channels], u, point[self.size :], values
         return [self.model.tensor(part[None]) for part in parts]
