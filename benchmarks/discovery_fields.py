@@ -1,4 +1,4 @@
-"""`discover` on 1-D fields with noise of 2% of their spread: python benchmarks/discovery_fields.py
+"""`discover` on fields with noise of 2% of their spread: python benchmarks/discovery_fields.py
 
 The fields are made on a grid twice as fine. The last figure is the error of a
 free run over the first quarter of another start, as a share of the spread.
@@ -11,6 +11,9 @@ import numpy as np
 from scipy import fft
 
 import physzoo as pz
+from physzoo.data.simulated_fields import random_fields
+from physzoo.data.simulated_graphs import runge_kutta
+from physzoo.system.equations import Expression
 
 # name: (terms, length, points, duration, rows)
 EQUATIONS = {
@@ -49,6 +52,52 @@ def simulated(terms, length, points, duration, rows, random):
     return t, np.array(fields)[..., None]
 
 
+# name: the terms of each channel, on a periodic square of side 12, over 4 s
+PLANES = {
+    "lambda-omega": {
+        "u": {"(u_xx + u_yy)": 0.1, "u": 1, "u**3": -1, "u*v**2": -1, "u**2*v": 1, "v**3": 1},
+        "v": {"(v_xx + v_yy)": 0.1, "v": 1, "v**3": -1, "u**2*v": -1, "u*v**2": -1, "u**3": -1},
+    },
+    "Burgers on a plane": {
+        "u": {"(u_xx + u_yy)": 0.2, "u*u_x": -1, "v*u_y": -1},
+        "v": {"(v_xx + v_yy)": 0.2, "u*v_x": -1, "v*v_y": -1},
+    },
+}
+
+
+def plane(name, random, points=48, rows=80):
+    waves = (
+        2j
+        * np.pi
+        * np.array(np.meshgrid(*[fft.fftfreq(2 * points, 6 / points)] * 2, indexing="ij"))
+    )
+    factors = {"x": waves[0], "y": waves[1], "xx": waves[0] ** 2, "yy": waves[1] ** 2}
+    sides = [" + ".join(f"{c}*{term}" for term, c in own.items()) for own in PLANES[name].values()]
+    sides = [
+        Expression(text, [*"uv", *(f"{n}_{d}" for n in "uv" for d in factors)]) for text in sides
+    ]
+
+    def rate(x):
+        values, spectra = dict(zip("uv", x)), dict(zip("uv", fft.fft2(x)))
+        used = {name for side in sides for name in side.names if "_" in name}
+        values |= {name: fft.ifft2(factors[name[2:]] * spectra[name[0]]).real for name in used}
+        return np.stack([side.numpy(values) for side in sides])
+
+    states = [0.6 * random_fields(2, (2 * points,) * 2, int(random.integers(2**31)), reach=2)]
+    for _ in range(rows - 1):
+        states.append(runge_kutta(rate, states[-1], 4 / rows, 1 + points**2 // (5 * rows)))
+    system = pz.System([pz.Scalar("u"), pz.Scalar("v")], domain=pz.Grid((points,) * 2, (12, 12)))
+    return system, 4 / rows * np.arange(rows), np.moveaxis(states, 1, -1)[:, ::2, ::2]
+
+
+def misfit(found, name):
+    """The worst relative error of a constant, or infinity if the terms are others."""
+    values = {(term["equation"][0], term["term"]): term["value"] for term in found.terms}
+    wanted = {(side, term): c for side, own in PLANES[name].items() for term, c in own.items()}
+    is_exact = values.keys() == wanted.keys()
+    return max(abs(values[key] / c - 1) for key, c in wanted.items()) if is_exact else np.inf
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 105))
@@ -70,3 +119,10 @@ if __name__ == "__main__":
             structure = "exact" if values.keys() == terms.keys() else found.text["u"]
             print(f"{name}: {seconds:.1f} s, {found.verdict}, {structure}", end=", ")
             print(f"constants within {worst:.1%}, free run {error:.4f}")
+    for name in PLANES:
+        for seed in options.seeds:
+            system, t, x = plane(name, random := np.random.default_rng(seed))
+            x += options.noise * x.std() * random.standard_normal(x.shape)
+            began, found = time.process_time(), pz.discover(pz.Trajectories(system, [t], [x]))
+            print(f"{name}: {time.process_time() - began:.1f} s, {found.verdict}", end=", ")
+            print(f"constants within {misfit(found, name):.1%}")

@@ -1,9 +1,9 @@
 """50-step rollouts of `pde`, `fno` and neuraloperator's FNO, at the data's resolution and twice it.
 
-    python benchmarks/fno.py burgers --seconds 30
-    python benchmarks/fno.py navier-stokes --seconds 60
+    python benchmarks/fno.py burgers --updates 2000
 
-The peer trains for `--seconds` of CPU time. Ours stops by its own rule, and its time is shown.
+Ours stops by its own rule, or after `--updates`. The peer trains for as much CPU time as the last
+of ours took.
 """
 
 import argparse
@@ -25,37 +25,44 @@ def ours(data, seed, _, family="fno", **options):
     return lambda run: model.predict(run.t, run.x[:1])
 
 
-def peer(data, seed, seconds, increments=False):
-    """The library's recipe: its FNO and H1 loss on normalised single steps, AdamW, a cosine decay.
-
-    With `increments` it predicts the change of the field, which its recipe does not.
-    """
+def recipe(inputs, outputs, seed, seconds, periodic=True):
+    """The library's own: its FNO and H1 loss on normalised pairs, AdamW, a cosine decay."""
     from neuralop import H1Loss
     from neuralop.models import FNO
 
+    def tensor(fields):
+        return torch.tensor(fields).float().movedim(-1, 1)
+
     torch.manual_seed(seed)
-    x, axes = torch.tensor(np.stack(data.x)).float().movedim(-1, 2), len(data.system.sites)
-    before, after = x[:, :-1].flatten(0, 1), x[:, 1:].flatten(0, 1)
-    wanted = after - before * increments
+    before, wanted, sites = tensor(inputs), tensor(outputs), inputs.shape[1:-1]
     (center, spread), (shift, size) = ((v.mean(), v.std()) for v in (before, wanted))
-    model = FNO((32,) if axes == 1 else (16, 16), 1, 1, hidden_channels=32 if axes == 1 else 24)
-    optimizer, loss = torch.optim.AdamW(model.parameters(), weight_decay=1e-4), H1Loss(d=axes)
+    model = FNO((32,) if len(sites) == 1 else (16, 16), 1, 1, hidden_channels=40 - 8 * len(sites))
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=1e-4)
+    loss = H1Loss(d=len(sites), periodic_in_x=periodic, periodic_in_y=periodic)
     start = time.process_time()
     while (share := (time.process_time() - start) / seconds) < 1:
         optimizer.param_groups[0]["lr"] = 4e-3 * (1 + np.cos(np.pi * share))
-        rows = torch.randint(len(before), (16 if axes == 1 else 4,))
+        rows = torch.randint(len(before), (16 if len(sites) == 1 else 4,))
         optimizer.zero_grad()
         loss(model((before[rows] - center) / spread), (wanted[rows] - shift) / size).backward()
         optimizer.step()
+    return torch.no_grad()(
+        lambda given: (
+            (model((tensor(given) - center) / spread) * size + shift).movedim(1, -1).numpy()
+        )
+    )
 
-    @torch.no_grad()
+
+def peer(data, seed, seconds, increments=False):
+    """With `increments` it predicts the change of the field, which its recipe does not."""
+    before, after = (np.concatenate([x[rows] for x in data.x]) for rows in (np.s_[:-1], np.s_[1:]))
+    step = recipe(before, after - before * increments, seed, seconds)
+
     def rollout(run):
-        states = [torch.tensor(run.x[:1]).float().movedim(-1, 1)]
+        states = [run.x[:1]]
         for _ in run.t[1:]:
-            states.append(
-                model((states[-1] - center) / spread) * size + shift + states[-1] * increments
-            )
-        return torch.cat(states).movedim(1, -1).numpy()
+            states.append(step(states[-1]) + states[-1] * increments)
+        return np.concatenate(states)
 
     return rollout
 
@@ -72,7 +79,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=list(TASKS))
     parser.add_argument("--methods", nargs="+", default=list(METHODS), choices=list(METHODS))
-    parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--updates", type=int, help="of our network alone")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
@@ -81,10 +87,12 @@ if __name__ == "__main__":
     data = simulate(runs, points=points, seed=100 + options.seed)
     tests = [simulate(4, points=n, seed=200 + options.seed) for n in (points, 2 * points)]
     pz.fit  # noqa: B018 (imports are off the clock)
+    allowed = 30.0
     for name in options.methods:
         start = time.process_time()
-        rollout = METHODS[name](data, options.seed, options.seconds)
+        rollout = METHODS[name](data, options.seed, allowed)
         seconds = time.process_time() - start
+        allowed = allowed if name.startswith("neuraloperator") else seconds
         errors = [
             np.mean(
                 [np.linalg.norm((rollout(r) - r.x)[1:]) / np.linalg.norm(r.x[1:]) for r in test]

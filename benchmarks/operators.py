@@ -1,12 +1,15 @@
 """`fit_operator` on a forced pendulum, on Darcy flow, and on steady heat over unseen meshes.
 
 python benchmarks/operators.py pendulum darcy steady
+
+On a grid, neuraloperator's recipe then trains for as long as ours did.
 """
 
 import argparse
 import time
 
 import numpy as np
+from fno import recipe
 
 import physzoo as pz
 from physzoo.data.simulated_fields import darcy, forced_pendulum
@@ -28,17 +31,22 @@ TASKS = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="+", choices=list(TASKS))
-    parser.add_argument("--updates", type=int, default=2000)
+    parser.add_argument("--updates", type=int)
     parser.add_argument("--seed", type=int, default=1)
     options, fit = parser.parse_args(), pz.fit_operator
     for name in options.tasks:
         simulate, samples, *sizes = TASKS[name]
         pairs, start = simulate(samples, sizes[0], 2 * options.seed), time.process_time()
         operator = fit(*pairs, updates=options.updates, seed=options.seed)
-        found = [f"{name}: {time.process_time() - start:.0f} s"]
-        for size in sizes:
-            inputs, outputs, domain = simulate(16, size, 2 * options.seed + 1)
-            predicted = operator.predict(inputs, domain)
-            errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(predicted, outputs)]
-            found.append(f"{np.mean(errors):.1%} at size {size}")
-        print(", ".join(found), flush=True)
+        seconds, methods = time.process_time() - start, {"physzoo": operator.predict}
+        if isinstance(pairs[2], pz.Grid):
+            peer = recipe(pairs[0], pairs[1], options.seed, seconds, periodic=False)
+            methods["neuraloperator"] = lambda inputs, _, peer=peer: peer(inputs)
+        for method, predict in methods.items():
+            found = [f"{name}, {method}: {seconds:.0f} s"]
+            for size in sizes:
+                inputs, outputs, domain = simulate(16, size, 2 * options.seed + 1)
+                pairs = zip(predict(inputs, domain), outputs)
+                errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]
+                found.append(f"{np.mean(errors):.2%} at size {size}")
+            print(", ".join(found), flush=True)

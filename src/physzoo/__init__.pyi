@@ -63,6 +63,7 @@ from physzoo.system.channels import Scalar as Scalar
 from physzoo.system.channels import Velocity as Velocity
 from physzoo.system.domains import Graph as Graph
 from physzoo.system.domains import Grid as Grid
+from physzoo.system.domains import Particles as Particles
 from physzoo.system.system import System as System
 from physzoo.uncertainty.bands import band as band
 from physzoo.uncertainty.calibration import calibrate as calibrate

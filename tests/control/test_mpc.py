@@ -168,6 +168,19 @@ def test_references_over_the_horizon_are_met_on_time_through_a_delay():
     assert mpc.stages == 25 + 10 + 1 and errors[1] < 0.3 and errors[0] > 1
 
 
+def test_an_ensemble_of_latent_models_is_planned_by_its_first_member():
+    system = pz.System([], [pz.Input("power", limits=(0, 100), delay=20)], outputs=[pz.Output("T")])
+    logs = [Heater.logs(seed, 1, 300) for seed in (0, 1)]
+    members = [pz.fit("linear", pz.Trajectories(system, a.t, a.x, a.u), order=2) for a in logs]
+    actions = [
+        Heater(1).driven(lambda k, row, mpc=mpc: mpc(row), 30)[2]
+        for mpc in (
+            pz.MPC(m, "(T - 23)**2", horizon=10) for m in (pz.Ensemble(members), members[0])
+        )
+    ]
+    assert actions[0] == pytest.approx(actions[1]) and np.ptp(actions[0]) > 1
+
+
 def test_a_quadrotor_flies_to_its_goal_on_unit_quaternions():
     cost = "10*((x - 1)**2 + y**2 + (z + 1)**2) + vx**2 + vy**2 + vz**2 + 5*o_z**2"
     mpc = pz.MPC(pz.fit("body", Quadrotor.logs(0, 2, 120)), cost, horizon=20)

@@ -41,6 +41,32 @@ def test_a_rod_with_ends(wave):
     assert np.abs(found.predict(t[:, 0], x[:1]) - x).max() < 0.03
 
 
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("Burgers on a plane", "found"), ("lambda-omega", "ambiguous")]
+)
+def test_coupled_equations_on_a_plane(name, verdict, tmp_path):
+    """Where u stays below 1, the data cannot tell u - u**3 from a sine."""
+    system, t, x = BENCHMARK["plane"](name, np.random.default_rng(1), points=32, rows=40)
+    found = pz.discover(pz.Trajectories(system, [t], [noisy(x)]))
+    assert found.verdict == verdict and BENCHMARK["misfit"](found, name) < 0.05
+    found.save(tmp_path)
+    assert np.abs(pz.load(tmp_path).predict(t[:15], x[:1]) - x[:15]).max() < 0.05 * x.std()
+
+
+def test_a_strip_that_is_periodic_along_and_held_on_one_side():
+    grid = pz.Grid((24, 33), (2 * np.pi, np.pi / 2), (True, False))
+    t, a, b = np.meshgrid(np.linspace(0, 1, 60), *grid.places, indexing="ij")
+    waves = ((1, 1), (2, 3), (3, 1))
+    x = sum(
+        np.exp(-0.2 * (m * m + n * n) * t) * np.cos(m * (a - t)) * np.sin(n * b) for m, n in waves
+    )
+    found = pz.discover(
+        pz.Trajectories(pz.System([pz.Scalar("u")], domain=grid), [t[:, 0, 0]], [x])
+    )
+    assert constants(found) == pytest.approx({"u_x": -1, "(u_xx + u_yy)": 0.2}, rel=0.02)
+    assert np.abs(found.predict(t[:, 0, 0], x[:1])[..., 0] - x).max() < 0.03
+
+
 def test_no_equation_explains_a_field_of_noise():
     x = np.random.default_rng(0).standard_normal((100, 32, 1))
     with pytest.warns(UserWarning, match="No short equation"):
@@ -55,7 +81,7 @@ def test_no_equation_explains_a_field_of_noise():
     [
         (line(8, 1), "16 or more points"),
         (line(16, 1, names=["u", "u_x"]), "Rename"),
-        (pz.System([pz.Scalar("u")], domain=pz.Grid((4, 4), (1, 1))), "one axis"),
+        (pz.System([pz.Scalar("u")], domain=pz.Grid((4, 4, 4), (1, 1, 1))), "one or two axes"),
     ],
 )
 def test_other_domains_are_refused(system, message):

@@ -9,9 +9,7 @@ import physzoo as pz
 from physzoo.data.simulated_fields import burgers, navier_stokes, random_fields
 from physzoo.data.simulated_graphs import runge_kutta
 from physzoo.data.windows import Windows
-from physzoo.models.fields.fno_network import FourierNetwork
 from physzoo.models.table import build
-from physzoo.runtime import seeded
 
 RING = pz.System([pz.Scalar("u")], domain=pz.Grid((32,), (1.0,)))
 
@@ -122,20 +120,6 @@ def test_the_wrappers_serve_a_field(model):
     guarded = pz.Projected(pz.Filtered(model), [Conserved("u")])
     predicted = guarded.predict(run.t, run.x[:5])
     assert np.abs(predicted - run.x).max() < 0.5 and np.ptp(predicted[5:].sum(1)) < 1e-9
-
-
-@pytest.mark.parametrize("periodic", [True, False])
-@torch.no_grad()
-def test_the_network_means_the_same_on_odd_and_even_grids(periodic):
-    with seeded(0):
-        network = FourierNetwork(pz.Grid((32, 32), (1.0, 1.0), periodic), 1, 1, 4, 1, 3)
-        network.operator.projection.fcs[-1].weight.normal_()
-    means = []
-    for points in (48, 49):
-        wave = torch.linspace(0, 2 * np.pi, points + periodic)[:points].cos()
-        values = network((wave[:, None] * torch.ones(points))[None, ..., None])[0, ..., 0]
-        means.append(((values - values.mean()) * wave[:, None]).mean().item())
-    assert means[1] == pytest.approx(means[0], rel=0.05)
 
 
 def test_penalties_are_refused_where_no_network_would_heed_them():

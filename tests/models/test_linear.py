@@ -103,6 +103,25 @@ def test_nss_learns_what_the_linear_model_cannot():
     assert pz.evaluate(fitted("nss", data, order=2, width=4), test).rmse["y"] < 0.014
 
 
+def test_nss_is_handed_back_with_a_stable_observer():
+    """Its gain is fixed while the poles move, which can leave the two unstable together."""
+    from physzoo.fitting.cross_validation import CrossValidation
+    from physzoo.models.fit_options import FitOptions
+    from physzoo.models.table import build
+
+    t, u = np.arange(200.0), np.random.default_rng(0).normal(size=(200, 1))
+    y = signal.lfilter([0, 1], [1, -0.8], u, axis=0) + 0.1 * u[::-1]
+    data = pz.Trajectories(pz.System([], [pz.Input("u")], outputs=[pz.Output("y")]), [t], [y], [u])
+    model = build("nss", data.system, order=1)
+    model.adapt(data)
+    validation = CrossValidation(model, [(data, None)], FitOptions())
+    model.gain.data = -1 / (model.pace * model.surprise * model.output.data)
+    assert abs(model.matrices()[1].item()) > 1
+    with torch.no_grad():
+        validation.conclude(None, data)
+    assert abs(model.matrices()[1].item()) < 1
+
+
 def test_nss_begins_as_good_as_the_linear_model():
     models = [pz.Ensemble.of(name, SISO, 1, order=2).members[0] for name in ("linear", "nss")]
     t, x, u = (data := driven(*RESONANT))[0]

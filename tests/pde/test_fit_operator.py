@@ -25,6 +25,18 @@ def test_a_forcing_gives_its_response_at_two_resolutions(tmp_path):
         pz.load(tmp_path)
 
 
+def test_it_stops_once_it_has_converged():
+    inputs, _, grid = forced_pendulum(40, 8)
+    operator = pz.fit_operator(
+        inputs,
+        2 * inputs + np.random.default_rng(0).normal(size=inputs.shape),
+        grid,
+        width=4,
+        depth=1,
+    )
+    assert operator.facts["updates"] < 1500 and operator.facts["held_out"] < 0.5
+
+
 def test_loads_give_a_steady_field_on_a_finer_unseen_mesh():
     pairs = zip(*(steady_heat(60, seed) for seed in range(20)))
     operator = pz.fit_operator(*pairs, width=12, depth=1, updates=200)

@@ -13,7 +13,7 @@ from physzoo.errors import PhyszooError
 from physzoo.system.domains import Grid
 from physzoo.system.system import System
 
-BISECTIONS = 60
+BISECTIONS = 60  # more than the 53 bits of a double
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,10 @@ class Boundary(Constraint):
     def indices(self, system: System) -> np.ndarray:
         count = int(np.prod(system.sites))
         if self.sites is None:
-            if not isinstance(system.domain, Grid) or system.domain.periodic:
+            if not isinstance(system.domain, Grid) or all(system.domain.wraps):
                 raise PhyszooError("Only a grid that is not periodic has a rim: give sites.")
             rim = np.ones(system.sites, bool)
-            rim[(slice(1, -1),) * rim.ndim] = False
+            rim[tuple(slice(None) if w else slice(1, -1) for w in system.domain.wraps)] = False
             return np.flatnonzero(rim)
         sites = np.asarray(self.sites)
         if sites.dtype == bool and sites.shape == system.sites:

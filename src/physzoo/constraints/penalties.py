@@ -25,6 +25,7 @@ from physzoo.errors import PhyszooError
 from physzoo.models.interface import Dynamics
 from physzoo.models.known import check_field, of_state, parsed, saved_form, values_by_name
 
+# States at which a penalty is taken; a field is far dearer.
 POINTS, FIELD_POINTS, POINTS_IN_A_BATCH = 512, 16, 64
 
 Quantity = str | Callable[[Tensor], Tensor]  # equation text, or a torch function of x

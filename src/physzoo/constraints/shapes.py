@@ -11,7 +11,7 @@ from physzoo.constraints.constraint import Contact, Metric, Pointwise, named, nu
 from physzoo.errors import PhyszooError, unknown
 
 SIDES = ("outside", "inside", "on")
-TINY = 1e-150
+TINY = 1e-150  # its square is still a double
 
 
 @dataclass(frozen=True)

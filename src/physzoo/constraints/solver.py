@@ -21,11 +21,11 @@ from physzoo.numerics.jacobian import jacobian
 from physzoo.numerics.quadratic import RIDGE, multipliers
 
 FLAT_ITERATIONS = 4  # a small move is found without the constraints' curvature
-ITERATIONS = 40
+ITERATIONS = 40  # towards the nearest point; the later ones seek any that is allowed
 RESTORING_ITERATIONS = 20  # after those, any state that meets the constraints will do
 STEP_TOLERANCE = 1e-9  # of the channels' spread
 TOLERANCE = 1e-8  # in a constraint's own unit, beyond rounding
-NUDGE = 1e-4
+NUDGE = 1e-4  # of a spread, for differences
 
 
 class Solver:

@@ -34,8 +34,8 @@ from physzoo.system.system import System
 
 MARGIN = 0.1  # how far from zero B is asked to be on the samples
 BATCH, RATE = 256, 1e-2
-MOST_CORNERS = 32
-HELD_OUT = 0.2
+MOST_CORNERS = 32  # of the inputs' box; with more than five inputs, they are drawn
+HELD_OUT = 0.2  # of the rows of each group
 FEWEST = 10  # samples of each kind
 
 

@@ -11,7 +11,7 @@ from physzoo.numerics.matrices import array
 from physzoo.numerics.riccati import steady_state
 from physzoo.system.channels import Momentum, Velocity
 
-CANDIDATES = 96
+CANDIDATES = 96  # starts of the search, half of them among the best states seen
 WEIGHTS = np.geomspace(1e2, 1e6, 5)  # of the drift in one decision
 RESTING = 1e-3  # spreads of that drift
 HOLDING = 0.9  # the largest action at rest: what holds a state is not free to steady it

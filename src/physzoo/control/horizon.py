@@ -14,7 +14,7 @@ from physzoo.numerics.matrices import array
 
 RESOLUTION = 16  # steps before each doubling, which miss the turning point by 0.1% of the way
 MOST_STEPS, MOST_EAGER_STEPS = 2000, 250  # the second for a model that runs in torch
-MOST_DOUBLINGS = 24
+MOST_DOUBLINGS = 24  # of the step, which ends the search for a model that never settles
 TOLERANCE, TRIAL_STEPS = 1e-3, 8  # in spreads, over that many of the longer steps
 
 

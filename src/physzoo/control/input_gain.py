@@ -23,7 +23,7 @@ JUMP = 0.3  # of the usual rate: a smaller change of the effect is not counted
 SCATTER = 4  # nor is one whose square is less than so many of the residual's usual jumps
 PRIOR = 0.05  # the squared jump, in usual rates, that a gain of one is worth
 MEMORY = 20  # jumps
-GAINS = 0.4, 2.5
+GAINS = 0.4, 2.5  # an input is never taken to be off by more than this factor
 # After the stages of the residual and of the effect, each channel keeps the five sums of the normal
 # equations; the last residual, effect and jump; whether there were any; the mean square of the
 # residual's jumps; and the effect so far.

@@ -43,7 +43,7 @@ from physzoo.system.channels import Momentum, Velocity
 
 FEWEST_STEPS = 4  # of braking, that are simulated at a time
 BEYOND = 100  # times the simulated braking: how long a fall that does not slow is taken to last
-ITERATIONS = 4
+ITERATIONS = 4  # linearisations in a call, at most, which bounds its time
 VIOLATION = 1e3  # the price of missing a condition by an input's scale, beside a squared change
 SEARCHED = 8  # actions on each side of the wanted one, if the iterations find none
 FORGETTING = 0.05  # the weight of the latest one-step error in the running mean square

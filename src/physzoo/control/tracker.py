@@ -20,7 +20,7 @@ GUESSES, DRAWS = 16, 64  # in one search; the explored runs that each is the bes
 SHORTEST, SLACK = 0.5, 0.3  # of the longest guess; of a guess, the rest at the goal that is added
 FINALISTS = 4  # of a search, which are polished in the fine problem
 SEARCH = np.geomspace(10, 3e5, 17)  # the weights of the gaps
-POLISH = np.geomspace(1e4, 1e9, 7).clip(max=3e6)
+POLISH = np.geomspace(1e4, 1e9, 7).clip(max=3e6)  # penalties on the gaps, in turn
 NEAR, ASTRAY = 0.5, 0.03  # in spreads: a trajectory that can be joined; one that should be mended
 WORTHWHILE = 0.25  # the cost of a state from which the regulator alone is too slow
 MENDING = 10  # decisions between attempts to mend

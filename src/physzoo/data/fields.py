@@ -1,51 +1,36 @@
-"""`read_fields`: runs on a grid or a graph, from NumPy and HDF5 files."""
+"""`read_fields`: runs on a grid, a graph or particles, from files of arrays."""
 
 import math
 import os
+import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
-from pathlib import Path
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import groupby
 from tokenize import TokenError
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from physzoo.data.arrays import unmasked
 from physzoo.data.conversion import Conversions, clock_rate
+from physzoo.data.field_axes import Arranged
+from physzoo.data.field_files import KINDS, MESH_STEPS, SUFFIXES, Stored, arrays_of
+from physzoo.data.streaming import Streamed, Stretch
 from physzoo.data.trajectories import Run, Trajectories
-from physzoo.errors import PhyszooError, require, unknown
+from physzoo.errors import PhyszooError, unknown
 from physzoo.io.files import expanded
+from physzoo.system.domains import Grid
 from physzoo.system.system import System
 
-SUFFIXES = (".npy", ".npz", ".h5", ".hdf5")
-TIME_NAMES = ("t", "time", "times", "t-coordinate")
-MAX_BYTES = 2**31  # of one array, unpacked
-DAMAGE = (OSError, ValueError, TypeError, KeyError, EOFError, RuntimeError, MemoryError)
-
-
-class _Array(NamedTuple):
-    """An array that is read only if it is needed."""
-
-    holder: Any
-    key: Any
-    size: int
-    attribute: Any = ""
-
-    @property
-    def unit(self) -> str:
-        text = np.asarray(self.attribute).item()
-        return text.decode() if isinstance(text, bytes) else str(text)
-
-    def read(self) -> np.ndarray:
-        if self.size > MAX_BYTES:
-            raise PhyszooError(f"an array is over the limit of {MAX_BYTES >> 30} GiB. Split it.")
-        values = unmasked(self.holder[self.key])
-        if values.dtype.kind not in "fiub":
-            raise PhyszooError(f"an array holds {values.dtype}, not real numbers.")
-        return values.astype(float)
+TIME_NAMES = ("t", "time", "times", "t-coordinate", "valid_time")
+WHOLE_STATE = ("data", "tensor")  # names of an array that holds all channels, last
+SAMPLE = 32  # times less than `most_bytes` are held of data that are streamed
+SPACING = 0.05  # the share by which a file's coordinates may differ from the grid's
+DAMAGE = (OSError, ValueError, TypeError, LookupError, EOFError, RuntimeError, MemoryError)
 
 
 def read_fields(
@@ -55,13 +40,16 @@ def read_fields(
     time: str | None = None,
     step: float | None = None,
     columns: Mapping[str, str] | None = None,
+    axes: str | None = None,
+    most_bytes: int = 2**31,
 ) -> Trajectories:
     """Read a file, a folder, a mapping of arrays, or a list of them.
 
     Each channel is an array (rows, *sites) and each input (rows,), under its own name or the one in
-    `columns`. A leading axis, or a group in an HDF5 file, tells runs apart. A .npy file holds the
-    whole state with channels last. Without an array of times, give the `step`. A unit in an
-    array's name, or in its HDF5 attribute `units`, is converted to the channel's.
+    `columns`, where "velocity[0]" takes a component. A leading axis, or a group in an HDF5 file,
+    tells runs apart. `axes` gives another order, such as "xt". Without an array of times, give the
+    `step`. A unit in an array's name, or in its attribute `units`, is converted to the channel's.
+    Data of over `most_bytes` are streamed.
     """
     if not isinstance(system, System) or system.domain is None:
         raise PhyszooError("read_fields needs a System with a domain.")
@@ -70,25 +58,36 @@ def read_fields(
     names = {name: name for name in system.names + system.input_names}
     for name in (columns or {}).keys() - names:
         raise unknown("channel", name, names)
-    names |= columns or {}
-    runs, labels, conversions = [], [], Conversions(system)
-    for path, source in _sources(sources):
-        try:
-            with ExitStack() as stack:
-                for group, arrays in _groups(_arrays(source, system, names, stack), names):
-                    found = list(_runs(arrays, system, names, time, step, conversions))
-                    suffixes = [f" run {i}" for i in range(len(found))] if found[1:] else [""]
-                    labels += [f"{path}{group and '/'}{group}{suffix}" for suffix in suffixes]
-                    runs += found
-        except PhyszooError as error:
-            raise PhyszooError(f"{path}: {error}") from error
-        except (*DAMAGE, zipfile.BadZipFile, zlib.error, TokenError, SyntaxError) as error:
-            raise PhyszooError(f"{path} is damaged, or holds no plain arrays: {error}") from error
-    return Trajectories.from_runs(system, runs, labels)
+    reading = _Reading(system, names | dict(columns or {}), time, step, axes, Conversions(system))
+    listed, stretches, found = list(_sources(sources)), list[Stretch](), list[tuple[str, Run]]()
+    rows, most_rows = 0, most_bytes // (8 * system.size * math.prod(system.sites))
+
+    def read(wanted: Sequence[Stretch]) -> list[tuple[str, Run]]:
+        runs = []
+        for place, own in groupby(wanted, lambda stretch: stretch.source):
+            with warnings.catch_warnings(action="ignore"), reading.opened(*listed[place]) as stored:
+                runs += [stored[each.run].read(each.start, each.stop) for each in own]
+        return runs
+
+    for place, source in enumerate(listed):
+        with reading.opened(*source) as stored:
+            stretches += [Stretch(place, i, 0, run.rows) for i, run in enumerate(stored)]
+            rows += sum(run.rows for run in stored)
+            found += [run.read(0, run.rows) for run in stored if rows <= most_rows]
+    if rows <= most_rows:
+        return Trajectories.from_runs(system, [run for _, run in found], [n for n, _ in found])
+    found.clear()
+    data = Streamed(system, stretches, read, most_bytes // SAMPLE)
+    warnings.warn(
+        f"The {rows} rows take over {most_bytes >> 20} MiB, so {data.rows} of them are held. A "
+        "network's fit streams the others from the files.",
+        stacklevel=2,
+    )
+    return data
 
 
 def _sources(sources: Any) -> Iterator[tuple[str, Any]]:
-    """Each file or mapping, with its name in messages."""
+    """Each file, series of mesh files or mapping, with its name in messages."""
     for place, source in enumerate(sources if isinstance(sources, list | tuple) else [sources]):
         if isinstance(source, Mapping):
             yield f"Mapping {place}", source
@@ -97,98 +96,170 @@ def _sources(sources: Any) -> Iterator[tuple[str, Any]]:
             raise PhyszooError(f"{str(source)[:200]} is not a file or a folder.")
         given = expanded(source)
         inside = sorted(given.glob("[!.]*")) if given.is_dir() else [given]
-        yield from ((str(path), path) for path in inside if path.suffix.lower() in SUFFIXES)
-        if not any(path.suffix.lower() in SUFFIXES for path in inside):
-            raise PhyszooError(f"{source}: fields are read from {', '.join(SUFFIXES)} files.")
-
-
-def _arrays(
-    path: Path | Mapping[str, Any], system: System, names: Mapping[str, str], stack: ExitStack
-) -> dict[str, Any]:
-    """For each name in the file, the way to its array."""
-    if isinstance(path, Mapping):
-        return {str(name): _Array(path, name, 0) for name in path}
-    if path.suffix.lower() in (".h5", ".hdf5"):
-        h5py, found = require("h5py", "formats"), dict[str, Any]()
-        stack.enter_context(h5py.File(path, "r")).visititems(found.__setitem__)
-        return {
-            name: _Array(item, (), item.nbytes, item.attrs.get("units", item.attrs.get("unit", "")))
-            for name, item in found.items()
-            if isinstance(item, h5py.Dataset)
+        steps = [path for path in inside if path.suffix.lower() in MESH_STEPS and given.is_dir()]
+        heavy = {
+            path.with_suffix(".h5") for path in inside if path.suffix.lower() in (".xdmf", ".xmf")
         }
-    content = np.load(path, mmap_mode="r")
-    if isinstance(content, np.ndarray):
-        if content.shape[-len(system.sites) - 1 :] != (*system.sites, system.size):
-            if system.size > 1:
-                raise PhyszooError(f"its shape {content.shape} does not end in sites and channels.")
-            content = content[..., None]
-        state = enumerate(system.names)
-        return {names[name]: _Array(content, (..., i), content.nbytes) for i, name in state}
-    sizes = (member.file_size for member in stack.enter_context(content).zip.infolist())
-    return {name: _Array(content, name, size) for name, size in zip(content.files, sizes)}
-
-
-def _groups(arrays: dict[str, Any], names: Mapping[str, str]) -> list[tuple[str, dict[str, Any]]]:
-    """Each group that holds the first channel, with its own arrays and those of the whole file."""
-    first = next(iter(names.values()))
-    groups = [name.removesuffix(first) for name in arrays if f"/{name}".endswith(f"/{first}")]
-    return [
-        (
-            group.rstrip("/"),
-            arrays | {n.removeprefix(group): a for n, a in arrays.items() if n.startswith(group)},
-        )
-        for group in groups or [""]
-    ]
-
-
-def _runs(
-    arrays: dict[str, Any],
-    system: System,
-    names: Mapping[str, str],
-    time: str | None,
-    step: float | None,
-    conversions: Conversions,
-) -> Iterator[Run]:
-    def read(name: str, sites: tuple[int, ...], remedy: str) -> np.ndarray:
-        """(runs or 1, rows, *sites)."""
-        if name not in arrays:
-            raise PhyszooError(f"it has no array {name!r}, only {list(arrays)[:20]}. {remedy}")
-        values = arrays[name].read()
-        shape = values.shape[:-1] if values.ndim > 1 and values.shape[-1] == 1 else values.shape
-        lead = len(shape) - len(sites)
-        if lead not in (1, 2) or shape[lead:] != sites or not values.size:
-            wanted = ", ".join(map(str, ["rows", *sites]))
+        files = [path for path in inside if path.suffix.lower() in SUFFIXES and path not in heavy]
+        if not (files or steps):
             raise PhyszooError(
-                f"{name!r} is shaped {values.shape}, not ({wanted}) or (runs, {wanted})."
+                f"{source}: fields are read from {', '.join(SUFFIXES)} files, or from a folder "
+                f"with a {' or '.join(MESH_STEPS)} file for each row."
             )
-        return values.reshape(-1, *shape[lead - 1 :])
+        yield from ((str(path), path) for path in files)
+        if not files:
+            yield (
+                str(given),
+                sorted(steps, key=lambda path: [*map(int, re.findall(r"\d+", path.name))]),
+            )
 
-    remedy = "Name it in columns."
-    arrived = {n: read(names[n], system.sites if n in system.names else (), remedy) for n in names}
-    stated = {name: (title, arrays[title].unit) for name, title in names.items()}
-    for name, (convert, notice) in conversions.of(stated).items():
-        arrived[name] = convert(arrived[name])
-        warnings.warn(notice, stacklevel=3)
-    fields = [arrived[name] for name in system.names]
-    if len({field.shape for field in fields}) > 1:
-        raise PhyszooError(f"the channels differ in shape: {[field.shape for field in fields]}.")
-    x = np.stack(fields, -1)
-    free = [name for name in TIME_NAMES if name not in names.values()]
-    clock = time or next((name for name in free if name in arrays), free[0])
-    if step:
-        t = step * np.arange(x.shape[1])[None]
-    else:
-        t = read(clock, (), "Name it in time, or give step.")
-        t = t / (clock_rate(clock, arrays[clock].unit) or 1)
-    inputs = {names[name]: arrived[name] for name in system.input_names}
-    for name, values in ({clock: t} | inputs).items():
-        if len(values) not in (1, len(x)) or not 0 <= x.shape[1] - values.shape[1] <= (
-            name != clock
-        ):
-            raise PhyszooError(
-                f"{name!r} has {len(values)} run(s) of {values.shape[1]} rows, and the field has "
-                f"{len(x)} of {x.shape[1]}."
+
+@dataclass
+class _StoredRun:
+    label: str
+    place: int
+    t: np.ndarray
+    fields: list[tuple[Arranged, Any]]  # each with the conversion of its unit
+    u: np.ndarray
+
+    @property
+    def rows(self) -> int:
+        return len(self.t)
+
+    def read(self, start: int, stop: int) -> tuple[str, Run]:
+        x = [convert(field.read(self.place, start, stop)) for field, convert in self.fields]
+        run = Run(self.t[start:stop], np.stack(x, -1), self.u[start : stop - 1])
+        return f"{self.label} from row {start}" if start else self.label, run
+
+
+@dataclass
+class _Reading:
+    system: System
+    names: Mapping[str, str]
+    time: str | None
+    step: float | None
+    axes: str | None
+    conversions: Conversions
+
+    @contextmanager
+    def opened(self, path: str, source: Any) -> Iterator[list[_StoredRun]]:
+        try:
+            with ExitStack() as stack:
+                groups = self._groups(self._named(arrays_of(source, stack)))
+                yield [
+                    run
+                    for name, own in groups
+                    for run in self._runs(f"{path}{name and '/'}{name}", own)
+                ]
+        except PhyszooError as error:
+            raise PhyszooError(f"{path}: {error}") from error
+        except (*DAMAGE, zipfile.BadZipFile, zlib.error, TokenError, SyntaxError) as error:
+            raise PhyszooError(f"{path} is damaged, or holds no plain arrays: {error}") from error
+
+    def _named(self, arrays: dict[str, Stored]) -> dict[str, Stored]:
+        """Add the components that are asked for, and the channels of an array that holds all."""
+        system, found = self.system, dict(arrays)
+        titles = [self.names[name] for name in system.names]
+        leaves = {key.rpartition("/")[2] for key in arrays}
+        for key, stored in arrays.items():
+            group, leaf = key[: key.rfind("/") + 1], key.rpartition("/")[2]
+            for title in self.names.values():
+                if match := re.fullmatch(rf"{re.escape(leaf)}\[(\d+(?:, ?\d+)*)\]", title):
+                    found[group + title] = stored.part(*map(int, match[1].split(",")))
+                elif leaf.casefold() == title.casefold() and title not in leaves:
+                    found[group + title] = stored
+            if leaf in WHOLE_STATE and not any(title.split("[")[0] in leaves for title in titles):
+                if system.size > 1 and stored.shape[-1:] != (system.size,):
+                    raise PhyszooError(
+                        f"its shape {stored.shape} does not end in sites and channels."
+                    )
+                for place, title in enumerate(titles):
+                    found[group + title] = stored.part(place) if system.size > 1 else stored
+        return found
+
+    def _groups(self, arrays: dict[str, Stored]) -> list[tuple[str, Mapping[str, Stored]]]:
+        """Each group that holds the first channel, with its own arrays and those of the file."""
+        first = next(iter(self.names.values()))
+        groups = [name.removesuffix(first) for name in arrays if f"/{name}".endswith(f"/{first}")]
+        groups = [group for group in groups if not KINDS.search(group)]
+        inside: dict[str, dict[str, Stored]] = {group: {} for group in groups or [""]}
+        for name, stored in arrays.items():
+            for end in (match.end() for match in re.finditer("/", name)):
+                inside.get(name[:end], {})[name[end:]] = stored
+        return [(group.rstrip("/"), ChainMap(own, arrays)) for group, own in inside.items()]
+
+    def _runs(self, label: str, arrays: Mapping[str, Stored]) -> Iterator[_StoredRun]:
+        system, names = self.system, self.names
+
+        def stored(title: str, remedy: str = "Name it in columns.") -> Stored:
+            if title not in arrays:
+                raise PhyszooError(f"it has no array {title!r}, only {list(arrays)[:20]}. {remedy}")
+            return arrays[title]
+
+        stated = {
+            name: (title.split("[")[0] if stored(title).component else title, stored(title).unit)
+            for name, title in names.items()
+        }
+        converts: dict[str, Any] = dict.fromkeys(names, np.asarray)
+        for name, (convert, notice) in self.conversions.of(stated).items():
+            converts[name] = convert
+            warnings.warn(notice, stacklevel=5)
+        spellings = (key for name in TIME_NAMES for key in (name, name.title(), name.upper()))
+        known = (key for key in spellings if key in arrays and key not in names.values())
+        title = self.time or next(known, "t")
+        clock = None if self.step else stored(title, "Name it in time, or give step.")
+        fields = [
+            Arranged(names[n], stored(names[n]), system.sites, clock, self.axes)
+            for n in system.names
+        ]
+        if len({field.shape for field in fields}) > 1:
+            raise PhyszooError(f"the channels differ in shape: {[f.shape for f in fields]}.")
+        count, rows = fields[0].shape[:2]
+
+        def series(title: str, own: Stored, fewest: int, most: int) -> np.ndarray:
+            """(runs, rows)."""
+            values = own.read().squeeze()
+            values = values.reshape(-1, values.shape[-1] if values.ndim else 1)
+            values = (
+                values.T
+                if values.shape == (rows, count) != (count, rows) and not own.is_ordered
+                else values
             )
-    for run, states in enumerate(x):
-        u = [values[run % len(values), : len(states) - 1] for values in inputs.values()]
-        yield Run(t[run % len(t)], states, np.reshape(u, (len(u), len(states) - 1)).T)
+            if len(values) not in (1, count) or not fewest <= values.shape[1] <= most:
+                raise PhyszooError(
+                    f"{title!r} has {len(values)} run(s) of {values.shape[1]} rows, and the field "
+                    f"has {count} of {rows}."
+                )
+            return np.broadcast_to(values[:, :fewest], (count, fewest))
+
+        if clock is None:
+            t = np.broadcast_to((self.step or 1) * np.arange(rows), (count, rows))
+        else:  # PDEBench stores one time more than it has rows
+            t = series(title, clock, rows, rows + (title == "t-coordinate"))
+            t = t / (clock_rate(title, clock.unit) or 1)
+        u = [
+            converts[n](series(names[n], stored(names[n]), rows - 1, rows))
+            for n in system.input_names
+        ]
+        inputs = np.reshape(u, (len(u), count, rows - 1)).transpose(1, 2, 0)
+        if isinstance(system.domain, Grid):
+            _check_spacing(system.domain, arrays)
+        pairs = [(field, converts[name]) for field, name in zip(fields, system.names)]
+        for run in range(count):
+            yield _StoredRun(
+                f"{label} run {run}" if count > 1 else label, run, t[run], pairs, inputs[run]
+            )
+
+
+def _check_spacing(grid: Grid, arrays: Mapping[str, Stored]) -> None:
+    """The file's lengths may have another unit, so a difference is no error."""
+    for axis, places in zip("xyz", grid.places):
+        stored = arrays.get(axis) or arrays.get(f"{axis}-coordinate")
+        if stored and math.prod(stored.shape) == len(places):
+            steps = np.abs(np.diff(stored.read().ravel()))
+            if (np.abs(steps / places[1] - 1) > SPACING).any():
+                warnings.warn(
+                    f"The file's {axis} has steps of {steps.min():g} to {steps.max():g}, and the "
+                    f"grid's are {places[1]:g}. Check its extent: a model goes by the grid.",
+                    stacklevel=6,
+                )

@@ -38,7 +38,7 @@ def _roughness(domain: Grid | Graph) -> Any:
         return laplacian(links + links.T)
     blocks = []
     for axis, size in enumerate(domain.shape):
-        rows = np.arange(size + ORDER * domain.periodic) % size
+        rows = np.arange(size + ORDER * domain.wraps[axis]) % size
         line = sparse.eye_array(size, format="csr")[rows]
         for _ in range(min(ORDER, len(rows) - 1)):
             line = line[1:] - line[:-1]

@@ -1,14 +1,16 @@
 """Users' meshes as graphs."""
 
-from collections.abc import Mapping
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import replace
 from io import StringIO
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from physzoo.errors import PhyszooError, require
+from physzoo.errors import PhyszooError, require, unknown
 from physzoo.io.files import expanded
 from physzoo.system.domains import Graph
 
@@ -32,25 +34,53 @@ EDGES = {
 }
 
 
-def read_mesh(path: str | Path) -> Graph:
-    """The nodes and edges of a mesh in any format that meshio reads. Nodes keep the file's order.
-
-    A flat mesh that was stored with a constant third coordinate comes back with two.
-    """
-    meshio, path = require("meshio", "fields"), expanded(path)
+@contextmanager
+def _reading(path: Path) -> Iterator[Any]:
+    """Yield meshio, which prints its complaints and exits, and raises whatever it runs into."""
+    meshio, printed = require("meshio", "fields"), StringIO()
     if not path.is_file():
         raise PhyszooError(f"{path} is not a file.")
     if path.stat().st_size > MAX_BYTES:
         raise PhyszooError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB.")
-    printed = StringIO()
     try:
-        # meshio prints its complaints and exits, and its parsers raise whatever they run into.
         with redirect_stdout(printed), redirect_stderr(printed):
-            mesh = meshio.read(path)
-        positions, cells = np.asarray(mesh.points, float), mesh.cells_dict
+            yield meshio
     except (Exception, SystemExit) as error:
         reason = " ".join(printed.getvalue().split()) or repr(error)
         raise PhyszooError(f"{path} cannot be read as a mesh: {reason[:200]}") from error
+
+
+def point_series(source: Path | list[Path]) -> dict[str, np.ndarray]:
+    """The data at the nodes, (rows, nodes, ...), of an XDMF series or of a file for each row."""
+    rows: list[dict[str, Any]] = []
+    for path in source if isinstance(source, list) else [source]:
+        with _reading(path) as meshio:
+            if isinstance(source, list):
+                rows.append(meshio.read(path).point_data)
+                continue
+            with meshio.xdmf.TimeSeriesReader(path) as series:
+                series.read_points_cells()
+                steps = map(series.read_data, range(series.num_steps))
+                rows += [at_nodes | {"time": time} for time, at_nodes, _ in steps]
+    return {name: np.array([row[name] for row in rows]) for name in (rows[0] if rows else ())}
+
+
+def read_mesh(path: str | Path, attributes: Sequence[str] = ()) -> Graph:
+    """The nodes and edges of a mesh in any format that meshio reads. Nodes keep the file's order.
+
+    `attributes` names data at the nodes. A flat mesh that was stored with a constant third
+    coordinate comes back with two.
+    """
+    with _reading(path := expanded(path)) as meshio:
+        if path.suffix.lower() in (".xdmf", ".xmf") and b"Temporal" in path.read_bytes():
+            with meshio.xdmf.TimeSeriesReader(path) as series:
+                mesh = meshio.Mesh(*series.read_points_cells(), series.read_data(0)[1])
+        else:
+            mesh = meshio.read(path)
+        positions, cells = np.asarray(mesh.points, float), mesh.cells_dict
+    attributes = [attributes] if isinstance(attributes, str) else attributes
+    for name in set(attributes) - mesh.point_data.keys():
+        raise unknown(f"array at the nodes of {path}:", name, mesh.point_data)
     while (
         positions.ndim == 2
         and positions.shape[1] > 1
@@ -58,7 +88,8 @@ def read_mesh(path: str | Path) -> Graph:
     ):
         positions = positions[:, :-1]
     try:
-        return graph_of_cells(positions, cells)
+        own = {name: np.squeeze(mesh.point_data[name]) for name in attributes}
+        return replace(graph_of_cells(positions, cells), attributes=own)
     except PhyszooError as error:
         raise PhyszooError(f"{path}: {error}") from error
 

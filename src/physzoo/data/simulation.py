@@ -10,7 +10,7 @@ from physzoo.system.equations import Expression
 from physzoo.system.kinematics import Kinematics
 from physzoo.system.system import System
 
-SUBSTEPS = 2
+SUBSTEPS = 2  # of RK4, from one row to the next
 
 
 def simulated(

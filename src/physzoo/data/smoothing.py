@@ -1,5 +1,7 @@
 """Local cubic fits to a noisy signal, as wide as leaving each point out shows to be best."""
 
+import math
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -59,3 +61,16 @@ def _fits(reach: int) -> tuple[np.ndarray, np.ndarray]:
     powers = np.vander(np.linspace(-1, 1, 2 * reach + 1), 4, increasing=True)
     coefficients = np.linalg.pinv(powers)
     return powers @ coefficients, (powers[:, :3] * [1, 2, 3] / reach) @ coefficients[1:]
+
+
+def white_noise(x: np.ndarray, axes: Iterable[int]) -> np.ndarray:
+    """Each channel's deviation, by the sixth differences along whichever of `axes` shows least.
+
+    A resolved signal hardly enters those. `x` has its channels last.
+    """
+    medians = [
+        np.median(np.abs(np.diff(x, 6, axis)).reshape(-1, x.shape[-1]), 0)
+        for axis in axes
+        if x.shape[axis] > 6
+    ]
+    return np.min(medians or [np.zeros(x.shape[-1])], 0) / (0.6745 * math.sqrt(math.comb(12, 6)))

@@ -1,5 +1,6 @@
 """Measured runs of a system, each with its own clock and length."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import pairwise, product
@@ -12,7 +13,8 @@ from physzoo.data import smoothing
 from physzoo.data.arrays import by_label, labelled, real_numbers
 from physzoo.data.inpainting import inpaint
 from physzoo.errors import PhyszooError
-from physzoo.system.channels import Angle, Quaternion, Velocity
+from physzoo.system.channels import Angle, Position, Quaternion, Velocity
+from physzoo.system.domains import Graph, Grid, Particles
 from physzoo.system.system import System
 
 GAP = 20  # times a run's usual step
@@ -75,7 +77,9 @@ class Trajectories:
         cls, system: System, runs: Iterable[Run], labels: Sequence[str] | None = None
     ) -> "Trajectories":
         runs = list(runs)
-        return cls(system, [r.t for r in runs], [r.x for r in runs], [r.u for r in runs], labels)
+        return Trajectories(
+            system, [r.t for r in runs], [r.x for r in runs], [r.u for r in runs], labels
+        )
 
     def __len__(self) -> int:
         return len(self.t)
@@ -118,7 +122,9 @@ class Trajectories:
         `smooth`, noise is taken out as well.
         """
         x = [np.nan_to_num(guess, copy=False) for guess in guesses(self.system, list(self), smooth)]
-        return Trajectories(self.system, self.t, x, self.u, self.labels)
+        filled = copy.copy(self)
+        filled.x = x  # with values under a mask too
+        return filled
 
     def split_at_gaps(self, gap: float = GAP) -> "Trajectories":
         """The stretches between pauses in logging, across which the inputs are not known."""
@@ -240,7 +246,7 @@ def _interpolated(system: System, run: Run) -> np.ndarray:
         known = ~missing[:, column]
         values = np.unwrap(flat[known, column]) if is_angle[column] else flat[known, column]
         flat[:, column] = values if known.all() else np.interp(t, t[known], values)
-    if system.domain is not None:
+    if isinstance(system.domain, Grid | Graph):
         inpaint(system.domain, x)
     return x
 
@@ -273,6 +279,12 @@ def checked_states(system: System, x: ArrayLike, where: str = "") -> np.ndarray:
             f"{where}states must be shaped (rows, {', '.join(map(str, shape))}) for the channels "
             f"{', '.join(system.names)}, not {states.shape}."
         )
+    if system.domain is not None and system.domain.mask is not None:
+        states[:, system.domain.mask] = np.nan
+    if isinstance(system.domain, Particles) and system.domain.box:  # they run on, as angles do
+        for column, side in zip(system.indices(Position), system.domain.box):
+            for path in np.moveaxis(states[..., column], 1, 0):
+                path[np.isfinite(path)] = np.unwrap(path[np.isfinite(path)], period=side)
     if np.isinf(states).any():
         row, *_, column = np.argwhere(np.isinf(states))[0]
         raise PhyszooError(f"{where}{system.names[column]!r} is infinite in row {row}.")

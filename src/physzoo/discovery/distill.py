@@ -19,7 +19,7 @@ from physzoo.discovery.track import Track
 from physzoo.errors import PhyszooError
 from physzoo.models.interface import Dynamics
 
-SAMPLES = 1500
+SAMPLES = 1500  # rows at which the model is read
 HISTORY, WINDOW = 10, 50  # rows that a model is shown, and rows that it then predicts
 
 

@@ -1,4 +1,4 @@
-"""A field on a 1-D grid as regression rows: every term averaged under bumps in space and time."""
+"""A field on a grid as regression rows: every term averaged under bumps in space and time."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ import torch
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import gaussian_filter1d
 
+from physzoo.data.smoothing import white_noise
 from physzoo.data.trajectories import Run
-from physzoo.discovery.field_model import line_of
+from physzoo.discovery.field_model import grid_of
 from physzoo.sparse.fourier import FourierBasis
 from physzoo.sparse.library import DERIVATIVES, derivative_names
 from physzoo.sparse.terms import Points
@@ -32,22 +33,33 @@ class FieldRows:
     """`runs` have no gaps. Their noise and their scales set the size of the bumps."""
 
     def __init__(self, system: System, runs: Sequence[Run]) -> None:
-        self.system, self.grid, self.flat = system, line_of(system), pointwise(system)
-        (sites,), x = self.grid.shape, np.concatenate([run.x for run in runs])
-        self.basis = FourierBasis(self.grid, torch.ones(1, sites), ("", *DERIVATIVES))
-        self.noise = np.minimum(*(_noise(x, axis) for axis in (0, 1)))
-        power = self._spectrum(x).abs().square().mean(0).T.numpy() / self.basis.padded[0]
+        self.system, self.grid, self.flat = system, grid_of(system), pointwise(system)
+        shape, x = self.grid.shape, np.concatenate([run.x for run in runs])
+        self.alongs = ("", *DERIVATIVES[len(shape)])
+        self.basis = FourierBasis(self.grid, torch.ones(1, *shape), self.alongs)
+        self.noise = white_noise(x, range(x.ndim - 1))
+        # Waves are taken in shells of equal length, in radians a site of the finest axis.
+        spacing = np.divide(self.basis.spacing, min(self.basis.spacing))
+        waves = np.linalg.norm(self.basis.shares.numpy().T / spacing, axis=-1).T
+        unit = max(self.basis.padded * spacing) / 2
+        shells = np.round(waves * unit).astype(int)
+        power = self._spectrum(x).abs().square().mean(0).flatten(1).numpy()
+        counts = np.bincount(shells.ravel())[:, None]
+        power = np.stack([np.bincount(shells.ravel(), own) for own in power], 1)
+        power = power / counts.clip(min=1) / math.prod(self.basis.padded)
         above = power > 2 * self.noise**2
-        self.band = np.flip(np.cumsum(np.flip(above, 0), 0), 0) > 0
-        power = ((power - self.noise**2).clip(min=0) * above)[1:] + 1e-300
-        numbers = math.pi * self.basis.shares[0, 1:].abs().numpy()
+        band = np.flip(np.cumsum(np.flip(above, 0), 0), 0) > 0
+        self.band = torch.tensor(np.moveaxis(band[shells], -1, 0))
+        power = ((power - self.noise**2).clip(min=0) * above * counts)[1:] + 1e-300
+        numbers = math.pi * np.arange(1, len(band)) / unit
         typical = math.sqrt((numbers**2 @ power / power.sum(0)).max())
         # Products hold waves that were taken out as noise, so the bumps must not pass those.
-        cut = numbers[max(self.band.sum(0).max() - 2, 0)]
-        width = max(SPACE_PHASE / typical, CUT_PHASE / cut)
-        self.width = float(np.clip(width, NARROWEST, sites / 13))
-        edge = 0 if self.grid.periodic else min(int(4 * self.width + 1), sites // 3)
-        self.sites = np.arange(edge, sites - edge, int(2 * self.width))
+        cut = numbers[max(band.sum(0).max() - 2, 0)]
+        widths = max(SPACE_PHASE / typical, CUT_PHASE / cut) / spacing
+        self.widths, self.sites = np.clip(widths, NARROWEST, np.divide(shape, 13)).tolist(), []
+        for width, points, wraps in zip(self.widths, shape, self.grid.wraps):
+            edge = 0 if wraps else min(int(4 * width + 1), points // 3)
+            self.sites.append(np.arange(edge, points - edge, int(2 * width)))
         smooth = [self._blurred(run.x) for run in runs]
         moves = np.concatenate([np.diff(part, axis=0) for part in smooth])
         spread = np.concatenate(smooth).std((0, 1)) + 1e-300
@@ -61,13 +73,17 @@ class FieldRows:
         held = [bool(words(text) & inputs) for text in texts]
         for t, x, u in runs:
             # Products would turn the wavelengths that hold only noise into a bias.
-            spectrum = self._spectrum(x) * torch.tensor(self.band.T)
+            spectrum = self._spectrum(x) * self.band
             x, *others = (
-                self.basis.values(spectrum * self.basis.multiplier(d)).mT.numpy()
-                for d in ("", *DERIVATIVES)
+                self.basis.values(spectrum * self.basis.multiplier(d)).movedim(1, -1).numpy()
+                for d in self.alongs
             )
-            derivatives = np.stack(others, -1).reshape(*x.shape[:2], -1)
-            points = Points(self.flat, np.dstack([x, derivatives]), u[:, None])
+            derivatives = np.stack(others, -1).reshape(*x.shape[:-1], -1)
+            points = Points(
+                self.flat,
+                np.concatenate([x, derivatives], -1),
+                np.expand_dims(u, tuple(range(1, x.ndim - 1))),
+            )
             terms = [self._blurred(points(text) + 0 * x[..., 0]) for text in texts]
             values, dt = (
                 np.nan_to_num(np.stack(terms, -1), nan=0, posinf=0, neginf=0),
@@ -80,13 +96,13 @@ class FieldRows:
         return np.concatenate(rates), np.concatenate(columns)
 
     def _spectrum(self, x: np.ndarray) -> torch.Tensor:
-        return self.basis.spectrum(torch.tensor(x).mT)
+        return self.basis.spectrum(torch.tensor(x).movedim(-1, 1))
 
     def _blurred(self, values: np.ndarray) -> np.ndarray:
-        mode = "wrap" if self.grid.periodic else "nearest"
-        return gaussian_filter1d(values, self.width, 1, mode=mode, truncate=5)[:, self.sites]
-
-
-def _noise(x: np.ndarray, axis: int) -> np.ndarray:
-    """Each channel's, from sixth differences, which a resolved signal hardly enters."""
-    return np.median(np.abs(np.diff(x, 6, axis)), (0, 1)) / (0.6745 * math.sqrt(math.comb(12, 6)))
+        """From (rows, *sites, ...) to (rows, bumps, ...)."""
+        for axis, (width, sites, wraps) in enumerate(
+            zip(self.widths, self.sites, self.grid.wraps), 1
+        ):
+            mode = "wrap" if wraps else "nearest"
+            values = gaussian_filter1d(values, width, axis, mode=mode, truncate=5).take(sites, axis)
+        return values.reshape(len(values), -1, *values.shape[len(self.sites) + 1 :])

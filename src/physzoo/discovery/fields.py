@@ -1,4 +1,4 @@
-"""Partial differential equations on a 1-D grid, by sparse regression in weak form."""
+"""Partial differential equations on a line or a plane, by sparse regression in weak form."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from physzoo.data.trajectories import Run, Trajectories
 from physzoo.discovery.candidates import Candidate, Explicit, with_numbers
-from physzoo.discovery.field_model import line_of
+from physzoo.discovery.field_model import grid_of
 from physzoo.discovery.field_rows import FieldRows, pointwise
 from physzoo.discovery.findings import IN_THE_RUNNING, SAME_FIT, SURE, UNEXPLAINED
 from physzoo.discovery.result import DIGITS, Discovery
@@ -17,7 +17,7 @@ from physzoo.estimation.whitening import regress
 from physzoo.models.table import build
 from physzoo.sparse.library import (
     derivative_names,
-    line_terms,
+    grid_equation_terms,
 )
 from physzoo.sparse.subsets import Subsets
 from physzoo.sparse.terms import Term
@@ -41,7 +41,7 @@ def discover_field(
     channels = [i for i in range(system.size) if i not in system.pairs(Velocity)[0]]
     constraints = TermConstraints(flat, channels, **wanted)
     constraints.check_room(most)
-    offered = line_terms(system)
+    offered = grid_equation_terms(system)
     libraries = {
         channel: [term for term in constraints.kept if term.channel == channel]
         + constraints.applied(channel, [Term(channel, *item) for item in offered.items()])
@@ -101,7 +101,10 @@ def discover_field(
     verdict = "ambiguous" if alternatives or any(t["inclusion"] < SURE for t in terms) else "found"
     if missed > max(APPROXIMATE, tolerance):
         verdict = "approximate"
-    moved = np.mean([run.x.std(0).mean(0) for run in runs], 0) > 1.2 * weak.noise
+    moved = (
+        np.mean([run.x.std(0).reshape(-1, system.size).mean(0) for run in runs], 0)
+        > 1.2 * weak.noise
+    )
     notes += [f"{n} did not move beyond its noise." for n, m in zip(system.names, moved) if not m]
     if (
         missed > UNEXPLAINED
@@ -203,11 +206,11 @@ class _Equation:
 def _runs(data: Trajectories) -> list[Run]:
     """Runs without gaps, and no more of them than the search needs."""
     system = data.system
-    (sites,), names = line_of(system).shape, system.names + system.input_names
-    if system.size > MOST_CHANNELS or sites < FEWEST_SITES or system.indices(Angle):
+    sites, names = math.prod(grid_of(system).shape), system.names + system.input_names
+    if system.size > MOST_CHANNELS or min(system.sites) < FEWEST_SITES or system.indices(Angle):
         raise PhyszooError(
-            f"On a grid, discover needs {FEWEST_SITES} or more points and at most {MOST_CHANNELS} "
-            "channels, none of them an angle."
+            f"On a grid, discover needs {FEWEST_SITES} or more points an axis and at most "
+            f"{MOST_CHANNELS} channels, none of them an angle."
         )
     for name in set(names) & set(derivative_names(system)):
         raise PhyszooError(f"{name!r} names a derivative along the grid. Rename that channel.")
@@ -220,18 +223,26 @@ def _runs(data: Trajectories) -> list[Run]:
     runs = [run.rows(i, i + length) for run in filled for i in range(0, len(run.t) - 3, length)]
     if not runs:
         raise PhyszooError("On a grid, discover needs runs of at least 4 rows.")
-    count = math.ceil(len(runs) * min(MOST_VALUES / sites / data.rows, 1))
+    count = max(math.ceil(len(runs) * min(MOST_VALUES / sites / data.rows, 1)), min(len(runs), 3))
     return [runs[i] for i in np.linspace(0, len(runs) - 1, count).astype(int)]
 
 
-def _ends(system: System, runs: list[Run], noise: np.ndarray) -> tuple[list[bool], list[str]]:
-    """Whether each channel's ends stayed where they were, and a note on what predictions assume."""
-    if line_of(system).periodic:
-        return [False] * system.size, []
-    moved = np.mean([run.x[:, [0, -1]].std(0).max(0) for run in runs], 0)
-    inside = np.mean([run.x.std(0).mean(0) for run in runs], 0)
-    held = (moved <= 1.5 * noise + 0.01 * inside).tolist()
-    kinds = ["keep their values" if flag else "are insulated" for flag in held]
-    return held, [
-        f"Predictions assume that the ends of {n} {k}." for n, k in zip(system.names, kinds)
-    ]
+def _ends(system: System, runs: list[Run], noise: np.ndarray) -> tuple[list[Any], list[str]]:
+    """Which ends stayed where they were, (channels, axes, 2), and what predictions then assume."""
+    moved, wraps = np.mean([run.x.std(0) for run in runs], 0), grid_of(system).wraps
+    held = np.zeros((system.size, len(wraps), 2), bool)
+    still = 1.5 * noise + 0.01 * moved.reshape(-1, system.size).mean(0)
+    ends = [(axis, side) for axis in range(len(wraps)) for side in (0, 1) if not wraps[axis]]
+    for axis, side in ends:
+        held[:, axis, side] = moved.take(-side, axis).reshape(-1, system.size).mean(0) <= still
+    notes = []
+    for name, own in zip(system.names, held) if ends else ():
+        kept = [
+            f"{('lower', 'upper')[side]} {'xy'[axis]}" for axis, side in ends if own[axis, side]
+        ]
+        kind = (
+            f"keep their values at {' and '.join(kept)}, and else " * bool(kept) + "are insulated"
+        )
+        kind = "keep their values" if len(kept) == len(ends) else kind
+        notes.append(f"Predictions assume that the ends of {name} {kind}.")
+    return held.tolist(), notes

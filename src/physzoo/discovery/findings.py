@@ -18,10 +18,10 @@ from physzoo.estimation.whitening import Breakdown
 from physzoo.numerics.matrices import array
 from physzoo.sparse.terms import Term
 
-DIGITS = 4
+DIGITS = 4  # significant ones, in the text of an equation
 SAME_FIT = 6.0  # a rise in deviance that the data do not rule out: 95% with two degrees of freedom
 IN_THE_RUNNING = 8.0  # of score behind the best
-SURE = 0.9
+SURE = 0.9  # a term with a lower inclusion is called uncertain
 PATCHWORK = 3  # kinds of shape in one equation
 # An answer is in doubt if a term of at most this prior cost could be this share of a derivative.
 COMMON, ROOM = 4.5, 0.2

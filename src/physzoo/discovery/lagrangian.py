@@ -27,8 +27,8 @@ from physzoo.system.equations import quoted
 from physzoo.system.system import System
 
 ENERGY, DISSIPATION = -2, -3  # in place of a term's channel: it belongs to L, or to R
-JOINTS = (2, 3)
-STARTS = 4
+JOINTS = (2, 3)  # one joint needs no Lagrangian, and four have too many terms
+STARTS = 4  # sets of terms, of different sizes, that are refined
 
 # The entries that one term adds to the mass matrix and to the forces, as text.
 Parts = tuple[dict[tuple[int, int], str], dict[int, str]]

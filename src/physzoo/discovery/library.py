@@ -23,7 +23,7 @@ from physzoo.system.equations import quoted, words
 from physzoo.system.system import System
 
 LARGEST = 2000  # terms in the grown library of one channel; the dearest are left out
-OWN_DISCOUNT = 2.0
+OWN_DISCOUNT = 2.0  # taken off the prior cost of a term, at most
 WAVE = Shape(cost=4.0, kind="wave")  # paid once, for taking any scalar as an angle
 
 

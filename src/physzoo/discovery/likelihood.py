@@ -21,7 +21,7 @@ from physzoo.numerics.least_squares import LeastSquares, LevenbergMarquardt
 
 # An error of the model repeats along the path, so it is worth only so many independent rows.
 MOST_ROWS = 50
-ITERATIONS = 10
+ITERATIONS = 10  # of Gauss-Newton, at most
 DOUBT = 1000  # steps in which a trial process noise grows as large as the noise
 
 

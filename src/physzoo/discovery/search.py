@@ -15,7 +15,7 @@ from physzoo.discovery.screen import Screen
 from physzoo.estimation.whitening import Breakdown
 from physzoo.sparse.terms import Term
 
-ROUNDS = 5
+ROUNDS = 5  # of a greedy improvement, at most
 TRIALS = 6  # proposals fitted in full after each screen
 PLAUSIBLE = 8.0  # a proposal whose score is worse by more than this is not fitted
 WIDE = 12  # equations, beyond which a full fit for each proposal would take minutes

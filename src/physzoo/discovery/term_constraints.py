@@ -14,7 +14,7 @@ from physzoo.system.system import System
 # Terms for every equation, or for the equations of some channels.
 Terms = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
 
-ADDED_COST = 1.0
+ADDED_COST = 1.0  # the prior cost of a term that the user suggests
 MOST_TERMS = 500
 
 

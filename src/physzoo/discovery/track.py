@@ -18,8 +18,8 @@ ORDER = 5  # of the differences that remove the signal and leave the noise
 # The variance of the noise may be one of these shares of the signal's mean square, plus its square.
 STEADY_SHARES = (1.0, 0.1, 0.01, 0.001)
 LONGEST_PHASE = 0.35  # radians of typical motion in one step; a longer one is divided
-THINNED_PHASE = 0.1
-SEGMENTS = 6
+THINNED_PHASE = 0.1  # radians of the motion between rows, up to which rows are skipped
+SEGMENTS = 6  # of a long log, which stand for the whole
 SPIKE = 10.0  # times the median difference nearby
 
 

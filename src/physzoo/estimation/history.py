@@ -20,7 +20,7 @@ from physzoo.dynamics.stepper import Stepper
 from physzoo.estimation.smoother import Smoother
 from physzoo.system.channels import Velocity
 
-SMOOTHED_STEPS = 200
+SMOOTHED_STEPS = 200  # of a past, at most; the time of a pass grows with them
 PASS_SECONDS = 0.01  # of the smoother over one history; a costly model gets fewer rows
 MAX_UNKNOWNS = 40  # in a row
 SURPRISE = 10.0  # times the usual cost: the model does not describe these rows, so trust it less

@@ -48,6 +48,8 @@ def predict(model: Process, t: ArrayLike, past: ArrayLike, u: ArrayLike | None) 
         )
     if message := beyond_range(model, x, inputs):
         warnings.warn(message, FitWarning, stacklevel=3)
+    if model.system.domain is not None and model.system.domain.mask is not None:
+        x[:, model.system.domain.mask] = np.nan
     return x
 
 

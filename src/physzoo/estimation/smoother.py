@@ -21,7 +21,7 @@ from physzoo.estimation.whitening import Breakdown, LinearSteps, Whitener
 from physzoo.numerics.jacobian import jacobian
 from physzoo.numerics.matrices import array
 
-ITERATIONS = 6
+ITERATIONS = 6  # at most. They are not damped: each window keeps its best
 NEGLIGIBLE = 1e-7  # of a channel's spread
 WIDEST_RATIO = 1e-6  # of process noise to noise, in the cost by which steps are compared
 UNKNOWN = 1e7  # the variance that stands in for no measurement, over the largest other one

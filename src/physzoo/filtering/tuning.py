@@ -25,8 +25,8 @@ from physzoo.numerics.matrices import array
 BLOCKS, BLOCK = 8, 32  # a mini-batch: stretches of rows, within which sensor noise largely cancels
 LONGEST_WINDOW = 1000  # steps; it also sets the lowest bandwidth
 UPDATES, RATE = 150, 0.1  # which can move a bandwidth past the next start
-STARTS = 7
-HELD_OUT = 0.3
+STARTS = 7  # bandwidths, even in the logarithm, from the best of which the descent starts
+HELD_OUT = 0.3  # of each run, at its end
 WARM_UP = 100  # steps that are not scored: the start from rest would ask for a faster filter
 # Without labels the target is two steps on: the next one shares a measurement's noise.
 LEAD = 2

@@ -234,9 +234,10 @@ class Contest:
                 if first_scores[place] > ceiling[0]:
                     raise Hopeless(DROPPED)
 
-            return self._fold(
-                group[place], 0, replace(self.fitting, review=review), EACH / 2 if place else part
-            )
+            own = EACH / 2 if place else part
+            if self.data.system.domain is not None:  # the networks come last, and need the most
+                own = 1 / (len(group) - place + 1) if place + 1 < len(group) else 1
+            return self._fold(group[place], 0, replace(self.fitting, review=review), own)
 
         part = FIRST if is_mechanical(self.data.system) and trials[0].folds else EACH
         lower()
@@ -282,7 +283,10 @@ class Contest:
         if is_spent() and not entry.is_baseline:
             return Fold(0.0, LATE)
         fitted, held = self.splits(entry.timing)[fold]
-        fitting = replace(fitting or self.fitting, held_out=held, progress=False)
+        is_slow = self.data.system.domain is not None
+        fitting = replace(
+            fitting or self.fitting, held_out=held, progress=self.fitting.progress and is_slow
+        )
         with share(part):
             return fitted_fold(entry, self.source(entry.timing), fitted, fitting, self.place)
 

@@ -27,7 +27,7 @@ from physzoo.numerics.matrices import assign
 
 ITERATIONS = 8  # in a stage
 HORIZONS = (0, 12, 48, 192, 768, 3072)  # rows
-STRENGTHS = (5e3, 300.0, 20.0, 1.5)
+STRENGTHS = (5e3, 300.0, 20.0, 1.5)  # of the prior, loosened in this order
 GAIN = 0.99  # a later stage must cut the error to this share
 SETBACK = 1.1  # times the least error; two such stages end a path
 OUTLIER_RATIO = 1.5  # times the least error on all the data, from which a fit is not averaged
@@ -171,7 +171,11 @@ class CrossValidation:
         return models
 
     def conclude(self, stage: Stage | None, data: Trajectories) -> None:
-        """Record how the model was fitted, and how far its single steps err."""
+        """Record how the model was fitted, and how far its single steps err.
+
+        A nonlinear part is bounded, so it cannot hold an unstable observer beyond the data.
+        """
+        self.model.stabilise_observer()
         self.model.facts["stage"] = stage and list(stage)
         self.model.trust(self.method.fit(data, self.weights, Stage(0, 1.0), 0).error)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from physzoo.budget import budget, is_spent
 from physzoo.data.splitting import held_out
+from physzoo.data.streaming import Streamed
 from physzoo.data.trajectories import Trajectories
 from physzoo.errors import PhyszooError
 from physzoo.estimation.forecasts import aligned
@@ -33,7 +34,7 @@ from physzoo.models.linear.timing import Timing
 from physzoo.models.table import build
 from physzoo.runtime import seeded, usable_device
 
-SEARCH_SECONDS = 120.0
+SEARCH_SECONDS = 120.0  # of CPU, the default of `seconds` where there is a search
 
 
 def fit(
@@ -70,11 +71,14 @@ def fit(
             return fit_graphs(model, data, fitting, device, options)
     if not isinstance(data, Trajectories):
         raise PhyszooError(f"fit needs Trajectories, not {type(data).__name__}.")
+    if isinstance(data, Streamed) and data.others:
+        redraw = data.redraw
+        fitting = replace(fitting, redraw=lambda random: redraw(random).led(lead or 0).acting())
     name = model if isinstance(model, str) else ""
     has_forms = bool(other_forms(name, options, data))
     is_search = is_identified(name, options, data) or has_forms
-    is_search |= name == "auto" and not data.system.domain
-    with budget(checked_seconds(seconds, SEARCH_SECONDS if is_search else math.inf)):
+    is_limited = (is_search or name == "auto") and not (data.system.domain and updates)
+    with budget(checked_seconds(seconds, SEARCH_SECONDS if is_limited else math.inf)):
         if name == "auto" or has_forms:
             families = [name] if has_forms else None
             return ranked(data, families, fitting, holdout, device, options).best

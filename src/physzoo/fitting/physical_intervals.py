@@ -7,7 +7,7 @@ from physzoo.fitting.ard import persistence
 from physzoo.fitting.physical_stages import FAINT, PhysicalStages
 from physzoo.numerics.matrices import array
 
-DRAWS = 400
+DRAWS = 400  # of the weights, which carry their covariance to the physical values
 FINEST = 1e-3  # spreads of noise; under less, the errors of differences would pass for evidence
 WIDE = 100.0  # times the prior's variance: a prior that says next to nothing
 

@@ -28,7 +28,7 @@ from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
 
 GROWTH = 3  # of the windows, from stage to stage
-STAGES = 6
+STAGES = 6  # lengths of window, at most
 ITERATIONS = 16  # in a stage, at most
 STALLED = 2e-3  # an iteration that lowers the error by less has done nothing
 STRONGER = 4.0  # each prior that is tried, than the one before

@@ -34,7 +34,7 @@ OUTLIER = 5.0  # errors beyond this many deviations count by their logarithm
 NOTHING = 1e-5  # a share of the error that is not worth another try
 FIXED = 1e12  # a prior under which a weight does not move
 ERROR_FLOOR = 1e-7  # of a channel's spread
-ERROR_CEILING = 1e3
+ERROR_CEILING = 1e3  # spreads; beyond it a run has diverged, and gives no gradient
 
 
 class _Point(NamedTuple):

@@ -25,7 +25,7 @@ from physzoo.numerics.normal_equations import NormalEquations
 
 MAX_PARAMETERS = 800  # an update of the prior costs their cube
 FIRST_VARIANCES = (0.1, 1e-2, 1e-3)  # of a, b and c
-LEAST, MOST = 1e-10, 4.0
+LEAST, MOST = 1e-10, 4.0  # bounds on the prior variance of a change in a weight
 THRIFT = 1.5  # a variance grows only on this many times the evidence that chance would give it
 SWEEPS, ITERATIONS = 4, 15
 

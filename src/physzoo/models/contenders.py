@@ -16,13 +16,15 @@ from physzoo.models.interface import Dynamics, is_even
 from physzoo.models.linear.timing import FEWEST_ROWS, Timing
 from physzoo.models.table import build
 from physzoo.system.channels import Angle, Momentum, Quaternion, Velocity
+from physzoo.system.domains import Graph, Grid, Particles
 from physzoo.system.system import System
 
 Entries = list[tuple[str, dict[str, Any]]]  # families with their options
 
 BASELINE, PERSISTENCE = "linear", "persistence"
 POLYNOMIAL_CHANNELS = 4  # with the inputs; a polynomial in more has too many terms
-FIELDS: Entries = [("pde", {}), ("fno", {"network": "auto"}), ("gnn", {"network": "auto"})]
+NETWORKS = ("fno", "gnn")
+SUMS: Entries = [(name, {"network": "auto"}) for name in NETWORKS]  # terms, then a network
 SPARE = 3  # states that a network gets beyond those of its linear core
 TOUCHING = 0.3  # the share of rows at a limit that rules out the smooth families
 SCARCE = 8000  # measurements
@@ -33,7 +35,7 @@ def agent_contenders(data: Trajectories, only_smooth: bool) -> Entries:
     """The smooth families leave out the rows that touch a limit, so they need most not to."""
     system, (low, high) = data.system, data.system.bounds
     if system.domain:  # a network joins the terms once they leave something to learn
-        return FIELDS[1:]
+        return SUMS
     smooth = ["node"] if system.bodies else ["lnn", "node"]
     touching = np.concatenate([((x <= low) | (x >= high)).any(1) for x in data.x]).mean()
     rough = [] if only_smooth or not data.measured.all() else ["contact"]
@@ -44,7 +46,9 @@ def usual_contenders(data: Trajectories) -> Entries:
     """The linear model stands where it belongs among them."""
     system = data.system
     if system.domain:
-        return FIELDS
+        alone: Entries = [(name, {"path": False}) for name in NETWORKS]
+        terms = [("pde", {}), ("pde", {"linear": True}), *SUMS]
+        return terms * (not isinstance(system.domain, Particles)) + alone
     if is_mechanical(system):
         # Energy models know no free body, and the weights of phnn grow with the joints⁴.
         joints = 0 if system.bodies else len(system.pairs(Velocity, Momentum)[0])
@@ -84,6 +88,9 @@ def is_identified(family: str, options: Mapping[str, Any], data: Trajectories) -
 
 def other_forms(family: str, options: Mapping[str, Any], data: Trajectories) -> Entries:
     """Return the forms of a family that may take the place of its usual one, if they do better."""
+    if family in NETWORKS and isinstance(data.system.domain, Grid | Graph):
+        is_open = "path" not in options and options.get("network") is not False
+        return [(family, {"path": False})] * is_open
     is_open = family == "latent-hnn" and not options and data.system.domain is None
     return [(family, {"stable": True})] if is_open and _has_linear_core(data) else []
 

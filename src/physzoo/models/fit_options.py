@@ -29,6 +29,7 @@ class FitOptions:
     penalties: tuple[Any, ...] = ()  # soft constraints, each with `bind(model, data)`
     devices: int = 1  # processes or GPUs that share each batch of the gradient learner
     updates: int | None = None  # of the gradient learner, in place of its own choice
+    redraw: Callable[[Any], Trajectories] | None = None  # another sample of data that are streamed
     learn: Callable[..., None] | None = (
         None  # `fitting.learning.learn`, for a model built on another
     )

@@ -25,7 +25,7 @@ from physzoo.system.channels import AngularVelocity, Velocity
 from physzoo.system.geometry import rotated
 from physzoo.system.system import System
 
-LAGS = (2, 6, 16)
+LAGS = (2, 6, 16)  # which are tried, beside none
 MOST_ROWS, ROWS_PER_WEIGHT = 20_000, 8
 PHASE = 4.0  # radians of the fastest typical motion, in the free runs that choose the lags
 GAIN = 0.9  # a memory must cut their error to this share

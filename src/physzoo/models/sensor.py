@@ -17,7 +17,7 @@ from physzoo.numerics.jacobian import jacobian
 from physzoo.numerics.matrices import placed, solve_positive
 from physzoo.system.system import System
 
-WIDTH = 8
+WIDTH = 8  # of the network for outputs with no equation
 NEWTON_STEPS = 6  # enough for an angle from the far side of its circle
 NUDGE, RIDGE = 1e-6, 1e-8  # in spreads
 

@@ -4,10 +4,10 @@ import math
 import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import safetensors.torch
@@ -18,14 +18,16 @@ from tqdm import tqdm
 from physzoo.budget import is_spent
 from physzoo.compile.kernel import trainable
 from physzoo.errors import DivergenceError, PhyszooError
+from physzoo.numerics.soap import THRIFT, Soap
 from physzoo.runtime import seeded
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
 
-HELD_OUT = 0.15
+HELD_OUT = 0.15  # of the data, by which the descent is stopped
 CHECKS = 24  # of the held-out loss, in a fit that runs its course
-PROGRESS = 2e-3
+PROGRESS = 2e-3  # a smaller relative fall of the held-out loss is a stall
+CUT = 4.0  # by which a stall divides the rate
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class Plan:
     seed: int = 0
     devices: int = 1  # processes or GPUs that share each batch
     progress: bool = False
+    preconditioned: bool = False  # whether linear layers are stepped by SOAP
+    interval: int | None = None  # updates between checks, in place of a share of them all
+    least_gain: float = PROGRESS
+    cuts: int = 0  # stalls that are answered with a lower rate, before one ends the stage
 
 
 class Objective(nn.Module, ABC):
@@ -70,9 +76,9 @@ def descend(problem: Objective, plan: Plan) -> tuple[float, float]:
 def _descend(problem: Objective, plan: Plan, fabric: "Fabric | None") -> tuple[float, float]:
     rank, processes = (0, 1) if fabric is None else (fabric.global_rank, fabric.world_size)
     parameters, updates = trainable(problem), plan.updates
-    optimizer = torch.optim.AdamW(parameters, betas=(0.9, 0.99), weight_decay=1e-4, foreach=True)
+    step = _optimiser(problem, plan)
     random = np.random.default_rng([plan.seed, rank])
-    interval = max(updates // CHECKS, min(updates, 25))
+    interval = plan.interval or max(updates // CHECKS, min(updates, 25))
 
     def check() -> float:
         steps, _, size = plan.stages[-1]
@@ -89,16 +95,15 @@ def _descend(problem: Objective, plan: Plan, fabric: "Fabric | None") -> tuple[f
 
     first = best = check()
     kept = [parameter.detach().clone() for parameter in parameters]
-    typical, end, taken = math.inf, 0.0, 0
+    typical, end, taken, warm_up = math.inf, 0.0, 0, min(0.03 * updates, 2 * interval)
     bar = tqdm(total=updates, desc="fitting", disable=rank > 0 or not plan.progress, leave=False)
     with bar, seeded(int(random.integers(2**31))), torch.enable_grad():
         for steps, share, size in plan.stages:
             begin, end = end, end + share * updates
-            stalled, lowest = 0, math.inf
+            stalled, lowest, cuts = 0, math.inf, 0
             for update in range(round(begin), round(end)):
                 taken += 1
-                decay = min(1, 1.5 * (1 - update / updates)) * min(1, taken / (0.03 * updates))
-                optimizer.param_groups[0]["lr"] = plan.rate * decay / steps**0.25
+                decay = min(1, 1.5 * (1 - update / updates)) * min(1, taken / warm_up)
                 gradients = _gradients(problem, steps, math.ceil(size / processes), random)
                 if fabric is not None:
                     gradients = list(fabric.all_reduce(gradients))
@@ -110,20 +115,38 @@ def _descend(problem: Objective, plan: Plan, fabric: "Fabric | None") -> tuple[f
                     norm, scale = min(norm, 3 * typical), min(1, 3 * typical / norm)
                     typical = norm if typical == math.inf else 0.9 * typical + 0.1 * norm
                     torch._foreach_mul_(gradients, scale / typical)
-                    optimizer.step()
+                    step(plan.rate * decay / steps**0.25 / CUT**cuts)
                 bar.update()
                 if taken % interval and update + 1 < round(end) and not is_over():
                     continue
                 loss = check()
-                stalled = 0 if loss < lowest - PROGRESS * abs(loss) else stalled + 1
+                stalled = 0 if loss < lowest - plan.least_gain * abs(loss) else stalled + 1
                 lowest = min(lowest, loss)
                 if loss < best or best == math.inf:
                     best, kept = loss, [parameter.detach().clone() for parameter in parameters]
+                if stalled == plan.patience and cuts < plan.cuts:
+                    stalled, cuts = 0, cuts + 1
                 if stalled == plan.patience or is_over():
                     break
             typical = math.inf
     _assign(parameters, kept)
     return first, best
+
+
+def _optimiser(problem: Objective, plan: Plan) -> Callable[[float], None]:
+    """Return the step at a given rate, against the gradients that the parameters hold."""
+    soap = Soap(problem if plan.preconditioned else nn.Module(), (0.95, 0.99), THRIFT)
+    others = [p for p in trainable(problem) if not any(p is own for own in soap.tuned)]
+    adam = torch.optim.AdamW(
+        [{"params": others}], betas=(0.9, 0.99), weight_decay=1e-4, foreach=True
+    )
+
+    def step(rate: float) -> None:
+        adam.param_groups[0]["lr"] = rate
+        adam.step()
+        soap.step([cast(Tensor, parameter.grad) for parameter in soap.tuned], rate)
+
+    return step
 
 
 def _gradients(

@@ -16,8 +16,8 @@ from physzoo.numerics.matrices import inverted
 Field = Callable[[Tensor, Tensor], Tensor]  # (x, u) -> x'
 
 ADAPTIVE = ("dopri5", "dopri8", "bosh3")
-MAX_ADAPTIVE_STEPS = 2000
-GAUSS_SWEEPS = 5
+MAX_ADAPTIVE_STEPS = 2000  # torchdiffeq's own limit is in effect none
+GAUSS_SWEEPS = 5  # of the fixed point; a fixed number, so that the step traces
 
 
 def ralston(field: Field, x: Tensor, u: Tensor, h: Tensor) -> Tensor:

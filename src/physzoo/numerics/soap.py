@@ -1,11 +1,11 @@
-"""An agent's optimiser: Adam in the eigenvectors of each layer's gradient covariances.
+"""SOAP: Adam in the eigenvectors of each layer's gradient covariances.
 
-It needs fewer updates than Adam for the same return, and updates are most of a run's time.
+An agent or a field's network needs far fewer updates with it, and those are most of a fit's time.
 Vyas et al., "SOAP: Improving and Stabilizing Shampoo using Adam" (2024).
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +34,7 @@ class Soap(nn.Module):
         one_sided: bool = False,
     ) -> None:
         super().__init__()
-        linears = [module for module in network.modules() if isinstance(module, nn.Linear)]
+        linears = [m for m in network.modules() if isinstance(m, nn.Linear) and m.bias is not None]
         self.tuned = [tensor for layer in linears for tensor in (layer.weight, layer.bias)]
         self.layers = nn.ModuleList(
             _Layer(layer.weight, betas, stride, one_sided) for layer in linears
@@ -44,13 +44,16 @@ class Soap(nn.Module):
     def descend(self, loss: Tensor, rate: float) -> None:
         parts = torch.autograd.grad(loss, self.tuned, materialize_grads=True)
         norm = float(torch.stack(torch._foreach_norm(parts)).norm())
-        if not 0 < norm < torch.inf:
-            return
+        if 0 < norm < torch.inf:
+            self.step(parts, rate, max(norm, 1.0))
+
+    def step(self, parts: Sequence[Tensor], rate: float, size: float = 1.0) -> None:
+        """Step against a gradient over `size`, which has a part for each of `tuned`."""
         self.count += 1
         count = int(self.count)
         for index, layer in enumerate(self.layers):
             gradient = torch.cat([parts[2 * index], parts[2 * index + 1][:, None]], 1)
-            step = layer(gradient.div_(max(norm, 1.0)), count)
+            step = layer(gradient.div_(size), count)
             self.tuned[2 * index].data.sub_(step[:, :-1], alpha=rate)
             self.tuned[2 * index + 1].data.sub_(step[:, -1], alpha=rate)
 

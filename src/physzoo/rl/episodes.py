@@ -16,7 +16,7 @@ from physzoo.system.channels import AngularVelocity, Momentum, Position, Velocit
 SELDOM = 0.1  # of the steps
 RESTING, STILL = 40, 0.3  # decisions; spreads by which any channel but a rate moves in them
 STRAY = 3.0  # times the usual range
-EVALUATION_SEED = 10_000
+EVALUATION_SEED = 10_000  # apart from those of training
 LONGEST_EVALUATION = 10_000  # steps, for an environment that never ends an episode
 
 

@@ -10,7 +10,7 @@ from physzoo.rl.actor_critic import ActorCritic
 from physzoo.rl.imagination import Imagination, Rollout
 from physzoo.rl.starts import Starts
 
-BETAS = (0.7, 0.95)
+BETAS = (0.7, 0.95)  # a short memory, since each round changes the model
 SATURATION = 1e-2  # the penalty on the actor's output, which keeps tanh from going flat
 GUST, GUST_DECISIONS = 3.0, 4  # half the runs get a larger noise that lasts, to leave local optima
 NUDGE, SLOPE_WEIGHT = 0.03, 100.0  # of a spread; of the critic's error over that distance

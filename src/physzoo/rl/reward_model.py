@@ -14,7 +14,7 @@ from physzoo.rl.parametric_reward import ParametricReward
 
 BATCH, UPDATES, RATE, WIDTH, LAST_WIDTH = 256, 100, 0.02, 64, 8
 ALONE = 4  # times the updates, for a network that works alone
-SPARSITY = 0.005
+SPARSITY = 0.005  # the charge on each feature that the reward reads
 
 
 class RewardModel(nn.Module):

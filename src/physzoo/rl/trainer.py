@@ -50,7 +50,7 @@ from physzoo.rl.validation import PolicyValidation, mean_reward
 from physzoo.runtime import seeded
 from physzoo.system.system import System
 
-DECISION_SECONDS = 0.04
+DECISION_SECONDS = 0.04  # the default time for which an action is held
 HOLD = 3  # decisions for which a random action lasts, on average
 RANDOM_DECISIONS, RANDOM_EPISODES = 40, 8  # the longest random episode; the most that are played
 ROUGH_DECISIONS = 125  # the longest episode with impacts, where a fall can last for good

@@ -60,7 +60,7 @@ def grid_terms(grid: Grid, names: Sequence[str]) -> list[FieldTerm]:
     curvatures: list[Factor] = [("L", c) for c in channels]
     powers: list[tuple[Factor, ...]] = list(combinations_with_replacement(values, 2))
     powers += [f for f in combinations_with_replacement(values, 3) if count <= 4 or f[0] == f[2]]
-    for outer in ["", *axes, "L"] if grid.periodic and count <= 2 else [""]:
+    for outer in ["", *axes, "L"] if all(grid.wraps) and count <= 2 else [""]:
         terms += [term(outer, *factors) for factors in powers]
 
     products: list[tuple[Factor, ...]] = []
@@ -71,7 +71,7 @@ def grid_terms(grid: Grid, names: Sequence[str]) -> list[FieldTerm]:
             *zip(values, curvatures),
         ]
         products += [(("", c), ("", c), (axis, c)) for axis, c in gradients]
-    if count <= 2 and grid.periodic and len(axes) > 1:
+    if count <= 2 and all(grid.wraps) and len(axes) > 1:
         # The gradient of a potential: a velocity from vorticity, or an attraction from a density.
         products += product([(axis + "I", c) for axis, c in gradients], gradients)
     for name in profiles(grid):
@@ -88,7 +88,7 @@ def profiles(grid: Grid) -> dict[str, Tensor]:
     for dim, (axis, points) in enumerate(zip(AXES, grid.shape)):
         place = torch.arange(points, dtype=torch.float64)
         waves = range(1, 4 if len(grid.shape) == 1 else 2)
-        if grid.periodic:
+        if grid.wraps[dim]:
             for n in waves:
                 found[f"cos{n}{axis}"] = dim, (place * n * math.tau / points).cos()
                 found[f"sin{n}{axis}"] = dim, (place * n * math.tau / points).sin()

@@ -26,10 +26,9 @@ class FourierBasis(nn.Module):
         super().__init__()
         self.grid, self.axes, self.derivatives = grid, AXES[: len(grid.shape)], list(derivatives)
         self.dims = tuple(range(-len(grid.shape), 0))
-        self.spacing = [
-            e / unit / (n - (not grid.periodic)) for n, e in zip(grid.shape, grid.extent)
-        ]
-        self.padded = list(grid.shape) if grid.periodic else self._mirrors(free.cpu())
+        self.spacing = [float(places[1]) / unit for places in grid.places]
+        self.ended = [(a, d) for a, d, wraps in zip(self.axes, self.dims, grid.wraps) if not wraps]
+        self.padded = self._mirrors(free.cpu())
         shares = [torch.fft.fftfreq(n, dtype=torch.float64) * 2 for n in self.padded]
         shares[-1] = shares[-1][: self.padded[-1] // 2 + 1]
         self._keep("shares", torch.stack(torch.meshgrid(*shares, indexing="ij")))
@@ -47,21 +46,21 @@ class FourierBasis(nn.Module):
         return values if ramp is None else values + self.of_ramp(derivative, ramp)
 
     def spectrum(self, values: Tensor) -> Tensor:
-        for axis, dim in zip(() if self.grid.periodic else self.axes, self.dims):
+        for axis, dim in self.ended:
             values = values.index_select(dim, self.get_buffer(f"mirror_{axis}"))
             values = values * self.get_buffer(f"signs_{axis}")
         return torch.fft.rfftn(values, dim=self.dims)
 
     def values(self, spectrum: Tensor) -> Tensor:
         values = torch.fft.irfftn(spectrum, self.padded, self.dims)
-        return values if self.grid.periodic else values[(..., *map(slice, self.grid.shape))]
+        return values[(..., *map(slice, self.grid.shape))] if self.ended else values
 
     def split(self, z: Tensor) -> tuple[Tensor, Tensor | None]:
         """The spectrum of what vanishes on the held ends, and the ramp between their values."""
-        if self.grid.periodic:
+        if not self.ended:
             return self.spectrum(z), None
         rest = z
-        for axis, dim in zip(self.axes, self.dims):
+        for axis, dim in self.ended:
             low, high = self.get_buffer(f"ramps_{axis}")
             rest = rest - low * rest.narrow(dim, 0, 1) - high * rest.narrow(dim, -1, 1)
         return self.spectrum(rest), z - rest
@@ -84,8 +83,9 @@ class FourierBasis(nn.Module):
 
     def _mirrors(self, free: Tensor) -> list[int]:
         """Prepare the padding of each axis, and return the padded lengths."""
-        lengths = []
-        for axis, dim, points in zip(self.axes, self.dims, self.grid.shape):
+        lengths = list(self.grid.shape)
+        for axis, dim in self.ended:
+            points = lengths[dim]
             shape, last = (len(free), *(-1 if d == dim else 1 for d in self.dims)), points - 1
             low, high = (
                 (free.select(dim, end).reshape(len(free), -1) == 0).all(1, keepdim=True)
@@ -100,7 +100,7 @@ class FourierBasis(nn.Module):
             self._keep(f"mirror_{axis}", index)
             self._keep(f"signs_{axis}", ((1 - 2.0 * flips) * ~zeros).double().view(shape))
             self._keep(f"ramps_{axis}", torch.stack([ramp.view(shape) for ramp in ramps]))
-            lengths.append(len(place))
+            lengths[dim] = len(place)
         return lengths
 
     def _symbol(self, derivative: str) -> Tensor:
@@ -115,7 +115,8 @@ class FourierBasis(nn.Module):
         return torch.view_as_real(symbol)
 
     def is_even(self, derivative: str) -> bool:
-        return all(derivative.count(axis) % 2 == 0 for axis in self.axes)
+        """Whether it keeps the symmetry of the mirrored ends."""
+        return all(derivative.count(axis) % 2 == 0 for axis, _ in self.ended)
 
     def _keep(self, name: str, values: Tensor) -> None:
         self.register_buffer(name, values, persistent=False)

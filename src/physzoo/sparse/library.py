@@ -12,7 +12,11 @@ from physzoo.system.system import System
 Costs = dict[str, float]  # a term's text -> its prior cost
 
 LARGEST_CLASS = 250  # terms; a class that would be larger is left out
-DERIVATIVES = ("x", "xx", "xxx", "xxxx")  # along a line
+# By the number of a grid's axes.
+DERIVATIVES = {
+    1: ("x", "xx", "xxx", "xxxx"),
+    2: ("x", "y", "xx", "xy", "yy", "xxxx", "xxyy", "yyyy"),
+}
 ROTATION = (  # the rows of a rotation matrix, over the columns of its quaternion
     *("(1 - 2*({y}**2 + {z}**2))", "(2*({x}*{y} - {w}*{z}))", "(2*({x}*{z} + {w}*{y}))"),
     *("(2*({x}*{y} + {w}*{z}))", "(1 - 2*({x}**2 + {z}**2))", "(2*({y}*{z} - {w}*{x}))"),
@@ -82,23 +86,38 @@ def energy_terms(system: System, bare: Collection[str]) -> Costs:
     return energy
 
 
-def line_terms(system: System) -> Costs:
-    """Return reaction terms, and each derivative along a line, alone and times channels."""
+def grid_equation_terms(system: System) -> Costs:
+    """Return reaction terms, and each derivative on a grid, alone and times channels."""
     terms = polynomials(system.names, 3) | term_class(map(quoted, system.input_names), 0)
     terms |= term_class((f"sin({quoted(name)})" for name in system.names), 6)
-    for order, along in enumerate(DERIVATIVES, 1):
-        same = [quoted(f"{name}_{along}") for name in system.names]
+    axes = "xy"[: len(system.sites)]
+
+    def of_each(*alongs: str) -> list[list[str]]:
+        return [[quoted(f"{name}_{along}") for along in alongs] for name in system.names]
+
+    slopes = [text for own in of_each(*axes) for text in own]
+    if axes == "x":
+        classes = [(len(d), [own[0] for own in of_each(d)]) for d in DERIVATIVES[1]]
+    else:  # most media have no special direction
+        laplacians = ["({} + {})".format(*own) for own in of_each("xx", "yy")]
+        plates = ["({} + 2*{} + {})".format(*own) for own in of_each("xxxx", "xxyy", "yyyy")]
+        classes = [(1, slopes), (2, laplacians), (4, plates)]
+        terms |= term_class((text for own in of_each("xx", "xy", "yy") for text in own), 1)
+        terms |= term_class(("({}**2 + {}**2)".format(*own) for own in of_each("x", "y")), 3)
+    for order, same in classes:
         terms |= term_class(same, max(order - 2, 0))
-        for degree in (1, 2):
+        for degree in (1, 2)[: 1 + (axes == "x" or order == 1)]:
             factors = monomials(system.names, degree)
             rarity = 2 * (degree + order - 2) + 1
             terms |= term_class((f"{a}*{b}" for a in factors for b in same), rarity)
-    return terms | term_class(monomials([f"{name}_x" for name in system.names], 2), 3)
+    names = [f"{name}_{axis}" for name in system.names for axis in axes]
+    return terms | term_class(monomials(names, 2), 3)
 
 
 def derivative_names(system: System) -> dict[str, tuple[int, str]]:
     """Return u_x, u_xx and so on, each with its state column and its derivative."""
-    return {f"{name}_{d}": (c, d) for c, name in enumerate(system.names) for d in DERIVATIVES}
+    alongs = DERIVATIVES[len(system.sites)]
+    return {f"{name}_{d}": (c, d) for c, name in enumerate(system.names) for d in alongs}
 
 
 def polynomials(names: Sequence[str], degree: int) -> Costs:

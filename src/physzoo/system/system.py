@@ -21,7 +21,7 @@ from physzoo.system.channels import (
     Quaternion,
     Velocity,
 )
-from physzoo.system.domains import DOMAINS, Graph, Grid
+from physzoo.system.domains import DOMAINS, Domain, Particles
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,17 @@ class System:
 
     state: Sequence[Channel] = ()
     inputs: Sequence[Input] = ()
-    domain: Grid | Graph | None = None
+    domain: Domain | None = None
     outputs: Sequence[Output] = ()
 
     def __post_init__(self) -> None:
         for part in ("state", "inputs", "outputs"):
             given = getattr(self, part)
             object.__setattr__(self, part, tuple(given if isinstance(given, Iterable) else [given]))
-        if not isinstance(self.domain, Grid | Graph | None):
-            raise PhyszooError(f"domain must be a Grid or a Graph, not {self.domain!r:.100}.")
+        if not isinstance(self.domain, Domain | None):
+            raise PhyszooError(
+                f"domain must be a Grid, a Graph or Particles, not {self.domain!r:.100}."
+            )
         if not (self.state or self.outputs):
             raise PhyszooError("A system needs at least one state channel or output.")
         for channel in self.state:
@@ -61,6 +63,12 @@ class System:
         for channel in self.state:
             if isinstance(channel, Velocity | Momentum | AngularVelocity):
                 _check_partner(channel, free.pop(channel.of, None))
+        if isinstance(self.domain, Particles):
+            axes = len(self.indices(Position))
+            if not 1 <= axes <= 3 or len(self.domain.box or range(axes)) != axes:
+                raise PhyszooError(
+                    "Particles need one to three Position channels, and a box as many sides."
+                )
 
     @cached_property
     def names(self) -> tuple[str, ...]:

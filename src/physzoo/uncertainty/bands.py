@@ -10,7 +10,7 @@ from physzoo.dynamics.process import Process
 from physzoo.errors import PhyszooError
 from physzoo.estimation.prediction import predict
 
-LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
+LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)  # that are calibrated; others are interpolated
 SETTLED = 3.0  # radians of the fastest typical motion
 
 

@@ -98,7 +98,11 @@ class MPC:
                 model, self.dt, cost, terminal, constraints, parameters, rates or {}
             )
             refuse_contradictions(objective)
-            predicted = _corrected(without(unstopped(model), Filtered), own_filter, phyfilter)
+            core = without(unstopped(model), Filtered)
+            # One Kalman filter cannot find the latent states of several members.
+            predicted = _corrected(
+                core.parts_apart[0] if core.parts_apart else core, own_filter, phyfilter
+            )  # type: ignore[arg-type]
             estimator = Estimator(predicted, self.dt, noise=noise)
             reason = _why_sampled(estimator, model, solver)
             try:

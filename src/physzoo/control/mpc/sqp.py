@@ -17,7 +17,7 @@ from physzoo.control.mpc import status
 from physzoo.control.mpc.estimation import EstimationSweeps
 from physzoo.control.mpc.objective import VIOLATED, ControlObjective
 from physzoo.control.mpc.stages import Additions, StageProblem
-from physzoo.control.mpc.step_control import Outcome, StepControl
+from physzoo.control.mpc.step_control import StepOutcome, StepControl
 from physzoo.control.mpc.tail import LQRTail
 from physzoo.control.mpc.tangent import PlanSpace
 from physzoo.estimation.estimator import Estimator
@@ -68,7 +68,7 @@ class RealTimeSQP:
             self._unpacked,
             self.problem.caps,
         )
-        self.outcome, self._ahead = slot(len(Outcome._fields)), slot(1, stages + 1)
+        self.outcome, self._ahead = slot(len(StepOutcome._fields)), slot(1, stages + 1)
         self._add_shift()
         with schedule.loop(iterations, self.outcome.part(4, 1)):
             self._add_iteration()
@@ -187,7 +187,7 @@ class RealTimeSQP:
         outcome: Tensor,
     ) -> dict[str, Tensor]:
         """Without a plan, the guess is to stay here under the last input."""
-        has_plan, last = Outcome(*outcome).has_plan != 0, self.objective.allowed(last, last)
+        has_plan, last = StepOutcome(*outcome).has_plan != 0, self.objective.allowed(last, last)
         is_steady = pad(self.space.is_steady, (0, len(last)))
         is_own = has_plan & (ahead > 0) & ~is_steady
         return {
@@ -213,7 +213,7 @@ class RealTimeSQP:
         weight = STEEPEST / slope.clamp(min=STEEPEST)
         lacking = (stage.gradient.abs() / RADIUS - stage.hessian.diagonal().abs()).clamp(min=0)
         diagonal = convexifying(weight * stage.hessian, LEAST_CURVATURE) + weight * lacking
-        return {"additions": torch.cat([weight, diagonal + Outcome(*outcome).damping, margins])}
+        return {"additions": torch.cat([weight, diagonal + StepOutcome(*outcome).damping, margins])}
 
     def _convexify(self, stage: Tensor, tail: Tensor) -> dict[str, Tensor]:
         curvature, slope = self.qp.quadratic(self._additions(stage).weight * tail)
@@ -223,7 +223,7 @@ class RealTimeSQP:
     def _act(
         self, u: Tensor, last: Tensor, row: Tensor, outcome: Tensor, solved: Tensor
     ) -> dict[str, Tensor]:
-        found = Outcome(*outcome)
+        found = StepOutcome(*outcome)
         last, code = last.nan_to_num(0, 0, 0), u.new_tensor([status.SOLVED])
         for is_so, named in (
             (solved == 0, status.UNFINISHED),

@@ -21,7 +21,7 @@ CONVERGED = 1e-4  # a move, in spreads
 SUMS, PEAKS = 4, 2  # of each stage's terms
 
 
-class Outcome(NamedTuple):
+class StepOutcome(NamedTuple):
     """Of an iteration; all zero before the first."""
 
     has_plan: Tensor
@@ -92,12 +92,14 @@ class StepControl:
         is_sound, is_defined = (gain + length).isfinite(), missed.isfinite()
         share = torch.where(is_defined, (gain / (bend + missed + 1e-30)).clamp(max=1), RETREAT)
         added = (share < 1) * (missed - bend).clamp(min=0) / (length + 1e-30)
-        damping = torch.where(is_sound & is_defined, FADING * Outcome(*outcome).damping + added, 0)
-        found = Outcome(is_sound, share, damping, violation, ~is_sound | (largest < CONVERGED))
+        damping = torch.where(
+            is_sound & is_defined, FADING * StepOutcome(*outcome).damping + added, 0
+        )
+        found = StepOutcome(is_sound, share, damping, violation, ~is_sound | (largest < CONVERGED))
         return {"outcome_next": torch.stack([part.double() for part in found])}
 
     def _move(self, point: Tensor, u: Tensor, move: Tensor, outcome: Tensor) -> dict[str, Tensor]:
-        found, bounds = Outcome(*outcome), u.new_tensor(self.problem.objective.bounds)
+        found, bounds = StepOutcome(*outcome), u.new_tensor(self.problem.objective.bounds)
         point, u = self.problem.moved(
             point, u, torch.where(found.has_plan != 0, found.share * move, 0)
         )

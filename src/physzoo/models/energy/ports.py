@@ -18,7 +18,7 @@ from physzoo.numerics.matrices import placed
 from physzoo.system.channels import Quaternion
 from physzoo.system.system import System
 
-TYPICAL_STATES = 2000
+TYPICAL_STATES = 2000  # by which the energy is scaled
 
 
 class EnergyFlow(Dynamics):

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from physzoo.data.trajectories import Trajectories
 from physzoo.errors import PhyszooError
 from physzoo.models.fields.fitting import fit_field
+from physzoo.models.fields.network import FieldNetwork
 from physzoo.models.fields.step import FieldStep
 from physzoo.models.fields.transfer import carry
 from physzoo.models.fit_options import FitOptions
@@ -19,7 +20,7 @@ from physzoo.models.interface import Learner
 from physzoo.runtime import seeded
 from physzoo.sparse.field_terms import AXES
 from physzoo.system.channels import Angle, Quaternion
-from physzoo.system.domains import Graph, Grid
+from physzoo.system.domains import Domain, Graph, Grid
 from physzoo.system.system import System
 
 FEWEST_POINTS = 4  # on an axis of a grid
@@ -60,14 +61,20 @@ class FieldModel(FieldStep):
             )
         fit_field([self, *(self.on(runs.system.domain) for runs in data[1:])], data, fitting)
 
-    def on(self, domain: Grid | Graph | None) -> Self:
-        """A copy of this model for another resolution or graph."""
+    def on(self, domain: Domain | None) -> Self:
+        """A copy of this model for another resolution, graph or number of particles."""
         if type(domain) is not type(self.system.domain):
             raise PhyszooError(f"This model runs on a {type(self.system.domain).__name__}.")
         with seeded(0):
             other = type(self)(replace(self.system, domain=domain), **self.options).to(self.free)
         other.facts.update(copy.deepcopy(self.facts))
-        other.scales, other.network = copy.deepcopy(self.scales), copy.deepcopy(self.network)
+        other.scales = copy.deepcopy(self.scales)
+        if self.network is not None:
+            _refuse_other_attributes(self.system.domain, domain)
+            other.lay_out()
+            with seeded(0):
+                other.add_network(self.network.is_released)
+            cast(FieldNetwork, other.network).take(self.network)
         with torch.no_grad():
             other.weights.copy_(self.weights)
             other.gain.copy_(self.gain)
@@ -99,5 +106,13 @@ class FieldModel(FieldStep):
             and sites != grid.shape
             and min(sites) >= FEWEST_POINTS
         ):
-            return self.on(replace(grid, shape=sites)).predict(t, past, u)
+            return self.on(grid.resized(sites)).predict(t, past, u)
         return super().predict(t, past, u)
+
+
+def _refuse_other_attributes(old: Domain | None, new: Domain | None) -> None:
+    def names(domain: Any) -> list[str]:
+        return [*domain.attributes, *(domain.edge_attributes if isinstance(domain, Graph) else ())]
+
+    if names(old) != names(new):
+        raise PhyszooError(f"This model reads the attributes {names(old)}, not {names(new)}.")

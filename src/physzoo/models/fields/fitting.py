@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from physzoo.data.trajectories import Trajectories
-from physzoo.models.fields.graph_space import GraphSpace
 from physzoo.models.fields.imputation import has_dead_sites, imputed
+from physzoo.models.fields.network import FieldNetwork
+from physzoo.models.fields.network_fit import NetworkFit
 from physzoo.models.fields.regression import Steps
 from physzoo.models.fields.step import FieldStep
 from physzoo.models.fields.term_fit import TermFit
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.windows_loss import WindowLoss
-from physzoo.numerics.adam import Plan, descend
 
 NEGLIGIBLE = 15  # times the error that counts as exact; no correction is tried below it
 JUDGED_HORIZON = 16  # steps
@@ -36,11 +36,20 @@ def fit_field(
             model.probes = model.responses = model.probes[:0]
             model.free = (~model.space.held(_still(model, runs))).to(model.free)
             model.lay_out()
-    if network is None and first.has_terms and any(map(has_dead_sites, data)):
+    is_alone = first.wanted and not first.has_terms and (network is None or first.is_alone)
+    if any(map(has_dead_sites, data)) and (is_alone or (network is None and first.has_terms)):
         data, fitting = imputed(models, data, fitting)
     problem = WindowLoss(models, data, fitting)
-    if fitting.final and network is not None:  # it has learned what these very terms leave
-        return _train(problem, models, fitting, is_brief=False)
+    if is_alone or (fitting.final and network is not None):  # there are no new terms to fit
+        fit, first.facts["complete"] = (
+            NetworkFit(problem, fitting),
+            first.facts.get("complete", False),
+        )
+        for model in models:
+            model.network = network
+        if network is None:
+            fit.start(first.usual_change / first.scales.spread)
+        return fit.run(network is None and not fitting.quick, fitting.quick)
     with torch.no_grad():
         terms = TermFit(models, problem, fitting)
         if not (fitting.final and has_patterns):
@@ -56,7 +65,7 @@ def fit_field(
             is_negligible = bool(growth < NOISE_GROWTH)
     first.facts["complete"] = is_negligible  # nothing is left that a network could learn
     if first.wanted is True or (first.wanted and not is_negligible and not fitting.final):
-        _fit_network(models, problem, fitting, network, terms)
+        _fit_network(problem, fitting, network, terms)
     first.facts["one_step_error"] = terms.shortfall()
 
 
@@ -128,25 +137,21 @@ def _judged(problem: WindowLoss, windows: int) -> float:
 
 
 def _fit_network(
-    models: Sequence[FieldStep],
-    problem: WindowLoss,
-    fitting: FitOptions,
-    network: torch.nn.Module | None,
-    terms: TermFit,
+    problem: WindowLoss, fitting: FitOptions, network: FieldNetwork | None, terms: TermFit
 ) -> None:
-    first = models[0]
+    """Train a network on what the terms leave."""
+    fit = NetworkFit(problem, fitting)
+    first = fit.first
     with torch.no_grad():
         without = _judged(problem, terms.windows)
         if network is None:
             residuals = torch.cat([part.unexplained().flatten(0, -2) for part in terms.steps])
-            first.gain.copy_(residuals.square().mean(0).sqrt())
-    if network is None:
-        first.add_network()
-    for model in models:
+            fit.start(residuals.square().mean(0).sqrt())
+    for model in fit.models:
         model.network, model.gain = network or first.network, first.gain
-    _train(problem, models, fitting, fitting.quick or first.facts["complete"])
+    fit.run(network is None, fitting.quick or first.facts["complete"])
     with torch.no_grad():
-        left = _judged(problem, terms.windows) / max(without, 1e-300)
+        left = _judged(problem.eval(), terms.windows) / max(without, 1e-300)
     if left < WORTH_KEEPING:
         return
     if first.wanted is True and first.has_terms and network is None and not fitting.quick:
@@ -154,27 +159,5 @@ def _fit_network(
         # share of the held-out error that it removes.
         first.gain.mul_(max(0.01, 1 - left))
     elif first.wanted == "auto":
-        for model in models:
+        for model in fit.models:
             model.network = None
-
-
-def _train(
-    problem: WindowLoss, models: Sequence[FieldStep], fitting: FitOptions, is_brief: bool
-) -> None:
-    """Train the network alone, on batches of about equal cost."""
-    first, space = models[0], models[0].space
-    if isinstance(space, GraphSpace):
-        size = int(np.clip(2048 // max(space.layout.count, 1), 2, 128))
-    else:
-        size = int(np.clip(4096 // math.prod(first.system.sites), 4, 32))
-    few = max(2, size // 2)
-    stages = ((1, 1.0, size),) if is_brief else ((1, 0.85, size), (4, 0.12, few), (12, 0.03, few))
-    plan = Plan(stages, updates=150 if is_brief else 1500, rate=8e-3)
-    fixed = [first.weights, *(model.loads for model in models)]
-    for parameter in fixed:
-        parameter.requires_grad_(False)
-    try:
-        descend(problem, fitting.applied_to(plan))
-    finally:
-        for parameter in fixed:
-            parameter.requires_grad_(True)

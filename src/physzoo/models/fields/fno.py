@@ -2,10 +2,10 @@
 
     x ← x + h · FNO(x, u)
 
-The operator is neuraloperator's. Unless `path=False`, the known terms of `pde` take the step first,
-and the operator learns what they leave. Every weight belongs to a wavenumber or a derivative, never
-to a grid point, so the model runs at resolutions it never saw. Ends that never move in the data
-stay exactly where they are. With `known`, the residual of an equation joins the loss.
+With `path`, the known terms of `pde` take the step first, and the operator learns what they leave.
+No weight belongs to a grid point, so the model runs at resolutions it never saw. Ends that never
+move in the data stay exactly where they are. With `known`, the residual of an equation joins the
+loss.
 
 Li et al., "Fourier Neural Operator for Parametric Partial Differential Equations" (2021), and
 "Physics-Informed Neural Operator for Learning Partial Differential Equations" (2021).
@@ -15,14 +15,16 @@ from collections.abc import Mapping
 from itertools import combinations_with_replacement
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from physzoo.data.windows import Batch
 from physzoo.dynamics.state import per_sample
 from physzoo.errors import PhyszooError
 from physzoo.models.fields.field import FieldModel
-from physzoo.models.fields.fno_network import FourierNetwork
+from physzoo.models.fields.grid_network import GridNetwork
 from physzoo.models.fields.grid_space import GridSpace
+from physzoo.models.fields.network import FieldNetwork
+from physzoo.models.fields.released_fno import FourierNetwork
 from physzoo.models.layers import whole_number
 from physzoo.sparse.field_terms import AXES
 from physzoo.system.domains import Grid
@@ -73,15 +75,16 @@ class FourierOperator(FieldModel):
         names = [*system.names, *system.input_names, *axes, *self.derivatives]
         self.known = {system.index(k): Expression(text, names) for k, text in (known or {}).items()}
 
-    def new_network(self, inputs: int) -> nn.Module:
-        # Weights on waves that the data do not resolve would stay random, and act on a finer grid.
-        self.facts.setdefault("modes", min(self.options["modes"], 3 * min(self.grid.shape) // 8))
+    def new_network(self, inputs: int) -> FieldNetwork:
+        sizes = (self.options[name] for name in ("width", "depth", "modes"))
+        return GridNetwork(self.grid, inputs, self.system.size, *sizes)
+
+    def released_network(self, inputs: int) -> FieldNetwork:
         sizes = self.options["width"], self.options["depth"], self.facts["modes"]
         return FourierNetwork(self.grid, inputs, self.system.size, *sizes)
 
-    def loss(self, batch: Batch) -> dict[str, Tensor]:
-        terms = super().loss(batch)
-        return terms | {"equation": self._residual(batch)} if self.known else terms
+    def physics_loss(self, batch: Batch) -> dict[str, Tensor]:
+        return {"equation": self._residual(batch)} if self.known else {}
 
     def _residual(self, batch: Batch) -> Tensor:
         """Simpson's rule over one step, from blends of two measured states: none is in the data."""
@@ -102,10 +105,7 @@ class FourierOperator(FieldModel):
     def _derivative(self, x: Tensor, u: Tensor) -> Tensor:
         values = dict(zip(self.system.names, x.unbind(-1)))
         values |= {name: per_sample(v, x[..., 0]) for name, v in zip(self.system.input_names, u.T)}
-        places = [
-            torch.arange(n).to(x) * length / (n - (not self.grid.periodic))
-            for n, length in zip(self.grid.shape, self.grid.extent)
-        ]
+        places = map(x.new_tensor, self.grid.places)
         values = dict(zip(AXES, torch.meshgrid(*places, indexing="ij"))) | values
         used = {name for equation in self.known.values() for name in equation.names}
         for name in used - values.keys():

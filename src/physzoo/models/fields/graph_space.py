@@ -15,7 +15,7 @@ from torch import Tensor
 from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.scales import Scales
 from physzoo.models.fields.graph_layout import Layout
-from physzoo.models.fields.space import Space
+from physzoo.models.fields.space import Space, stacked
 from physzoo.numerics.integrators import rk4
 from physzoo.sparse.field_terms import WEIGHTS, Factor, edge_terms, node_terms
 from physzoo.system.channels import Momentum, Position, Velocity
@@ -32,6 +32,7 @@ class GraphSpace(Space):
     senders: Tensor
     offsets: Tensor  # (2 * edges, dimensions)
     lengths: Tensor
+    link_attributes: Tensor  # (edges, n)
     incidence: Tensor  # (nodes, 2 * edges); empty for a large graph
     bases: Tensor  # (weights, 2 * edges)
     rest: Tensor  # (channels, edges, 1): the gap between two positions that lie on the graph's
@@ -62,6 +63,8 @@ class GraphSpace(Space):
         d, w, degree = layout.lengths, layout.conductance, layout.degree[at]
         bases = [d**0, w / layout.volume[at], d**-2, 1 / d, w / layout.cell[at], 1 / degree]
         self.keep(
+            attributes=stacked(graph.attributes, graph.sites),
+            link_attributes=stacked(graph.link_attributes, (layout.count,)),
             receivers=at,
             senders=layout.senders,
             offsets=layout.offsets,

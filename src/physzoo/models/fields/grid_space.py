@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from physzoo.dynamics.state import per_sample
-from physzoo.models.fields.space import Space
+from physzoo.models.fields.space import Space, stacked
 from physzoo.numerics.integrators import etdrk4
 from physzoo.sparse.field_terms import FieldTerm, grid_terms, profiles
 from physzoo.sparse.fourier import FourierBasis
@@ -26,6 +26,7 @@ Transform = Callable[[Tensor], Tensor]
 class GridSpace(Space):
     """Inside, fields are (batch, n, *sites)."""
 
+    is_even = True
     passed: Tensor  # (*modes,): 1 where nonlinear terms act
     ceiling: Tensor  # (*modes,): the fastest linear growth allowed
     exact: Tensor  # (terms, channels): 1 where the exponential takes the term
@@ -38,7 +39,7 @@ class GridSpace(Space):
             min(n / length for n, length in zip(grid.shape, grid.extent)) * math.pi * self.unit
         )
         resolved = facts.setdefault("resolved", 0.6 * highest)
-        self.variants = ({"dealias": False}, {"dealias": True})[: 1 + grid.periodic]
+        self.variants = ({"dealias": False}, {"dealias": True})[: 1 + all(grid.wraps)]
         derivatives = sorted({d for term in self.terms for d in _derivatives(term)})
         self.basis = basis = FourierBasis(grid, free.movedim(-1, 0), derivatives, self.unit)
         self.profile_names = list(fixed := profiles(grid))
@@ -47,13 +48,15 @@ class GridSpace(Space):
             for index, term in enumerate(self.terms)
             if len(term.factors) == 1
             for derivative, channel in term.factors
-            if channel is not None and (grid.periodic or basis.is_even(derivative))
+            if channel is not None and basis.is_even(derivative)
         ]
         exact = torch.zeros(len(self.terms), len(channels), dtype=torch.float64)
         for index, _, channel in self.linear:
             exact[index, channel] = 1
         cut = 2 / 3 if facts.setdefault("dealias", False) else 2
         self.keep(
+            attributes=stacked(grid.maps, grid.shape),
+            free=free,
             exact=exact,
             profiles=torch.stack(list(fixed.values())),
             passed=(basis.shares.abs().amax(0) < cut).double(),
@@ -62,18 +65,20 @@ class GridSpace(Space):
         )
 
     def held(self, still: Tensor) -> Tensor:
-        """Only a whole end, or a whole channel, counts as held."""
+        """Only a whole end, a whole channel or a masked site counts as held."""
         held = still.flatten(0, -2).all(0).expand_as(still).clone()
-        for axis in range(0 if self.grid.periodic else still.ndim - 1):
+        for axis in (axis for axis, wraps in enumerate(self.grid.wraps) if not wraps):
             for end in (0, -1):
                 whole = still.select(axis, end).reshape(-1, still.shape[-1]).all(0)
                 held.select(axis, end).logical_or_(whole)
+        if self.grid.mask is not None:
+            held[torch.from_numpy(self.grid.mask)] = True
         return held
 
     def columns(self, z: Tensor) -> Tensor:
         spectrum, ramp = self.basis.split(z.movedim(-1, 1))
         columns = self._products(self.terms, ramp)(spectrum)
-        if self.grid.periodic:
+        if not self.basis.ended:
             symbols = torch.stack([self._outer(self._kind(term)) for term in self.terms])
             columns = self.basis.values(self.basis.spectrum(columns) * symbols)
         return columns.movedim(1, -1).contiguous()
@@ -160,7 +165,7 @@ class GridSpace(Space):
 
     def _kind(self, term: FieldTerm) -> str | None:
         """The derivative of a product, which is also filtered; None for a term left as it is."""
-        return term.outer if self.grid.periodic and len(term.factors) > 1 else None
+        return term.outer if not self.basis.ended and len(term.factors) > 1 else None
 
     def _outer(self, kind: str | None) -> Tensor:
         return (

@@ -17,6 +17,7 @@ from physzoo.models.fields.step import FieldStep
 from physzoo.models.fields.term_fit import TermFit
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.windows_loss import WindowLoss
+from physzoo.system.system import System
 
 ROUNDS, ITERATIONS = 8, 30
 PROGRESS = 0.7  # of the squared error, to which a round must cut it
@@ -24,18 +25,21 @@ VALUES = 200_000  # stepped at a time
 
 
 def has_dead_sites(data: Trajectories) -> bool:
-    return any(_dead(x).any() for x in data.x)
+    return any(_dead(data.system, x).any() for x in data.x)
 
 
 def imputed(
     models: Sequence[FieldStep], data: Sequence[Trajectories], fitting: FitOptions
 ) -> tuple[list[Trajectories], FitOptions]:
-    """Return the runs, and the effort with its held-out ones, with values at the dead sites."""
+    """Return the runs, and the effort with its held-out ones, with values at the dead sites.
+
+    Without terms, those are the smoothest that the neighbours allow.
+    """
     held = [fitting.held_out] if fitting.held_out else []
     pairs = list(zip([*models, models[0]], [*data, *held]))
     filled, lowest = [runs.filled() for _, runs in pairs], np.inf
     brief = replace(fitting, quick=True, warm=False, final=False, penalties=(), held_out=None)
-    for index in range(ROUNDS):
+    for index in range(ROUNDS * models[0].has_terms):
         if index or not fitting.warm:
             with torch.no_grad():
                 TermFit(models, WindowLoss(models, filled[: len(data)], brief), brief).run()
@@ -50,14 +54,16 @@ def imputed(
     return whole[: len(data)], replace(fitting, held_out=whole[-1] if held else None)
 
 
-def _dead(x: np.ndarray) -> np.ndarray:
-    """(*sites, channels). A channel that no site measures is not among them."""
+def _dead(system: System, x: np.ndarray) -> np.ndarray:
+    """(*sites, channels). Masked sites, and a channel that no site measures, are not among them."""
     never = np.isnan(x).all(0)
+    if system.domain is not None and system.domain.mask is not None:
+        return never & ~never[~system.domain.mask].all(0) & ~system.domain.mask[..., None]
     return never & ~never.reshape(-1, x.shape[-1]).all(0)
 
 
 def _merged(data: Trajectories, guess: Trajectories) -> list[np.ndarray]:
-    return [np.where(_dead(x), filled, x) for x, filled in zip(data.x, guess.x)]
+    return [np.where(_dead(data.system, x), filled, x) for x, filled in zip(data.x, guess.x)]
 
 
 def _stepped(
@@ -67,7 +73,9 @@ def _stepped(
     from scipy.optimize import minimize
 
     windows, spread = Windows(guess), model.scales.spread
-    dead = torch.from_numpy(np.concatenate([np.broadcast_to(_dead(x), x.shape) for x in data.x]))
+    dead = torch.from_numpy(
+        np.concatenate([np.broadcast_to(_dead(data.system, x), x.shape) for x in data.x])
+    )
     start, u, dt = map(model.tensor, (windows.guess, windows.u, windows.dt))
     dead, steps = dead.to(start.device), torch.from_numpy(windows.starts())
 

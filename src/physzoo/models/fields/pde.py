@@ -22,9 +22,12 @@ from physzoo.system.system import System
 class SparsePDE(FieldModel):
     family = "pde"
 
-    def __init__(self, system: System, *, conserve: Sequence[str] = ()) -> None:
+    def __init__(
+        self, system: System, *, conserve: Sequence[str] = (), linear: bool = False
+    ) -> None:
         if not isinstance(system.domain, Grid | Graph):
             raise PhyszooError("pde needs a system with domain=Grid(...) or domain=Graph(...).")
         if conserve and isinstance(system.domain, Grid):
             raise PhyszooError("conserve is for graphs. On a grid, wrap the model in Projected.")
-        super().__init__(system, conserve=[conserve] if isinstance(conserve, str) else [*conserve])
+        conserve = [conserve] if isinstance(conserve, str) else [*conserve]
+        super().__init__(system, conserve=conserve, linear=bool(linear))

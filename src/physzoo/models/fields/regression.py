@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from physzoo.data.windows import Windows
-from physzoo.dynamics.state import State, per_sample
+from physzoo.dynamics.state import per_sample
 from physzoo.models.fields.step import FieldStep
 from physzoo.models.windows_loss import evenly
 from physzoo.numerics.matrices import array
@@ -73,7 +73,7 @@ class Steps:
         model, scales, states = self.model, self.model.scales, []
         size = max(1, 100_000 // model.free.numel())
         for z, drive, h in zip(*(part.split(size) for part in (self.before, self.drive, self.h))):
-            state = State(z * scales.spread + scales.center, z.new_zeros(len(z), 0))
+            state = model.initial(z * scales.spread + scales.center)
             u, dt = drive[:, :-1] * scales.input_spread, h * model.facts["step"]
             states.append(model.scaled(model.step(state, u, dt).x))
         return self.rate(torch.cat(states)).nan_to_num(0, 0, 0)

@@ -1,18 +1,22 @@
-"""`Space`: what a sparse PDE needs of a grid or a graph."""
+"""`Space`: what a sparse PDE and a network need of a domain."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from physzoo.sparse.field_terms import FieldTerm
+from physzoo.system.domains import Attributes
 
 
 class Space(nn.Module, ABC):
     """The terms on one domain. It holds no weights. Fields are (batch, *sites, n)."""
 
+    attributes: Tensor  # (*sites, n): those of the domain, in the user's units
+    is_even = False  # whether its sites are evenly spaced
     variants: Sequence[dict[str, Any]] = ({},)  # facts that change the terms; a fit tries each
 
     def __init__(self, terms: list[FieldTerm]) -> None:
@@ -43,3 +47,7 @@ class Space(nn.Module, ABC):
         for name, values in buffers.items():
             values = torch.as_tensor(values).clone().contiguous()
             self.register_buffer(name, values, persistent=False)
+
+
+def stacked(attributes: Attributes, sites: tuple[int, ...]) -> np.ndarray:
+    return np.concatenate([np.zeros((*sites, 0)), *(v[..., None] for v in attributes.values())], -1)

@@ -60,6 +60,8 @@ class TermFit:
         self.horizon = int(np.clip(1.5 / max(self.pace, 1e-3), 3, 4 if fitting.quick else 10))
         self.windows = int(np.clip(VALUES / mean_size / self.horizon, 8, 128))
         self.allowed = models[0].allowed()
+        if models[0].options.get("linear"):
+            self.allowed &= self.steps[0].is_linear()[:, None]
         self.parts = (
             models[0].facts["parts"] if fitting.warm and (fitting.quick or fitting.final) else 1
         )

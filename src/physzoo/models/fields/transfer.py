@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,11 +11,17 @@ from torch import Tensor
 
 from physzoo.errors import FitWarning, PhyszooError
 from physzoo.models.fields.graph_space import GraphSpace
+from physzoo.models.fields.grid_network import resampled
 from physzoo.models.fields.grid_space import GridSpace
+from physzoo.models.fields.network import OWN
 from physzoo.models.fields.step import FieldStep
 from physzoo.system.domains import Grid
 
 MAX_PARTS = 10_000
+LEFT_BEHIND = (
+    "Part of what this model learned belongs to its own graph or particles, such as links of "
+    "unequal strength, and is left behind. Declare that as attributes, or fit it on the new ones."
+)
 SMALL_CORRECTION = 0.3  # of a step; kept whole, one took heat on a finer mesh from 0.5% to 4.7%
 
 
@@ -23,6 +30,21 @@ def carry(model: FieldStep, other: FieldStep) -> None:
         _to_grid(model, other, model.space, other.space.grid)
     elif isinstance(model.space, GraphSpace) and isinstance(other.space, GraphSpace):
         _to_graph(model, other, model.space, other.space)
+    else:
+        other.free = model.free[:1].expand_as(other.free).clone()
+        _carry_own(model, other, None if other.system.sites != model.system.sites else slice(None))
+
+
+def _carry_own(model: FieldStep, other: FieldStep, nodes: Any, links: Any = None) -> None:
+    """Give the network its weights of these `nodes` and `links`. Without any, it loses them."""
+    if OWN not in model.uses:
+        return
+    assert model.network is not None and other.network is not None
+    for name, weights in model.network.named_parameters(recurse=False) if nodes is not None else ():
+        other.network.get_parameter(name).copy_(weights[links if "links" in name else nodes])
+    if nodes is None:
+        other.facts["uses"] = [extra for extra in model.uses if extra != OWN]
+        warnings.warn(LEFT_BEHIND, FitWarning, stacklevel=5)
 
 
 def _to_grid(model: FieldStep, other: FieldStep, space: GridSpace, new: Grid) -> None:
@@ -33,11 +55,14 @@ def _to_grid(model: FieldStep, other: FieldStep, space: GridSpace, new: Grid) ->
             "Only the number of points may change."
         )
     for name in ("loads", "probes", "responses"):
-        getattr(other, name).data = _resampled(getattr(model, name), old, new.shape)
-    other.free = model.free
+        getattr(other, name).data = resampled(getattr(model, name), new.shape, old.wraps)
+    still = model.free == 0
+    if old.mask is not None:  # what is held only because of the mask is not held on the new grid
+        still &= ~torch.as_tensor(old.mask, device=still.device)[..., None]
     for axis, (before, after) in enumerate(zip(old.shape, new.shape)):
         index = torch.tensor([0, *[before // 2] * (after - 2), before - 1])
-        other.free = other.free.index_select(axis, index.to(other.free.device))
+        still = still.index_select(axis, index.to(still.device))
+    other.free = (~other.space.held(still)).to(model.free)
     finer = max(1, *np.divide(new.shape, old.shape)) ** space.explicit_order(model.weights)
     other.facts["parts"] = math.ceil(model.facts["parts"] * finer - 0.1)
     other.lay_out()
@@ -57,14 +82,11 @@ def _to_graph(model: FieldStep, other: FieldStep, old: GraphSpace, new: GraphSpa
             getattr(other, name).data = getattr(model, name)[..., nodes, :].clone()
     else:
         if len(model.responses):
-            warnings.warn(
-                "Part of what this model learned belongs to its own graph, such as links of "
-                "unequal strength, and is left behind. Fit it on runs of the new graph.",
-                FitWarning,
-                stacklevel=4,
-            )
+            warnings.warn(LEFT_BEHIND, FitWarning, stacklevel=4)
         other.loads.copy_(_carried_loads(model.loads, old, new))
         other.free = _carried_free(model.free, old, new)
+    links = None if nodes is None else old.graph.link_numbers(nodes[new.graph.links])
+    _carry_own(model, other, nodes, links)
     other.lay_out()
     # A small correction to the terms is mostly the error of its own mesh, and misleads on another.
     if model.network is not None and model.has_terms and old.layout.count and new.layout.count:
@@ -127,20 +149,3 @@ def _in_unit_box(space: GraphSpace) -> np.ndarray:
     positions = space.graph.positions
     sides = np.ptp(positions, axis=0)
     return (positions - positions.min(0)) / np.where(sides > 0, sides, 1)
-
-
-def _resampled(fields: Tensor, grid: Grid, shape: tuple[int, ...]) -> Tensor:
-    """`fields` (n, *sites, channels) at another resolution."""
-    from scipy.interpolate import make_interp_spline
-    from scipy.signal import resample
-
-    if not len(fields):
-        return fields.new_zeros(0, *shape, fields.shape[-1])
-    values = fields.detach().cpu().numpy()
-    for axis, (old, new) in enumerate(zip(grid.shape, shape), 1):
-        if grid.periodic:
-            values = resample(values, new, axis=axis)
-        else:
-            spline = make_interp_spline(np.linspace(0, 1, old), values, min(3, old - 1), axis=axis)
-            values = spline(np.linspace(0, 1, new))
-    return torch.from_numpy(np.ascontiguousarray(values)).to(fields)

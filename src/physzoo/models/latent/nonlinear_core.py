@@ -16,7 +16,7 @@ from physzoo.models.layers import Monomials, whole_number
 from physzoo.models.linear.innovations import InnovationsForm
 from physzoo.system.system import System
 
-MONOMIAL_WEIGHT = 0.3
+MONOMIAL_WEIGHT = 0.3  # narrows their prior, beside that of the network
 REACH = 8.0  # deviations, beyond which the monomials grow no further
 
 

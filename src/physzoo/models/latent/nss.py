@@ -30,7 +30,7 @@ from physzoo.system.channels import Scalar, Velocity
 from physzoo.system.kinematics import Kinematics
 from physzoo.system.system import System
 
-MONOMIAL_WEIGHT = 0.1
+MONOMIAL_WEIGHT = 0.1  # narrows their prior, beside that of the network
 EXPLAINED = 0.005  # of the rates: an error this small leaves nothing for a hidden state
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from physzoo.errors import PhyszooError
 
-COMPONENTS = 48
+COMPONENTS = 48  # principal ones, among which slow features are sought
 MAX_NUMBERS = 5_000_000  # of the frames, from which the principal components are taken
 PHASE = 0.5  # radians of the slowest motion between the rows that a difference takes
 

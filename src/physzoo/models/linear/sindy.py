@@ -32,7 +32,7 @@ from physzoo.system.kinematics import Kinematics
 from physzoo.system.system import System
 
 RESOLUTION = 0.003  # of the derivative: about what the trapezoid rule misses
-MAX_ROWS = 4000
+MAX_ROWS = 4000  # of the weak form, which bounds the time of a fit
 # Rows overlap and errors of the model repeat, so the evidence is that of at most this many rows.
 INDEPENDENT_ROWS = 100
 MOST_TERMS, BEAM = 24, 16  # in one equation; subsets that the search carries along

@@ -26,7 +26,7 @@ from physzoo.sparse.weak_form import WeakForm, steps_of
 
 PHASE = 0.6  # radians of the fastest typical motion under one bump
 POINTS = 6  # at most, in a window; a point is a step, or the mean of several
-ROWS_PER_WEIGHT = 4
+ROWS_PER_WEIGHT = 4  # residuals that are drawn for each weight
 ITERATIONS, PATIENCE, PROGRESS = 100, 8, 0.04
 OUTLIER = 5.0  # deviations
 ERROR_FLOOR = 1e-3  # of a rate: about what the midpoint rule misses

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-DECADES = 10.0 ** np.arange(-20, 21)
+DECADES = 10.0 ** np.arange(-20, 21)  # factors that are tried on a guess that is far off
 NEAR = 10.0  # times the guess, or a part of it: so far a fit finds its own way
 CLEARLY = 0.8  # of the squared residual near the guesses, which far values must get below
 EVALUATIONS = 30

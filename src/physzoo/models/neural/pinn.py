@@ -34,7 +34,7 @@ from physzoo.runtime import one_thread
 from physzoo.system.system import System
 
 PHASE_PER_STEP = 0.3  # radians of the fastest typical motion
-POINTS = 800
+POINTS = 800  # of collocation
 REACH = 0.4  # spreads, by which half of the points lie off the data
 ITERATIONS, QUICK_ITERATIONS = 30, 5
 ENOUGH = 2e-6  # spreads: a residual this small over the longest step ends the fit

@@ -30,7 +30,7 @@ from physzoo.models.neural.guesses import mended
 from physzoo.system.kinematics import Kinematics
 from physzoo.system.system import System
 
-LEARNED_WEIGHT = 0.3
+LEARNED_WEIGHT = 0.3  # of a usual rate, so that the known terms explain what they can
 SIMULATED = 2000  # rows of each run
 WINDOWS = 60  # in which the first guesses are tried
 

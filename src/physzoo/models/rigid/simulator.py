@@ -37,7 +37,7 @@ from physzoo.numerics.matrices import array, placed
 from physzoo.system.channels import Position
 from physzoo.system.system import System
 
-TYPICAL_ROWS = 300
+TYPICAL_ROWS = 300  # that are kept as typical of the data
 HIDDEN_ROWS = 16  # in which the actuators' states forget their start, if they are not declared
 
 

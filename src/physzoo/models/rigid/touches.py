@@ -12,7 +12,7 @@ from torch.linalg import cross
 
 from physzoo.models.rigid.mechanism import Frame, times
 
-TINY = 1e-30
+TINY = 1e-30  # above zero in single precision too
 
 
 class OnPlanes(nn.Module):

@@ -1,7 +1,7 @@
 """`fit_operator`: from pairs of fields to an `Operator`."""
 
 from contextlib import nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,16 @@ from physzoo.data.splitting import held_rows
 from physzoo.dynamics.threads import MANY_SITES
 from physzoo.errors import PhyszooError
 from physzoo.models.layers import whole_number
-from physzoo.numerics.adam import HELD_OUT, Objective, Plan, descend
+from physzoo.numerics.adam import CHECKS, HELD_OUT, Objective, Plan, descend
 from physzoo.pde.operators.operator import Domains, Operator, checked_fields, scaled
 from physzoo.runtime import one_thread, seeded
 from physzoo.system.domains import Grid
 
 SITES = 1000  # in one batch, unless two samples hold more
 MOST_HELD = 32  # samples, since all of them are scored at each check
+UNTIL_CONVERGED = Plan(
+    ((1, 1.0, 1),), 50_000, rate=1e-2, patience=4, interval=50, least_gain=0.03, cuts=2
+)
 
 
 class _Pairs(Objective):
@@ -41,8 +44,10 @@ class _Pairs(Objective):
 
         held = held_rows(np.array([len(order)]), min(HELD_OUT, MOST_HELD / len(order)))[0]
         self.unseen, self.seen = map(batches, np.split(order, [held]))
+        self.updates = 0
 
     def loss(self, steps: int, size: int, random: np.random.Generator) -> Tensor:
+        self.updates += 1
         return self._error(*self.seen[random.integers(len(self.seen))])
 
     def held_out(self, steps: int, size: int) -> Tensor:
@@ -61,7 +66,7 @@ def fit_operator(
     depth: int = 3,
     modes: int = 10,
     held: int | None = None,
-    updates: int = 2000,
+    updates: int | None = None,
     devices: int = 1,
     seed: int = 0,
     progress: bool = False,
@@ -69,7 +74,8 @@ def fit_operator(
     """`inputs` and `outputs` hold an array (*sites, channels) for each sample.
 
     `modes` is for a grid. On graphs, `held` is the input channel that marks the nodes where the
-    output is prescribed; by default they are the mesh's boundary.
+    output is prescribed; by default they are the mesh's boundary. Without `updates`, it stops once
+    the error on held-out samples has ceased to fall.
     """
     given, domains = checked_fields(inputs, domain, "inputs")
     wanted, _ = checked_fields(outputs, domain, "outputs")
@@ -80,12 +86,10 @@ def fit_operator(
     options = {"inputs": given[0].shape[-1], "outputs": wanted[0].shape[-1], "width": width}
     options |= {"depth": depth, "modes": modes, "held": held, "grid": None}
     if isinstance(domain, Grid):
-        # Weights on the shortest waves learn the grid itself, and mislead on a finer one.
-        most = max(min(domain.shape) // 4, 1)
-        options |= {
-            "grid": asdict(domain),
-            "modes": min(whole_number(modes, "modes", 1, 10**4), most),
-        }
+        if domain.maps or domain.mask is not None:
+            raise PhyszooError("An operator reads no maps or mask. Give them as input channels.")
+        grid = {name: value for name, value in domain.to_dict().items() if name != "kind"}
+        options |= {"grid": grid, "local": True}
     else:
         unit = float(np.median([np.ptp(graph.positions, axis=0).max() for graph in domains]))
         options |= {"unit": unit or 1.0, "dimensions": domains[0].positions.shape[1]}
@@ -96,8 +100,11 @@ def fit_operator(
             values = np.concatenate([field.reshape(-1, field.shape[-1]) for field in fields])
             spread = np.where(np.ptp(values, axis=0) > 0, values.std(0), 1)
             scale.copy_(torch.from_numpy(np.stack([values.mean(0), spread])))
-        plan = Plan(((1, 1.0, 1),), whole_number(updates, "updates", 1, 10**8), 1e-2, patience=24)
-        plan = replace(plan, seed=seed, devices=devices, progress=progress)
-        _, error = descend(_Pairs(operator, given, wanted, domains), plan)
+        plan = UNTIL_CONVERGED
+        if updates is not None:
+            plan = Plan(plan.stages, whole_number(updates, "updates", 1, 10**8), plan.rate, CHECKS)
+        plan = replace(plan, seed=seed, devices=devices, progress=progress, preconditioned=True)
+        _, error = descend(pairs := _Pairs(operator, given, wanted, domains), plan)
     operator.facts["held_out"] = error  # as a share of the outputs' standard deviation
+    operator.facts["updates"] = pairs.updates if devices == 1 else updates
     return operator.eval()

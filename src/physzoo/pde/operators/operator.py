@@ -13,7 +13,8 @@ from physzoo.data.arrays import real_numbers
 from physzoo.errors import PhyszooError
 from physzoo.io import storage
 from physzoo.io.rebuilding import rebuilding
-from physzoo.models.fields.fno_network import FourierNetwork
+from physzoo.models.fields.grid_network import GridOperator
+from physzoo.models.fields.released_fno import FourierNetwork
 from physzoo.models.layers import whole_number
 from physzoo.pde.operators.steady import Meshes, SteadyNetwork
 from physzoo.system.domains import Graph, Grid
@@ -22,7 +23,8 @@ Domains = Grid | Graph | Sequence[Graph]
 
 
 class Operator(nn.Module):
-    """With a `grid` it is an FNO. Without, it serves graphs that are about `unit` across."""
+    """With a `grid` it is an FNO, which has `local` kernels unless 0.2.0 saved it. Without, it
+    serves graphs that are about `unit` across."""
 
     input_scale: Tensor  # (2, inputs): the mean and the standard deviation
     output_scale: Tensor
@@ -38,9 +40,8 @@ class Operator(nn.Module):
         self.grid = Grid(**options["grid"]) if options["grid"] else None
         self.network: nn.Module
         if self.grid:
-            self.network = FourierNetwork(
-                self.grid, inputs, outputs, width, depth, options["modes"]
-            )
+            kind = GridOperator if options.get("local") else FourierNetwork
+            self.network = kind(self.grid, inputs, outputs, width, depth, options["modes"])
         else:
             dimensions = whole_number(options["dimensions"], "dimensions", 1, 16)
             self.network = SteadyNetwork(inputs, outputs, dimensions, width, depth)

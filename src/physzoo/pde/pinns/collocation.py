@@ -39,10 +39,9 @@ class Collocation:
             self.weights, self.iterations = point.weights, self.iterations + REDRAW_EVERY
             sizes = self._redraw()
             total = math.hypot(*(size * rule.weight for size, rule in zip(sizes, self.rules)))
+            counted = [pair for pair in zip(sizes, self.rules) if not pair[1].is_prior]
             errors = [
-                math.hypot(
-                    *(size for size, rule in zip(sizes, self.rules) if rule.is_measured == m)
-                )
+                math.hypot(*(size for size, rule in counted if rule.is_measured == m))
                 for m in (False, True)
             ]
             if total < 1.001 * best[0]:

@@ -10,22 +10,24 @@ from torch import Tensor
 
 from physzoo.errors import PhyszooError, unknown
 from physzoo.models.known import checked_numbers
+from physzoo.pde.pinns.region import Region
 from physzoo.system.equations import MAX_LENGTH, Expression
 
 MAX_AXES, MAX_ORDER, MAX_FIELDS, MAX_CONDITIONS = 3, 4, 16, 64
-TIME = "t"
+TIME, BOUNDARY = "t", "boundary"
 
 Texts = str | Sequence[str]
 Jet = tuple[int, tuple[int, ...]]  # a field, and the axes along which it is differentiated
 
 
 class Relation(NamedTuple):
-    """`left = right`, everywhere or where `axis` has the value `at`."""
+    """`left = right`: everywhere, where `axis` has the value `at`, or on an `edge`."""
 
     left: Expression
     right: Expression
     axis: int | None = None
     at: float = 0.0
+    edge: str | None = None
 
     @property
     def names(self) -> set[str]:
@@ -46,11 +48,16 @@ class Problem:
         periodic: Texts,
         constants: Mapping[str, float] | None,
         guesses: Mapping[str, float] | None,
+        region: Mapping[str, str] | None = None,
     ) -> None:
         self.axes, self.box = _box(over)
         self.periodic = [self.axis(name) for name in _texts(periodic, "periodic")]
         self.constants = checked_numbers(constants, "constants")
-        self.guesses = checked_numbers(guesses, "unknown")
+        self.region = Region({} if region is None else region, self.axes, self.constants)
+        self.space = [i for i, name in enumerate(self.axes) if name != TIME]
+        self.normals = {f"normal{axis}": axis for axis in self.space}
+        self.guesses, self.unknown_fields = dict[str, float](), dict[str, float]()
+        even = self._read_unknowns(checked_numbers(guesses, "unknown"))
         if not isinstance(conditions, Mapping | None):
             raise PhyszooError('conditions maps a place to what holds there: {"t=0": "u = 1"}.')
         texts = _texts(equations, "equations")
@@ -58,11 +65,15 @@ class Problem:
         self.fields: list[str] = []
         self.jets: dict[str, Jet] = {}
         self._find_jets(texts, is_new_field=True)
-        self._find_jets([text for _, text in placed], is_new_field=False)
-        if not 1 <= len(texts) == len(self.fields) <= MAX_FIELDS:
+        solved = [name for name in self.fields if name not in self.unknown_fields]
+        self.fields = [*solved, *self.unknown_fields]
+        self.jets = {name: (column, ()) for column, name in enumerate(self.fields)}
+        placed = [(at, self._with_normals(text)) for at, text in placed]
+        self._find_jets([*texts, *even, *(text for _, text in placed)], is_new_field=False)
+        if not 1 <= len(texts) == len(solved) <= MAX_FIELDS - len(self.unknown_fields):
             raise PhyszooError(
                 f"There must be one equation for each of 1 to {MAX_FIELDS} fields, but there are "
-                f"{len(texts)} for {self.fields}. Write a derivative as u_{self.axes[0]}."
+                f"{len(texts)} for {solved}. Write a derivative as u_{self.axes[0]}."
             )
         if len(placed) > MAX_CONDITIONS:
             raise PhyszooError(f"There may be at most {MAX_CONDITIONS} conditions.")
@@ -71,10 +82,13 @@ class Problem:
             if self.names.count(name) > 1:
                 raise PhyszooError(f"The name {name!r} is used for two things.")
         self.equations = [self._relation(text) for text in texts]
+        self.names += self.normals
         self.conditions = [self._relation(text, *self._place(at)) for at, text in placed]
-        for name in self.guesses:
-            if not any(name in each.names for each in self.equations + self.conditions):
-                raise PhyszooError(f"No equation or condition uses the unknown {name!r}.")
+        used = {name for each in self.equations + self.conditions for name in each.names}
+        used |= {self.fields[self.jets[name][0]] for name in used & self.jets.keys()}
+        for name in (self.guesses | self.unknown_fields).keys() - used:
+            raise PhyszooError(f"No equation or condition uses the unknown {name!r}.")
+        self.equations += map(self._relation, even)
 
     def axis(self, name: str) -> int:
         if name not in self.axes:
@@ -99,9 +113,12 @@ class Problem:
 
     def check_determined(self) -> None:
         """Without measurements, too few conditions would leave the answer to chance."""
-        if self.guesses:
-            raise PhyszooError("An unknown constant needs measurements.")
+        if self.guesses or self.unknown_fields:
+            raise PhyszooError("An unknown constant or field needs measurements.")
+        is_shaped = self.region.edges or any(condition.edge for condition in self.conditions)
         for axis, name in enumerate(self.axes):
+            if is_shaped and name != TIME:  # its sides are counted once they have been drawn
+                continue
             orders = [self.order(field, axis) for field in range(len(self.fields))]
             needed = sum(orders) if len(self.axes) == 1 or name == TIME else max(orders)
             given = sum(condition.axis == axis for condition in self.conditions)
@@ -111,6 +128,25 @@ class Problem:
                     f'one such as {{"{name}={self.box[0, axis]:g}": "{self.fields[0]} = 0"}}, '
                     "make the axis periodic, or give measurements."
                 )
+
+    def _read_unknowns(self, guesses: Mapping[str, float]) -> list[str]:
+        """Return the equations by which a field such as "k(x)" is even along the other axes."""
+        even = []
+        for title, guess in guesses.items():
+            if match := re.fullmatch(r"\s*(\w+)\s*\((.*)\)\s*", title):
+                own = [self.axis(name.strip()) for name in match[2].split(",")]
+                even += [f"{match[1]}_{a}" for i, a in enumerate(self.axes) if i not in own]
+                self.unknown_fields[match[1]] = guess
+            else:
+                self.guesses[title] = guess
+        return even
+
+    def _with_normals(self, text: str) -> str:
+        """Write out a derivative such as u_n, along the outward normal."""
+        for field in self.fields if "n" not in self.axes else ():
+            parts = (f"{name}*{field}_{self.axes[axis]}" for name, axis in self.normals.items())
+            text = re.sub(rf"(?<![\w.]){field}_n(?!\w)", f"({' + '.join(parts)})", text)
+        return text
 
     def _find_jets(self, texts: list[str], is_new_field: bool) -> None:
         pattern = rf"(?<![\w.])([^\W\d]\w*)_([{''.join(self.axes)}]+)(?!\w)"
@@ -126,25 +162,32 @@ class Problem:
             if field in self.fields:
                 self.jets[name] = (self.fields.index(field), tuple(sorted(map(self.axis, along))))
 
-    def _relation(self, text: str, axis: int | None = None, at: float = 0.0) -> Relation:
+    def _relation(
+        self, text: str, axis: int | None = None, at: float = 0.0, edge: str | None = None
+    ) -> Relation:
         left, sign, right = text.partition("=")
         sides = (Expression(side, self.names) for side in (left, right if sign else "0"))
-        relation = Relation(next(sides), next(sides), axis, at)
+        relation = Relation(next(sides), next(sides), axis, at, edge)
         if not self.jets_of(relation):
             raise PhyszooError(f"{text!r} names no field. Write it as {self.fields[0]} = ...")
         return relation
 
-    def _place(self, text: str) -> tuple[int, float]:
+    def _place(self, text: str) -> tuple[int | None, float, str | None]:
+        if text == BOUNDARY or text in self.region.edges:
+            return None, 0.0, text
         name, sign, value = str(text).partition("=")
         if not sign:
-            raise PhyszooError(f'A condition is placed as "{self.axes[0]}=0", not as {text!r}.')
+            named = ", ".join(f'"{name}"' for name in (*self.region.edges, BOUNDARY))
+            raise PhyszooError(
+                f'A condition is placed as "{self.axes[0]}=0" or {named}, not as {text!r}.'
+            )
         axis = self.axis(name.strip())
         with np.errstate(all="ignore"):
             at = float(Expression(value, self.constants).numpy(self.constants))
         low, high = self.box[:, axis]
         if not low - 1e-9 * (high - low) <= at <= high + 1e-9 * (high - low):
             raise PhyszooError(f"The place {text!r} is outside {low:g} to {high:g}.")
-        return axis, float(low if abs(at - low) <= 1e-9 * (high - low) else min(at, high))
+        return axis, float(low if abs(at - low) <= 1e-9 * (high - low) else min(at, high)), None
 
 
 def _box(over: Any) -> tuple[list[str], np.ndarray]:

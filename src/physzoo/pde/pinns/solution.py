@@ -1,7 +1,7 @@
 """What `solve_pinn` returns: fields as functions of their axes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from physzoo.io import storage
 from physzoo.io.rebuilding import rebuilding
 from physzoo.pde.pinns.network import JetNetwork
 from physzoo.pde.pinns.problem import MAX_ORDER, TIME
+from physzoo.pde.pinns.region import Region
 
 TENSORS = ("box", "center", "spread", "weights")
 
@@ -26,16 +27,19 @@ class Solution:
     constants: dict[str, float]  # those that were unknown
     residual: float  # of equations and conditions on fresh points, as a share of their terms
     misfit: float  # of the measurements, as a share of their spread
+    region: dict[str, str] = field(default_factory=dict)  # its edges
+    given: dict[str, float] = field(default_factory=dict)  # the constants that those may name
 
     def __call__(self, name: str | None = None, /, **places: ArrayLike) -> np.ndarray:
         """A field, or a derivative such as "u_x", at `places`: an array for each axis.
 
-        The arrays broadcast against each other. Without a name, it is the first field.
+        The arrays broadcast against each other. Without a name, it is the first field. Outside
+        the region, it is NaN.
         """
-        field, along = self.fields[0] if name is None else name, ""
-        if field not in self.fields:
-            field, _, along = field.rpartition("_")
-        if field not in self.fields or len(along) > MAX_ORDER or set(along) - set(self.axes):
+        base, along = self.fields[0] if name is None else name, ""
+        if base not in self.fields:
+            base, _, along = base.rpartition("_")
+        if base not in self.fields or len(along) > MAX_ORDER or set(along) - set(self.axes):
             raise unknown("field", name, self.fields)
         for axis in places.keys() - set(self.axes):
             raise unknown("axis", axis, self.axes)
@@ -48,8 +52,9 @@ class Solution:
         values, derivative = points[:, 0].clone(), tuple(sorted(map(self.axes.index, along)))
         for slab in slabs.unique().tolist():
             found = self.networks[slab](points[slabs == slab], derivative)
-            values[slabs == slab] = found[:, self.fields.index(field)]
-        return values.numpy().reshape(table.shape[:-1])
+            values[slabs == slab] = found[:, self.fields.index(base)]
+        inside = Region(self.region, self.axes, self.given).holds(points, torch.from_numpy(box))
+        return values.where(inside | (not self.region), torch.nan).numpy().reshape(table.shape[:-1])
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         first = self.networks[0]

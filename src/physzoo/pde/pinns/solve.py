@@ -25,7 +25,16 @@ from physzoo.pde.pinns.collocation import Collocation
 from physzoo.pde.pinns.guesses import refuse_homogeneous, sketched
 from physzoo.pde.pinns.network import JetNetwork
 from physzoo.pde.pinns.problem import TIME, Jet, Problem, Texts
-from physzoo.pde.pinns.rules import Jets, Rule, find_units, measured, on_face, stated
+from physzoo.pde.pinns.rules import (
+    Jets,
+    Rule,
+    face,
+    find_units,
+    measured,
+    on_side,
+    refuse_open_sides,
+    stated,
+)
 from physzoo.pde.pinns.solution import Solution, checked_points
 from physzoo.runtime import one_thread, seeded
 
@@ -55,6 +64,7 @@ def solve_pinn(
     over: Mapping[str, Sequence[float]],
     conditions: Mapping[str, Texts] | None = None,
     *,
+    region: Mapping[str, str] | None = None,
     periodic: Texts = (),
     constants: Mapping[str, float] | None = None,
     unknown: Mapping[str, float] | None = None,
@@ -65,15 +75,19 @@ def solve_pinn(
 ) -> Solution:
     """Solve `equations` on the box `over`, under `conditions` such as {"t=0": "u = sin(pi*x)"}.
 
-    `unknown` holds first guesses at constants to find from `measurements`, which has an array for
-    each axis and each measured field. `tolerance` bounds the residual, as a share of its terms.
+    `region` narrows the box to where each of its texts is positive, and names those edges.
+    `unknown` holds first guesses at constants, or at fields such as "k(x, y)", to find from
+    `measurements`, which has an array for each axis and each measured field. `tolerance` bounds the
+    residual, as a share of its terms.
     """
-    problem = Problem(equations, over, conditions, periodic, constants, unknown)
+    problem = Problem(equations, over, conditions, periodic, constants, unknown, region)
     if not isinstance(tolerance, Real) or not 1e-10 <= tolerance < 1:
         raise PhyszooError(f"tolerance must be from 1e-10 to below 1, not {tolerance!r}.")
     if measurements is None:
         problem.check_determined()
     with seeded(seed), torch.no_grad(), one_thread() if len(over) == 1 else nullcontext():
+        if measurements is None:
+            refuse_open_sides(problem, torch.tensor(problem.box))
         if measurements is None and problem.is_initial_value():
             solution, notes = _march(problem, tolerance, width), []
         else:
@@ -85,7 +99,7 @@ def solve_pinn(
         )
         notes.append(Note("stalled", message))
     warned(notes)
-    return solution
+    return replace(solution, region=dict(region or {}), given=dict(problem.constants))
 
 
 def _remedied(
@@ -138,7 +152,7 @@ def _whole(
     kept, weights = None, [rule.weight for rule in physics]
     for gain, share in STAGES if data else [(1, 1)]:
         for rule, weight in zip(physics, weights):
-            rule.weight = gain * weight
+            rule.weight = weight if rule.is_prior else gain * weight
         residual, misfit = fit.run(tolerance, int(share * WHOLE_ITERATIONS))
         if kept is not None and (gain * residual > 0.5 * misfit or misfit > 1.5 * kept.misfit):
             break  # the network now bends the constants to suit itself
@@ -191,6 +205,7 @@ def _march(problem: Problem, tolerance: float, width: int | None) -> Solution:
 def _continued(problem: Problem, before: JetNetwork, box: Tensor, count: int) -> list[Rule]:
     """Each field, and each derivative in time below its equation's, goes on from `before`."""
     time = problem.axis(TIME)
+    start = face(problem, box, time, float(box[0, time]))
 
     def rule(jet: Jet) -> Rule:
         cached: list[Tensor] = [box, box]
@@ -200,9 +215,8 @@ def _continued(problem: Problem, before: JetNetwork, box: Tensor, count: int) ->
                 cached[:] = points, before(points, jet[1])[:, jet[0]]
             return jets[jet] - cached[1]
 
-        return on_face(
-            "the start of a slab", [jet], residual, box, time, float(box[0, time]), 2 * count
-        )
+        assert start is not None
+        return on_side("the start of a slab", [jet], residual, start, box, 2 * count)
 
     fields = range(len(problem.fields))
     return [rule((f, (time,) * n)) for f in fields for n in range(problem.order(f, time))]
@@ -226,6 +240,8 @@ def _measured(problem: Problem, measurements: Mapping[str, ArrayLike] | None) ->
             rows = torch.from_numpy(table.reshape(-1, table.shape[-1]))
             rows = without_leaps(name, rows[rows[:, -1].isfinite()])
             rows = rows[torch.randperm(len(rows))[:MAX_MEASUREMENTS]]
+            if not problem.region.holds(rows[:, :-1], torch.tensor(problem.box)).all():
+                raise PhyszooError(f"Some measurements of {name} lie outside the region.")
             rules += [measured(name, column, rows[:, :-1], rows[:, -1])] if len(rows) else []
     if not rules:
         raise PhyszooError(f"measurements holds no value of {' or '.join(problem.fields)}.")

@@ -1,4 +1,4 @@
-"""neuraloperator's FNO, on fields with channels last and with weights that safetensors can hold."""
+"""neuraloperator's FNO, as the models and operators that 0.2.0 saved hold it."""
 
 import math
 import warnings
@@ -9,14 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from physzoo.errors import PhyszooError, require
+from physzoo.models.fields.network import FieldNetwork
 from physzoo.system.domains import Grid
 
 MAX_WEIGHTS = 10**8
 PADDING = 0.125  # of each side of a grid that is not periodic
 
 
-class FourierNetwork(nn.Module):
+class FourierNetwork(FieldNetwork):
     """From (batch, *sites, inputs) to (batch, *sites, outputs) at any resolution; zero at first."""
+
+    is_released = True
 
     def __init__(
         self, grid: Grid, inputs: int, outputs: int, width: int, depth: int, modes: int
@@ -42,9 +45,9 @@ class FourierNetwork(nn.Module):
             nn.init.zeros_(parameter)
         self.register_state_dict_post_hook(_drop_metadata)
 
-    def forward(self, field: Tensor, space: Any = None) -> Tensor:
+    def forward(self, field: Tensor, space: Any = None, uses: Any = ()) -> Tensor:
         """Axes but the last are made even: neuraloperator 2.0 shifts an odd one's spectrum."""
-        sites = field.shape[1:-1]
+        sites, field = field.shape[1:-1], field.float()
         places = [
             torch.arange(n).to(field) * (math.tau / n if self.periodic else math.pi / (n - 1))
             for n in sites

@@ -1,10 +1,12 @@
-"""Learned message passing, on torch-geometric. Importing that takes seconds, so do it late."""
+"""The message passing, on torch-geometric, that the `gnn` models of 0.2.0 hold."""
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
-from physzoo.models.fields.graph_space import GraphSpace
+from physzoo.models.fields.network import FieldNetwork
 
 
 class Exchange(MessagePassing):
@@ -29,12 +31,13 @@ class Exchange(MessagePassing):
         return message - message.roll(len(message) // 2, 0) if self.antisymmetric else message
 
 
-class MessageNetwork(nn.Module):
+class MessageNetwork(FieldNetwork):
     """From (batch, nodes, inputs) to (batch, nodes, channels); zero at first.
 
     A channel that is `conserved` changes by antisymmetric messages alone.
     """
 
+    is_released = True
     kept: Tensor
 
     def __init__(
@@ -55,7 +58,8 @@ class MessageNetwork(nn.Module):
             nn.init.zeros_(parameter)
         self.register_buffer("kept", torch.tensor(conserved), persistent=False)
 
-    def forward(self, field: Tensor, space: GraphSpace) -> Tensor:
+    def forward(self, field: Tensor, space: Any, uses: Any = ()) -> Tensor:
+        field = field.float()
         edges, degree = (
             torch.stack([space.senders, space.receivers]),
             space.degree[..., None].float(),
