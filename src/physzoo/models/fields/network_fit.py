@@ -29,13 +29,13 @@ EVALUATIONS = 11_000  # of a network on such a batch, in a whole fit
 BESIDE_TERMS, TRIAL = 0.3, 0.2  # shares of those: for a correction, and for the trial of extras
 RATE, BRIEF = 1e-2, 150  # updates of a network that has little to learn
 # Steps in a rollout, with their share of the work. Under noise, a single step shows little.
-EXACT_STAGES, NOISY_STAGES = ((1, 0.45), (3, 0.3), (8, 0.25)), ((3, 0.35), (8, 0.35), (16, 0.3))
+EXACT_STAGES, NOISY_STAGES = ((1, 0.35), (3, 0.35), (8, 0.3)), ((3, 0.35), (8, 0.35), (16, 0.3))
 NOISY = 2e-3  # spreads
 JUDGED = 12  # steps of the held-out rollouts by which a choice is made
 # The share of the squared error that an extra may leave. A history asks for a past at every start,
 # and a site's own weights cannot be moved to another domain.
-WORTH, DEAR = 0.88, 0.3
-PLAIN_GAIN = 0.005  # of the squared motion; a short trial leaves too much error for those shares
+WORTH, WORTH_A_LOSS = 0.88, {HISTORY: 0.2, OWN: 0.4}
+LOST = 0.1  # of the squared motion, which a network misses only if it lacks something
 MOST_PARTS = 4
 MOST_SITES = 2**18  # over the steps of a rollout, which bounds the memory
 
@@ -84,9 +84,9 @@ class NetworkFit:
         work = min(work, 0.85 * seconds_left() / (pace + 1e-300))
         self._descend(self._plan(stages, work, 1 - share))
 
-    def judged(self) -> float:
+    def judged(self, steps: int = JUDGED) -> float:
         with torch.no_grad():
-            error = self.loss.eval().held_out(JUDGED, 2 * self._batch)
+            error = self.loss.eval().held_out(steps, 2 * self._batch)
         return float(error.nan_to_num(math.inf, math.inf))
 
     def _try_extras(self, plan: Plan) -> None:
@@ -99,22 +99,28 @@ class NetworkFit:
         self._set(uses=uses, history=rows, noisy=self.is_noisy and HISTORY in network.extras)
         with budget(2 * TRIAL * seconds_left()):
             self._descend(plan)
-        self.loss.trying, error = [], self.judged()
-        motion = float(
-            (first.usual_change / first.scales.spread * JUDGED).clamp(max=1).square().mean()
-        )
+        self.loss.trying = []
         for extra in uses:
-            self._set(uses=[other for other in first.uses if other != extra])
-            without = self.judged()
-            worth = DEAR if extra in (HISTORY, OWN) else WORTH
-            if error < max(worth * without, without - PLAIN_GAIN * motion):
-                self._set(uses=sorted([*first.uses, extra]))
-            else:
-                error = without
+            others = [other for other in first.uses if other != extra]
+            self._set(uses=sorted(others + [extra] * self._is_needed(extra, others)))
         if isinstance(network, PairNetwork):
-            self._shorten_reach(error)
+            self._shorten_reach(self.judged())
         if first.is_alone and network.is_flow:
             self._divide_steps()
+
+    def _is_needed(self, extra: str, others: list[str]) -> bool:
+        def errors(steps: int) -> tuple[float, float]:
+            self._set(uses=[*others, extra])
+            error = self.judged(steps)
+            self._set(uses=others)
+            return error, self.judged(steps)
+
+        error, without = errors(JUDGED)
+        motion = (self.first.usual_change / self.first.scales.spread * JUDGED).clamp(max=1)
+        if extra in WORTH_A_LOSS and without > LOST * motion.square().mean():
+            error, without = errors(2)  # so short a trial may have left it unstable
+            return error < 0.5 * without
+        return error < WORTH_A_LOSS.get(extra, WORTH) * without
 
     def _shorten_reach(self, error: float) -> None:
         """Far pairs that do nothing would only add up their errors, the more among many."""

@@ -1,6 +1,7 @@
 """The loss by which a field's network is trained: free runs from rows of the data."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,18 +16,25 @@ from physzoo.models.windows_loss import WindowLoss, evenly, full_starts
 from physzoo.numerics.adam import Objective
 
 SHORT_PAST = 0.3  # the share of starts that get less history than there is, as a user may give
-JITTER, MOST_JITTER = 4.0, 0.15  # times the median error of a step; of a usual change
 EARLY, EARLY_ODDS = 6, 4  # rows at the start of a run, which are few and unlike the rest
+JITTER, MOST_JITTER = 4.0, 0.15  # times the median error of a step; of a usual change
+CARRIED, ASTRAY = 0.3, 0.15  # the share of runs that go on; spreads off, at which none does
 TRIED = 0.6  # the chance of each extra in a batch of their trial
 REDRAW_EVERY = 200  # updates, after which another sample of streamed data is read
+
+
+class _Ends(NamedTuple):
+    rows: np.ndarray
+    state: State
+    is_near: np.ndarray
 
 
 class RolloutLoss(Objective):
     """Over the windows of `problem`, whose models share one network.
 
-    On a grid, half of the runs start with noise of the size of its errors, since smooth data alone
-    do not teach a network to damp short waves. While it is `trying` some extras, each is on or off
-    by chance.
+    Smooth data alone do not teach a network to damp its own errors. So on a grid, half of the runs
+    start with noise of the size of those. Noise would spoil a history; with one, some runs go on
+    from where the last batch left them. While it is `trying` extras, each is on or off by chance.
     """
 
     def __init__(self, problem: WindowLoss, fitting: FitOptions) -> None:
@@ -35,39 +43,58 @@ class RolloutLoss(Objective):
         self.registered, self.penalties = nn.ModuleList(self.models), problem.penalties
         self.seen, self.unseen, self.redraw = list(problem.seen), problem.unseen, fitting.redraw
         self.trying, self.calls = list[str](), 0
-        self.jitter = torch.zeros_like(self.models[0].gain)
+        self.jitter, self.ends = (
+            torch.zeros_like(self.models[0].gain),
+            dict[tuple[int, int], _Ends](),
+        )
 
     def loss(self, steps: int, size: int, random: np.random.Generator) -> Tensor:
         self.calls += 1
         if self.redraw and self.calls % REDRAW_EVERY == 0:
-            self.seen[0] = Windows(self.redraw(random))
+            self.seen[0], self.ends = Windows(self.redraw(random)), {}
         index = int(random.integers(len(self.models)))
         model, windows = self.models[index], self.seen[index]
         if self.trying:
             model.facts["uses"] = [extra for extra in self.trying if random.random() < TRIED]
+        starts, state = self._starts(index, steps, size, random)
+        batch = windows.cut(starts, steps).to(model.gain)
+        errors, end = _errors(model, state, batch)
+        roots = (errors.square().flatten(1).mean(1) + 1e-30).sqrt()
+        if model.memory:
+            rows = starts + np.minimum(windows.steps_left[starts], steps)
+            end = State(end.x.detach(), end.hidden.detach())
+            self.ends[index, size] = _Ends(rows, end, (roots < ASTRAY).numpy(force=True))
+        usual = errors[0, 0].detach().abs().flatten(0, -2).median(0).values.nan_to_num(0, 0)
+        self.jitter.lerp_((JITTER * usual).clamp(max=MOST_JITTER * model.gain), 0.05)
+        # By the roots, a run that could not have been foreseen does not outweigh the others.
+        loss = roots.mean().square() + self._others(index, batch)
+        if self.trying:
+            model.facts["uses"] = self.trying
+        return loss.log()  # so that a batch counts alike, whichever extras it had
+
+    def _starts(
+        self, index: int, steps: int, size: int, random: np.random.Generator
+    ) -> tuple[np.ndarray, State]:
+        model, windows = self.models[index], self.seen[index]
         starts = full_starts(windows, steps)
         odds = np.where(windows.row[starts] < EARLY, EARLY_ODDS, 1)
         starts = random.choice(starts, size, p=odds / odds.sum())
         cuts = random.integers(max(model.memory, 1), size=size)
         ages = np.where(random.random(size) < SHORT_PAST, cuts, model.memory)
-        state, batch = (
-            started(model, windows, starts, ages),
-            windows.cut(starts, steps).to(model.gain),
-        )
-        is_shaken = np.arange(size) % 2 * (model.space.is_even and not model.facts.get("noisy")) > 0
-        if is_shaken.any():
-            shake = per_sample(model.tensor(is_shaken), state.x) * torch.randn_like(state.x)
-            shake *= self.jitter * model.free * model.scales.spread
-            state = model.observe(state, state.x + shake)
-        errors = _errors(model, state, batch)
-        usual = errors[0, 0].detach().abs().flatten(0, -2).median(0).values.nan_to_num(0, 0)
-        self.jitter.lerp_((JITTER * usual).clamp(max=MOST_JITTER * model.gain), 0.05)
-        # By the root, a run that could not have been foreseen does not outweigh the others.
-        roots = (errors.square().flatten(1).mean(1) + 1e-30).sqrt()
-        loss = roots.mean().square() + self._others(index, batch)
-        if self.trying:
-            model.facts["uses"] = self.trying
-        return loss.log()  # so that a batch counts alike, whichever extras it had
+        state = started(model, windows, starts, ages)
+        if model.memory and (last := self.ends.get((index, size))):
+            goes_on = last.is_near & (windows.steps_left[last.rows] >= steps)
+            goes_on &= random.random(size) < CARRIED
+            state = last.state.where(torch.as_tensor(goes_on, device=state.x.device), state)
+            return np.where(goes_on, last.rows, starts), state
+        if model.space.is_even and not state.hidden.shape[1]:
+            shake = per_sample(model.tensor(np.arange(size) % 2), state.x) * torch.randn_like(
+                state.x
+            )
+            state = State(
+                state.x + shake * self.jitter * model.free * model.scales.spread, state.hidden
+            )
+        return starts, state
 
     def held_out(self, steps: int, size: int) -> Tensor:
         count, losses = -(-size // len(self.models)), []
@@ -76,7 +103,7 @@ class RolloutLoss(Objective):
             later = starts[windows.row[starts] >= model.facts.get("history", 0) // 2]
             starts = evenly(later if len(later) else starts, count)
             batch = windows.cut(starts, steps).to(model.gain)
-            errors = _errors(model, started(model, windows, starts, model.memory), batch)
+            errors, _ = _errors(model, started(model, windows, starts, model.memory), batch)
             losses.append(errors.square().mean() + self._others(index, batch))
         return torch.stack(losses).mean()
 
@@ -100,10 +127,10 @@ def started(
     return State(state.x, History.recalled(changes, torch.as_tensor(ages)).flat())
 
 
-def _errors(model: FieldStep, state: State, batch: Batch) -> Tensor:
-    """Those of free runs, in spreads: (batch, steps, *sites, channels)."""
+def _errors(model: FieldStep, state: State, batch: Batch) -> tuple[Tensor, State]:
+    """Those of free runs in spreads, (batch, steps, *sites, channels); and their last states."""
     states = []
     for u, dt in zip(batch.u.unbind(1), batch.dt.unbind(1)):
         state = model.step(state, u, dt)
         states.append(state.x)
-    return model.scales.error(torch.stack(states, 1), batch.x[:, 1:])
+    return model.scales.error(torch.stack(states, 1), batch.x[:, 1:]), state
