@@ -16,8 +16,8 @@ from physzoo.estimation.history import default_settings
 from physzoo.estimation.prediction import ranges
 from physzoo.fitting.shooting import Shooting
 from physzoo.models.table import build
+from physzoo.numerics.matrices import Z95
 
-Z95 = 1.96
 WINDOW_PHASE = 6.0  # radians of typical motion in each simulated window
 STIFFNESS_PER_STEP = 0.15  # the fastest rate of the linearised equations, times a step
 

@@ -29,13 +29,12 @@ from physzoo.fitting.residuals import is_white
 from physzoo.models.fit_options import FitOptions
 from physzoo.numerics.jacobian import jacobian
 from physzoo.numerics.least_squares import LeastSquares, LevenbergMarquardt
-from physzoo.numerics.matrices import array, assign, gram, triangular
+from physzoo.numerics.matrices import Z95, array, assign, gram, triangular
 from physzoo.numerics.normal_equations import NormalEquations
 
 MOST_WEIGHTS, FEW_WEIGHTS = 300, 24
 EFFORT, MOST_ROWS, WINDOW = 1.5e6, 20_000, 2000  # rows times unknowns times weights; rows; rows
 LAGS = 12  # of the autoregression, at most
-Z95 = 1.96
 
 
 class _Estimate(NamedTuple):

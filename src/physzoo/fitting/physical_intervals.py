@@ -5,7 +5,7 @@ import torch
 
 from physzoo.fitting.ard import persistence
 from physzoo.fitting.physical_stages import FAINT, PhysicalStages
-from physzoo.numerics.matrices import array
+from physzoo.numerics.matrices import Z95, array
 
 DRAWS = 400  # of the weights, which carry their covariance to the physical values
 FINEST = 1e-3  # spreads of noise; under less, the errors of differences would pass for evidence
@@ -42,5 +42,5 @@ def record_intervals(stages: PhysicalStages, steps: int) -> None:
     model.facts["undetermined"] = [name for name, flag in zip(model.names, is_open) if flag]
     model.facts["unseen"] = [n for n, c in zip(model.names, curvature.diagonal()[own]) if c < FAINT]
     if lateness:
-        reach = 1.96 * float(np.linalg.norm(root[-1]))
+        reach = Z95 * float(np.linalg.norm(root[-1]))
         lateness.interval = lateness.rows - reach, lateness.rows + reach

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+Z95 = 1.96  # deviations to each side, which hold 95% of a normal distribution
+
 
 def triangle(diagonal: Tensor, lower: Tensor) -> Tensor:
     """The lower triangular matrix with this diagonal, and `lower` under it row by row."""

@@ -17,7 +17,7 @@ from physzoo.control.mpc import status
 from physzoo.control.mpc.estimation import EstimationSweeps
 from physzoo.control.mpc.objective import VIOLATED, ControlObjective
 from physzoo.control.mpc.stages import Additions, StageProblem
-from physzoo.control.mpc.step_control import StepOutcome, StepControl
+from physzoo.control.mpc.step_control import StepControl, StepOutcome
 from physzoo.control.mpc.tail import LQRTail
 from physzoo.control.mpc.tangent import PlanSpace
 from physzoo.estimation.estimator import Estimator

@@ -10,7 +10,7 @@ from torch import Tensor
 from physzoo.data.trajectories import Trajectories
 from physzoo.models.fields.imputation import has_dead_sites, imputed
 from physzoo.models.fields.network import FieldNetwork
-from physzoo.models.fields.network_fit import NetworkFit
+from physzoo.models.fields.network_fit import WHITE, NetworkFit, wander_and_jitter
 from physzoo.models.fields.regression import Steps
 from physzoo.models.fields.step import FieldStep
 from physzoo.models.fields.term_fit import TermFit
@@ -41,10 +41,7 @@ def fit_field(
         data, fitting = imputed(models, data, fitting)
     problem = WindowLoss(models, data, fitting)
     if is_alone or (fitting.final and network is not None):  # there are no new terms to fit
-        fit, first.facts["complete"] = (
-            NetworkFit(problem, fitting),
-            first.facts.get("complete", False),
-        )
+        fit = NetworkFit(problem, fitting)
         for model in models:
             model.network = network
         if network is None:
@@ -72,9 +69,8 @@ def fit_field(
 def _still(model: FieldStep, data: Trajectories) -> Tensor:
     """Where nothing but noise moves the field, (*sites, channels)."""
     runs = [model.scaled(model.tensor(x)) for x in data.filled().x]
-    wander = torch.stack([z.var(0) for z in runs]).mean(0)
-    jitter = torch.stack([z.diff(dim=0).square().mean(0) for z in runs]).mean(0)
-    is_noise = (wander < 0.65 * jitter) & (wander < 0.1 * wander.flatten(0, -2).mean(0))
+    wander, jitter = wander_and_jitter(runs)
+    is_noise = (wander < WHITE * jitter) & (wander < 0.1 * wander.flatten(0, -2).mean(0))
     is_measured = torch.from_numpy(np.any([(~np.isnan(x)).any(0) for x in data.x], 0))
     return ((wander < 1e-20) | (is_noise & (data.rows > 20 * len(data)))) & is_measured.to(is_noise)
 

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 
 from physzoo.models.fields.graph_space import GraphSpace
 from physzoo.models.fields.network import (
+    BOLD,
+    CODE,
     HISTORY,
     OWN,
     FieldNetwork,
@@ -22,9 +24,6 @@ from physzoo.models.fields.network import (
     padded,
 )
 from physzoo.models.fields.space import Space
-
-CODE = 2  # numbers by which an edge or a node tells the layers of itself
-BOLD = 4.0  # a site's own weights are each seen by few rows, so they take larger steps
 
 
 class LinkNetwork(FieldNetwork):

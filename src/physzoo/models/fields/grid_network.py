@@ -26,7 +26,7 @@ from physzoo.models.fields.network import (
     padded,
 )
 from physzoo.models.fields.space import Space
-from physzoo.models.layers import whole_number
+from physzoo.models.layers import MAX_WEIGHTS, whole_number
 from physzoo.system.domains import Grid, resampling
 
 PADDING = 0.5  # of an axis with ends, so that its spectral kernels do not wrap around
@@ -48,6 +48,8 @@ class GridOperator(nn.Module):
         self.wraps, self.extent, axes = grid.wraps, grid.extent, len(grid.shape)
         if axes not in CONVOLUTIONS:
             raise PhyszooError("A network needs a grid of one to three axes.")
+        if 3**axes * 3 * width**2 * depth > MAX_WEIGHTS:
+            raise PhyszooError(f"A network cannot have width {width} and depth {depth}.")
         modes = whole_number(modes, "modes", 1, 10**4)
         self.modes, self.few, taps = min(modes, MOST_MODES), max(width // 3, 1), 3**axes
         self.register_buffer("home", torch.tensor(grid.shape))

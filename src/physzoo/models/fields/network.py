@@ -10,6 +10,8 @@ from physzoo.models.fields.space import Space
 
 # What a network may read beside the state. Each breaks a symmetry, so it must earn its place.
 HISTORY, PLACE, OWN = "history", "place", "own"
+CODE = 2  # own weights, by which a site or an edge tells the layers of itself
+BOLD = 4.0  # each of those is seen by few rows, so they take larger steps
 
 
 class FieldNetwork(nn.Module):

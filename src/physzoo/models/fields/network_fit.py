@@ -36,6 +36,7 @@ JUDGED = 12  # steps of the held-out rollouts by which a choice is made
 # and a site's own weights cannot be moved to another domain.
 WORTH, WORTH_A_LOSS = 0.88, {HISTORY: 0.2, OWN: 0.4}
 LOST = 0.1  # of the squared motion, which a network misses only if it lacks something
+WHITE = 0.65  # the largest variance over squared step that passes for white noise
 MOST_PARTS = 4
 MOST_SITES = 2**18  # over the steps of a rollout, which bounds the memory
 
@@ -45,11 +46,8 @@ class NetworkFit:
 
     def __init__(self, problem: WindowLoss, fitting: FitOptions) -> None:
         self.loss, self.fitting = RolloutLoss(problem, fitting), fitting
-        self.models, self.first, self.windows = (
-            self.loss.models,
-            self.loss.models[0],
-            problem.seen[0],
-        )
+        self.models, self.windows = self.loss.models, problem.seen[0]
+        self.first = self.models[0]
 
     def start(self, gain: torch.Tensor) -> None:
         """Give the models a new network, whose rates are about `gain`."""
@@ -80,7 +78,8 @@ class NetworkFit:
             share = float(np.clip(BRIEF / (fitting.updates or math.inf), TRIAL, 0.5))
             plan, began = self._plan(stages[:1], share * work, share), clock()
             self._try_extras(plan)
-            work, pace = (1 - share) * work, (clock() - began) / (share * work)
+            done = share * work * max(self.loss.calls, 1) / plan.updates  # time may have run out
+            work, pace = (1 - share) * work, (clock() - began) / done
         work = min(work, 0.85 * seconds_left() / (pace + 1e-300))
         self._descend(self._plan(stages, work, 1 - share))
 
@@ -153,7 +152,7 @@ class NetworkFit:
         """`work` counts evaluations. Any number of updates that the user gave has this `share`."""
         first, batch = self.first, self._batch
         is_flow = first.is_alone and first.network is not None and first.network.is_flow
-        work /= 4 * first.facts["parts"] / 2 if is_flow else 1
+        work /= 2 * first.facts["parts"] if is_flow else 1  # four stages, each about half the cost
         longest = max(MOST_SITES // self._sites, 1)
         stages = [(min(steps, longest), part) for steps, part in stages]
         sizes = [max(round(batch / steps**0.5), 2) for steps, _ in stages]
@@ -172,7 +171,8 @@ class NetworkFit:
         space = self.first.space
         if isinstance(space, GraphSpace):
             return max(space.layout.count, 1) * 2
-        return self.first.free[..., 0].numel() * (4 if isinstance(space, ParticleSpace) else 1)
+        pairs = 4 if isinstance(space, ParticleSpace) else 1  # for each particle, as a rule
+        return pairs * math.prod(self.first.system.sites)
 
     @property
     def _batch(self) -> int:
@@ -200,11 +200,16 @@ class NetworkFit:
             model.facts.update(facts)
 
 
+def wander_and_jitter(runs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The variance within runs, and the mean squared step, which is twice that for white noise."""
+    wander = torch.stack([run.var(0) for run in runs]).mean(0)
+    return wander, torch.stack([run.diff(dim=0).square().mean(0) for run in runs]).mean(0)
+
+
 def _is_conserved(model: FieldStep, windows: Windows) -> torch.Tensor:
     """Whether nothing but noise moves each channel's total within a run, (channels,)."""
     z = model.scaled(model.tensor(windows.guess)) * model.free
     runs = z.flatten(1, -2).mean(1).tensor_split(np.flatnonzero(windows.row == 0)[1:].tolist())
-    wander = torch.stack([totals.var(0) for totals in runs]).mean(0)
-    jitter = torch.stack([totals.diff(dim=0).square().mean(0) for totals in runs]).mean(0)
+    wander, jitter = wander_and_jitter(runs)
     pace = (model.usual_change / model.scales.spread).square()
-    return (wander < 1e-4 * pace) | ((wander < 0.65 * jitter) & (jitter < 0.02 * pace))
+    return (wander < 1e-4 * pace) | ((wander < WHITE * jitter) & (jitter < 0.02 * pace))

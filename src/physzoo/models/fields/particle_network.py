@@ -8,12 +8,22 @@ positions. With `place`, an outer field such as a wall or gravity is added.
 Satorras et al., "E(n) Equivariant Graph Neural Networks" (2021).
 """
 
+import math
 from collections.abc import Collection
 
 import torch
 from torch import Tensor, nn
 
-from physzoo.models.fields.network import OWN, PLACE, FieldNetwork, Gated, Standardised, layer
+from physzoo.models.fields.network import (
+    BOLD,
+    CODE,
+    OWN,
+    PLACE,
+    FieldNetwork,
+    Gated,
+    Standardised,
+    layer,
+)
 from physzoo.models.fields.particle_space import ParticleSpace
 from physzoo.models.fields.space import Space
 from physzoo.system.channels import Position, Velocity
@@ -22,7 +32,6 @@ from physzoo.system.system import System
 MOTION = "motion"  # whether a force between two particles depends on their velocities
 STEPS = 16  # soft steps in the logarithm of a distance, which a force is first built from
 NEIGHBOURS = 48  # of a usual particle, at most, before the fit has found the reach
-CODE, BOLD = 2, 4.0  # as for the nodes of a graph
 
 
 class PairNetwork(FieldNetwork):
@@ -67,13 +76,9 @@ class PairNetwork(FieldNetwork):
         space.facts["cutoff"] = float(torch.cat([reach[None], space.box / 2]).min())
         self.units[0] = x[..., self.speeds].square().mean().sqrt().nan_to_num(0) + 1e-100
         self.units[1] = nearest
-        self.focus(space.facts["cutoff"])
+        low, high = nearest.log(), math.log(space.facts["cutoff"])
+        self.knots.copy_(torch.linspace(min(float(low), high - 1), high, STEPS))
         super().adapt(field, space)
-
-    def focus(self, cutoff: float) -> None:
-        """Spread the steps from the nearest distance that was seen to `cutoff`."""
-        low, high = self.units[1].log(), self.units.new_tensor(cutoff).log()
-        self.knots.copy_(torch.linspace(min(low, high - 1), high, STEPS))
 
     def forward(self, field: Tensor, space: Space, uses: Collection[str]) -> Tensor:
         assert isinstance(space, ParticleSpace)

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from physzoo.errors import PhyszooError, require
 from physzoo.models.fields.network import FieldNetwork
+from physzoo.models.layers import MAX_WEIGHTS
 from physzoo.system.domains import Grid
 
-MAX_WEIGHTS = 10**8
 PADDING = 0.125  # of each side of a grid that is not periodic
 
 
