@@ -180,7 +180,13 @@ class Contest:
 
     def _is_settled(self, trials: list[Trial]) -> bool:
         """A family that was asked for is tried, in each form, until it leaves nothing itself."""
-        complete = {trial.entry.family for trial in self.sound(trials) if trial.is_complete}
+        # On a field, a front that is slightly misplaced looks like noise in a free run.
+        is_field = self.data.system.domain is not None
+        complete = {
+            trial.entry.family
+            for trial in self.sound(trials)
+            if (trial.is_unbiased if is_field else trial.is_complete)
+        }
         asked = {trial.entry.family for trial in trials if trial.entry.is_asked_for}
         due = [trial.entry for trial in trials if not trial.folds]
         return bool(complete) and not any(
