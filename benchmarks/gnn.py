@@ -34,7 +34,7 @@ def errors(predictor, seed):
 
 
 def heat(seed):
-    for family, meshes in product(options.families, (1, 4)):
+    for family, meshes in product(options.families, options.meshes):
         data, fit = training(seed, meshes), pz.fit
         start = time.process_time()
         model = fit(family, data if meshes > 1 else data[0], seed=seed)
@@ -123,6 +123,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=["heat", "peer", "scaling"])
     parser.add_argument("--families", nargs="+", default=["pde", "gnn"])
+    parser.add_argument("--meshes", nargs="+", type=int, default=[1, 4])
     parser.add_argument("--seeds", nargs="+", type=int, default=[1])
     parser.add_argument("--seconds", type=float, default=20, help="for the peer")
     options = parser.parse_args()

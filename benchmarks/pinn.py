@@ -17,7 +17,7 @@ from scipy.integrate import solve_ivp
 
 import physzoo as pz
 
-NU, DURATION, TARGET = 0.01 / np.pi, 5.0, 1e-3
+NU, DURATION = 0.01 / np.pi, 5.0
 SEEN = np.linspace(-1, 1, 10)
 PROBLEMS = {
     "pendulum": {
@@ -192,7 +192,7 @@ def deepxde(name, seed, seconds):
     dde.optimizers.LBFGS_options.update(iter_per_step=50, fun_per_step=100, gtol=0)
     model.compile("L-BFGS", external_trainable_variables=unknown, verbose=0)
     best, rounds = np.inf, 0
-    while best > TARGET and time.process_time() - start < seconds:
+    while best > options.target and time.process_time() - start < seconds:
         rounds += 1
         if name == "burgers" and rounds % 6 == 0:  # its residual-based adaptive refinement
             pool = box.random_points(10_000)
@@ -213,6 +213,7 @@ if __name__ == "__main__":
     parser.add_argument("--problems", nargs="+", default=list(PROBLEMS), choices=list(PROBLEMS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[1])
     parser.add_argument("--seconds", type=float, default=240, help="at most, for DeepXDE")
+    parser.add_argument("--target", type=float, default=1e-3, help="at which DeepXDE is stopped")
     parser.add_argument("--adam", type=int, default=300, help="DeepXDE's updates before L-BFGS")
     options = parser.parse_args()
     for problem in options.problems:

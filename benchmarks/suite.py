@@ -49,7 +49,8 @@ GROUPS = {  # the steps of each task
 }
 CURVE = ("steps", "mean_reward", "model_error_1", "model_error_8", "reward_error")
 CURVE += ("imagined_return", "real_return", "learning_seconds")
-SAC = ["--repeat", "4", "--width", "128", "--rate", "0.002", "--discount", "0.98"]
+# The best of three settings, on cheetah-run and cartpole-swingup_sparse with seed 100.
+SAC = ["--repeat", "8", "--width", "64", "--rate", "0.003", "--discount", "0.95"]
 
 
 def shared_tasks():

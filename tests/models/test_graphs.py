@@ -141,6 +141,13 @@ def test_auto_on_several_graphs_adds_no_network_to_terms_that_are_complete():
     assert model.family == "pde" and error(model, spring_chain(6, runs=1, rows=41, seed=1)) < 0.02
 
 
+def test_auto_on_several_meshes_keeps_the_best_and_a_lone_network_warns_of_finer_ones():
+    meshes, brief = [heat_mesh(60, 2, 9, seed=seed) for seed in (0, 1)], {"updates": 10, "width": 4}
+    assert pz.fit("auto", meshes, **brief).family == "pde"
+    with pytest.warns(pz.FitWarning, match="edges of this mesh differ"):
+        pz.fit("gnn", meshes, path=False, **brief).on(mesh(2, 240))
+
+
 def test_a_grid_has_no_messages_to_conserve_by():
     with pytest.raises(pz.PhyszooError, match="Projected"):
         build("pde", pz.System([pz.Scalar("a")], domain=pz.Grid(8, 1)), conserve="a")

@@ -28,6 +28,17 @@ def fit_field(
     models: Sequence[FieldStep], data: Sequence[Trajectories], fitting: FitOptions
 ) -> None:
     """The models share their weights; each lies on the domain of its data."""
+    problem = _fit_parts(models, data, fitting)
+    if not (fitting.quick or fitting.final):
+        with torch.no_grad():
+            models[0].facts["rollout_error"] = (
+                min(_judged(problem.eval(), 8 * len(models)), 1e6) ** 0.5
+            )
+
+
+def _fit_parts(
+    models: Sequence[FieldStep], data: Sequence[Trajectories], fitting: FitOptions
+) -> WindowLoss:
     first, network = models[0], models[0].network
     has_patterns = len(first.responses) > 0
     if not (fitting.final and network is not None):
@@ -46,7 +57,8 @@ def fit_field(
             model.network = network
         if network is None:
             fit.start(first.usual_change / first.scales.spread)
-        return fit.run(network is None and not fitting.quick, fitting.quick)
+        fit.run(network is None and not fitting.quick, fitting.quick)
+        return problem
     with torch.no_grad():
         terms = TermFit(models, problem, fitting)
         if not (fitting.final and has_patterns):
@@ -64,6 +76,7 @@ def fit_field(
     if first.wanted is True or (first.wanted and not is_negligible and not fitting.final):
         _fit_network(problem, fitting, network, terms)
     first.facts["one_step_error"] = terms.shortfall()
+    return problem
 
 
 def _still(model: FieldStep, data: Trajectories) -> Tensor:

@@ -34,8 +34,7 @@ NOISY = 2e-3  # spreads
 JUDGED = 12  # steps of the held-out rollouts by which a choice is made
 # The share of the squared error that an extra may leave. A history asks for a past at every start,
 # and a site's own weights cannot be moved to another domain.
-WORTH, WORTH_A_LOSS = 0.88, {HISTORY: 0.2, OWN: 0.4}
-LOST = 0.1  # of the squared motion, which a network misses only if it lacks something
+WORTH, HISTORY_WORTH, OWN_WORTH = 0.88, 0.45, 0.4
 WHITE = 0.65  # the largest variance over squared step that passes for white noise
 MOST_PARTS = 4
 MOST_SITES = 2**18  # over the steps of a rollout, which bounds the memory
@@ -82,10 +81,12 @@ class NetworkFit:
             work, pace = (1 - share) * work, (clock() - began) / done
         work = min(work, 0.85 * seconds_left() / (pace + 1e-300))
         self._descend(self._plan(stages, work, 1 - share))
+        if self.loss.trying:
+            self._keep(HISTORY, self._needs_history())
 
-    def judged(self, steps: int = JUDGED) -> float:
+    def judged(self, steps: int = JUDGED, has_past: bool = True) -> float:
         with torch.no_grad():
-            error = self.loss.eval().held_out(steps, 2 * self._batch)
+            error = self.loss.eval().held_out(steps, max(2 * self._batch, 8), has_past)
         return float(error.nan_to_num(math.inf, math.inf))
 
     def _try_extras(self, plan: Plan) -> None:
@@ -98,28 +99,36 @@ class NetworkFit:
         self._set(uses=uses, history=rows, noisy=self.is_noisy and HISTORY in network.extras)
         with budget(2 * TRIAL * seconds_left()):
             self._descend(plan)
-        self.loss.trying = []
-        for extra in uses:
-            others = [other for other in first.uses if other != extra]
-            self._set(uses=sorted(others + [extra] * self._is_needed(extra, others)))
+        is_needed = HISTORY in uses and self._needs_history()
+        # So short a trial may have left a history unstable. Then the whole fit tries it further.
+        is_open = HISTORY in uses and not is_needed and self._share_left(HISTORY, 2) < HISTORY_WORTH
+        self._keep(HISTORY, is_needed)
+        for extra in (extra for extra in uses if extra != HISTORY):
+            left = min(self._share_left(extra, steps) for steps in (2, JUDGED))
+            self._keep(extra, left < (OWN_WORTH if extra == OWN else WORTH))
         if isinstance(network, PairNetwork):
             self._shorten_reach(self.judged())
         if first.is_alone and network.is_flow:
             self._divide_steps()
+        self._keep(HISTORY, is_needed or is_open)
+        self.loss.trying = [HISTORY] * is_open
 
-    def _is_needed(self, extra: str, others: list[str]) -> bool:
-        def errors(steps: int) -> tuple[float, float]:
-            self._set(uses=[*others, extra])
-            error = self.judged(steps)
-            self._set(uses=others)
-            return error, self.judged(steps)
+    def _needs_history(self) -> bool:
+        """Any network gains by carrying the last change on, but then it loses where a run starts
+        from one row. A history that stands for a hidden field loses nothing there."""
+        left = self._share_left(HISTORY, JUDGED) * self._share_left(HISTORY, JUDGED, has_past=False)
+        return left < HISTORY_WORTH**2
 
-        error, without = errors(JUDGED)
-        motion = (self.first.usual_change / self.first.scales.spread * JUDGED).clamp(max=1)
-        if extra in WORTH_A_LOSS and without > LOST * motion.square().mean():
-            error, without = errors(2)  # so short a trial may have left it unstable
-            return error < 0.5 * without
-        return error < WORTH_A_LOSS.get(extra, WORTH) * without
+    def _share_left(self, extra: str, steps: int, has_past: bool = True) -> float:
+        """The squared error with an extra that is in use, over that without it."""
+        error = self.judged(steps, has_past)
+        self._keep(extra, False)
+        without = self.judged(steps)
+        self._keep(extra, True)
+        return error / max(without, 1e-300)
+
+    def _keep(self, extra: str, is_kept: bool) -> None:
+        self._set(uses=sorted([e for e in self.first.uses if e != extra] + [extra] * is_kept))
 
     def _shorten_reach(self, error: float) -> None:
         """Far pairs that do nothing would only add up their errors, the more among many."""

@@ -54,8 +54,8 @@ class RolloutLoss(Objective):
             self.seen[0], self.ends = Windows(self.redraw(random)), {}
         index = int(random.integers(len(self.models)))
         model, windows = self.models[index], self.seen[index]
-        if self.trying:
-            model.facts["uses"] = [extra for extra in self.trying if random.random() < TRIED]
+        uses = model.uses
+        model.facts["uses"] = [e for e in uses if e not in self.trying or random.random() < TRIED]
         starts, state = self._starts(index, steps, size, random)
         batch = windows.cut(starts, steps).to(model.gain)
         errors, end = _errors(model, state, batch)
@@ -68,8 +68,7 @@ class RolloutLoss(Objective):
         self.jitter.lerp_((JITTER * usual).clamp(max=MOST_JITTER * model.gain), 0.05)
         # By the roots, a run that could not have been foreseen does not outweigh the others.
         loss = roots.mean().square() + self._others(index, batch)
-        if self.trying:
-            model.facts["uses"] = self.trying
+        model.facts["uses"] = uses
         return loss.log()  # so that a batch counts alike, whichever extras it had
 
     def _starts(
@@ -96,14 +95,16 @@ class RolloutLoss(Objective):
             )
         return starts, state
 
-    def held_out(self, steps: int, size: int) -> Tensor:
+    def held_out(self, steps: int, size: int, has_past: bool = True) -> Tensor:
         count, losses = -(-size // len(self.models)), []
         for index, (model, windows) in enumerate(zip(self.models, self.unseen)):
             starts = full_starts(windows, steps)
             later = starts[windows.row[starts] >= model.facts.get("history", 0) // 2]
             starts = evenly(later if len(later) else starts, count)
             batch = windows.cut(starts, steps).to(model.gain)
-            errors, _ = _errors(model, started(model, windows, starts, model.memory), batch)
+            errors, _ = _errors(
+                model, started(model, windows, starts, model.memory * has_past), batch
+            )
             losses.append(errors.square().mean() + self._others(index, batch))
         return torch.stack(losses).mean()
 

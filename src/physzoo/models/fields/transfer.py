@@ -18,6 +18,7 @@ from physzoo.models.fields.step import FieldStep
 from physzoo.system.domains import Grid
 
 MAX_PARTS = 10_000
+OTHER_LENGTH = 0.75  # the ratio of two meshes' edges, below which a network alone is a guess
 LEFT_BEHIND = (
     "Part of what this model learned belongs to its own graph or particles, such as links of "
     "unequal strength, and is left behind. Declare that as attributes, or fit it on the new ones."
@@ -89,10 +90,18 @@ def _to_graph(model: FieldStep, other: FieldStep, old: GraphSpace, new: GraphSpa
     _carry_own(model, other, nodes, links)
     other.lay_out()
     # A small correction to the terms is mostly the error of its own mesh, and misleads on another.
-    if model.network is not None and model.has_terms and old.layout.count and new.layout.count:
+    if model.network is not None and old.layout.count and new.layout.count:
         short, long = sorted(float(s.lengths.median()) * s.layout.unit for s in (old, new))
         pace = model.facts.get("step", 1.0) * model.scales.rate / model.scales.spread
-        other.gain[model.gain < SMALL_CORRECTION * pace] *= (short / long) ** 6
+        if model.has_terms:
+            other.gain[model.gain < SMALL_CORRECTION * pace] *= (short / long) ** 6
+        elif old.layout.is_mesh and short < OTHER_LENGTH * long:
+            warnings.warn(
+                f"The edges of this mesh differ {long / short:.1f} times from those that the "
+                "network learned, and it may be far off. Fit on meshes like this one.",
+                FitWarning,
+                stacklevel=4,
+            )
     mine, theirs = (each.space.stiffness(each.weights) for each in (model, other))
     parts = max(theirs / 2, model.facts["parts"] * theirs / max(mine, 1e-12), 1)
     if parts > MAX_PARTS:
