@@ -125,9 +125,5 @@ def test_escaped_text_reads_back(text):
 def test_the_zoo_has_every_family_and_fits_in_a_wheel():
     released = {entry["family"] for entry in entries().values()}
     released |= {"pde" for entry in entries().values() if NO_NETWORK in entry["summary"]}
-    assert len(pz.pretrained()) >= 20 and set(pz.families()) - released == {
-        "linear",
-        "mujoco",
-        "body",
-    }
+    assert len(pz.pretrained()) >= 20 and set(pz.families()) - released == {"body", "linear"}
     assert sum(path.stat().st_size for path in ZOO.glob("*/*")) < 15e6

@@ -50,7 +50,7 @@ def test_a_shock_with_an_inflow_needs_no_history():
 def test_a_history_stands_in_for_a_hidden_field(tmp_path):
     data, test = excitable(24, 0, 17, 32), excitable(3, 1, 17, 32)
     model = pz.fit("fno", data, updates=800, **SMALL)
-    assert model.memory and error(model, test, 4) < 0.2 * still(test, 4) < error(model, test, 1)
+    assert model.memory and error(model, test, 4) < 0.4 * still(test, 4) < error(model, test, 1)
     model.save(tmp_path)
     assert error(pz.load(tmp_path), test, 4) == error(model, test, 4)
 

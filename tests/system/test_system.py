@@ -81,7 +81,7 @@ def test_a_difference_takes_the_short_way_round(gap, angle, turns):
 def test_a_lone_channel_or_axis_needs_no_list():
     lone = pz.System(pz.Scalar("y"), pz.Input("u"), pz.Grid(8, 1.0))
     assert lone == pz.System([pz.Scalar("y")], [pz.Input("u")], pz.Grid((8,), (1.0,)))
-    with pytest.raises(pz.PhyszooError, match="Grid or a Graph"):
+    with pytest.raises(pz.PhyszooError, match="Grid, a Graph or Particles"):
         pz.System(lone.state, domain=(8,))
     with pytest.raises(pz.PhyszooError, match="needs a System"):
         pz.Trajectories(["y"], [[0, 1]], [[0, 1]])

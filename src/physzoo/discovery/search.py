@@ -20,6 +20,7 @@ TRIALS = 6  # proposals fitted in full after each screen
 PLAUSIBLE = 8.0  # a proposal whose score is worse by more than this is not fitted
 WIDE = 12  # equations, beyond which a full fit for each proposal would take minutes
 NARROW = 6  # subsets that the beam carries along there
+IDLE = 1e-5  # of the largest term, below which another does nothing
 SHARP = 50  # a constant over its standard error
 
 
@@ -184,7 +185,17 @@ class Search:
         for candidate in chosen:
             allowed = self.ranked()[0][0] + PLAUSIBLE - candidate.cost(self.per_constant)
             with suppress(Breakdown):
-                self._enter(self.likelihood.fit(candidate, best, self.redundancy * allowed))
+                self._enter(fit := self.likelihood.fit(candidate, best, self.redundancy * allowed))
+                self._prune(fit)
+
+    def _prune(self, fit: Fit) -> None:
+        """Once a shape's inner constants are right, the terms that stood in for it go to zero."""
+        kept = {term.key for term in self.kept}
+        is_used = fit.sizes > IDLE * fit.sizes.max(initial=0)
+        is_used |= np.array([term.key in kept for term in fit.candidate.terms], bool)
+        candidate = fit.candidate.only(np.flatnonzero(is_used))
+        if candidate.shapes and candidate.key not in self.fits:
+            self._enter(self.likelihood.fit(candidate, fit))
 
     def _is_short(self, candidate: Candidate) -> bool:
         """Whether each equation has at most `most` terms. A Lagrangian counts as one."""

@@ -23,6 +23,7 @@ from physzoo.system.domains import Graph
 from physzoo.system.system import System
 
 SMALL = 24  # nodes
+MIMIC = 4.0  # times what another term must explain
 
 
 class GraphSpace(Space):
@@ -109,6 +110,11 @@ class GraphSpace(Space):
     def conserving(self) -> list[bool]:
         """Which terms keep the total of the channel that they drive."""
         return [WEIGHTS.get(term.outer) == self.facts["measure"] for term in self.terms]
+
+    def prices(self) -> np.ndarray:
+        """On one mesh, a message without a volume mimics one with; on a finer mesh it does not."""
+        is_mimic = [term.outer == "conductance" and self.layout.is_mesh for term in self.terms]
+        return np.where(is_mimic, MIMIC, 1.0)
 
     def columns(self, z: Tensor) -> Tensor:
         z = z.permute(2, 1, 0).contiguous()

@@ -187,7 +187,7 @@ class Regression:
         # The state is centred, so a linear term needs a constant beside it, however small.
         worth = max(self.search.worth, 20 / self.rows) * np.where(offered, 1, 0.05)
         # Of two terms that explain the same, the simpler comes first.
-        costs = EVIDENCE * worth * (1 + 1e-4 * offered)
+        costs = EVIDENCE * worth * (1 + 1e-4 * offered) * self.model.space.prices()[offered]
         chosen = list(Subsets(root.T, aim, costs, EVIDENCE, rest).best(self.search.most, BEAM))
         values = np.linalg.lstsq(root.T[:, chosen], aim)[0]
         weights[offered[chosen]] = self.model.tensor(values)

@@ -35,6 +35,10 @@ class Space(nn.Module, ABC):
     def smooth(self, field: Tensor, level: int) -> Tensor:
         """A local average, wider at each level, under which noise matters less."""
 
+    def prices(self) -> np.ndarray:
+        """How many times as much as another each term must explain, to be chosen."""
+        return np.ones(len(self.terms))
+
     def stiffness(self, weights: Tensor) -> float:
         """The fastest rate that `integrate` must resolve to stay stable."""
         return 0.0
