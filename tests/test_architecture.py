@@ -28,7 +28,7 @@ LAYERS = [
         "data",
         "dynamics",
     ),
-    *("estimation", "sparse", "models", "uncertainty", "fitting", "discovery", "pde"),
+    *("perception", "estimation", "sparse", "models", "uncertainty", "fitting", "discovery", "pde"),
     *("constraints", "filtering", "control", "envs", "rl", "hub", "exports", "reports"),
     *("__init__", "cli", "__main__"),
 ]

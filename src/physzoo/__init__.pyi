@@ -47,6 +47,7 @@ from physzoo.pde.operators.fit import fit_operator as fit_operator
 from physzoo.pde.operators.operator import load_operator as load_operator
 from physzoo.pde.pinns.solution import load_solution as load_solution
 from physzoo.pde.pinns.solve import solve_pinn as solve_pinn
+from physzoo.perception.video import read_video as read_video
 from physzoo.reports.page import report as report
 from physzoo.reports.run_page import report_training as report_training
 from physzoo.rl.planner import Planner as Planner

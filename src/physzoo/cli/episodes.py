@@ -20,7 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     import numpy as np
 
-    from physzoo.envs.plant import Plant
     from physzoo.hub.loading import load_agent
     from physzoo.rl.episodes import evaluate
 
@@ -34,7 +33,7 @@ def run(options: argparse.Namespace) -> None:
     name = options.env or agent.env
     if name is None:
         raise PhyszooError("This agent was trained on a Python object. Name its id with --env.")
-    episodes = evaluate(Plant(name, agent.model.system), agent, options.episodes, options.seed)
+    episodes = evaluate(agent.plant(name), agent, options.episodes, options.seed)
     returns = [float(episode.rewards.sum()) for episode in episodes]
     if options.json:
         print(json.dumps({"env": name, "mean_return": np.mean(returns), "returns": returns}))

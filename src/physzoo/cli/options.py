@@ -46,6 +46,7 @@ LOG_SETTINGS = {
 }
 SECTIONS = {"state": list, "inputs": list, "outputs": list, "logs": dict, "options": dict}
 DATASET = "dataset:"
+VIDEOS = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".gif", ".mpg", ".mpeg", ".3gp")
 OTHER_UNIT = 200  # times a model's step, at which a log's is more likely in another unit
 
 
@@ -93,8 +94,8 @@ def add_log_arguments(parser: argparse.ArgumentParser, nargs: str = "+") -> None
     parser.add_argument(
         "logs",
         nargs=nargs,
-        help="CSV, TSV, Parquet, NumPy, MAT, ROS bag, MCAP, ULog, MDF or TDMS files; folders; or "
-        "dataset:NAME[/SPLIT]",
+        help="CSV, TSV, Parquet, NumPy, MAT, ROS bag, MCAP, ULog, MDF or TDMS files; folders; "
+        "videos; or dataset:NAME[/SPLIT]",
     )
     group = parser.add_argument_group("reading logs")
     group.add_argument("--time", metavar="TITLE", help="default: t, time or timestamp")
@@ -124,6 +125,8 @@ def add_log_arguments(parser: argparse.ArgumentParser, nargs: str = "+") -> None
         metavar="NAME",
         help="a state channel that the logs do not hold",
     )
+    group.add_argument("--fps", type=float, help="of a video, where its own clock is wrong")
+    group.add_argument("--offset", type=float, help="seconds from a video's start to its log's")
     group.add_argument("--encoding", help="of text files; default: UTF-8")
     group.add_argument(
         "--header",
@@ -185,12 +188,40 @@ def read_data(
         if len(options.logs) > 1 or getattr(options, "channels", None) or log_settings(options):
             raise PhyszooError("A named data set stands alone: it brings its system and its logs.")
         return dataset(*options.logs[0].removeprefix(DATASET).split("/", 1))
+    if clips := [path for path in options.logs if Path(path).suffix.lower() in VIDEOS]:
+        return _read_video(clips, options, system)
+    if options.fps is not None or options.offset is not None:
+        raise PhyszooError("--fps and --offset are for videos.")
     system, given = system or read_system(options), log_settings(options)
     if any(given[name] != defaults.get(name) for name in given.keys() & {"time", "step"}):
         clock = "time", "time_unit", "step"
         defaults = {name: value for name, value in defaults.items() if name not in clock}
     with warnings_shown():
         return read_logs(options.logs, system, **defaults | given)
+
+
+def _read_video(
+    clips: list[str], options: argparse.Namespace, system: "System | None"
+) -> "Trajectories":
+    """The other files are the clips' logs of inputs, in the same order."""
+    from physzoo.perception.video import read_video
+    from physzoo.system.channels import Input
+
+    flags = getattr(options, "channels", None) or []
+    others = [getattr(options, name, None) for name in ("system", "mjcf", "limits")]
+    if any(others) or any(flag["kind"] != "input" for flag in flags):
+        raise PhyszooError("The channels of a video are found in it. Name only each --input.")
+    delays, names = dict(getattr(options, "delay", None) or ()), [flag["name"] for flag in flags]
+    for name in delays.keys() - names:
+        raise unknown("input", name, names)
+    late = {name: number(text, "Give a delay in seconds") for name, text in delays.items()}
+    inputs = system.inputs if system else [Input(name, delay=late.get(name)) for name in names]
+    logs = [path for path in options.logs if path not in clips] or None
+    settings = log_settings(options) | {"progress": not getattr(options, "quiet", False)}
+    with warnings_shown():
+        return read_video(
+            clips, logs, inputs, fps=options.fps, offset=options.offset or 0, **settings
+        )
 
 
 def read_for(model: "Dynamics", options: argparse.Namespace) -> "Trajectories":

@@ -19,6 +19,7 @@ FLAGS: dict[str, tuple[type, str]] = {
     "steps": (int, "environment steps to learn from (default 5000)"),
     "eval_episodes": (int, "episodes that score the last policy; 0 for none (default 5)"),
     "action_repeat": (int, "steps that an action is held for (default: about 0.04 s)"),
+    "observe": (str, '"pixels" to learn from rendered pictures alone (default: the observations)'),
     "reward": (str, "equation text in the channels and inputs, in place of a learned reward"),
 }
 SWITCHES = {"safety": "guard the system's limits", "phyfilter": "cancel disturbances"}
@@ -120,14 +121,14 @@ def _prior(options: argparse.Namespace, system: Any, settings: dict[str, Any]) -
 
 
 def _draw(agent: Any, folder: Path) -> None:
-    from physzoo.reports.run_page import film, page
+    from physzoo.reports.run_page import Film, film, page
     from physzoo.reports.training import learning_curve
 
-    gif = film(agent, agent.env) if agent.settings.eval_episodes else None
+    shown = film(agent, agent.env) if agent.settings.eval_episodes else Film()
     for title, name, content in (
         ("Learning curve", "curve.png", learning_curve(agent.history)),
-        ("Animation", "policy.gif", gif),
-        ("Report", "report.html", page(agent, gif)),
+        ("Animation", "policy.gif", shown.gif),
+        ("Report", "report.html", page(agent, shown)),
     ):
         if content is not None:
             write_atomically(folder / name, content, overwrite=True)

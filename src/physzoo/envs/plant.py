@@ -13,19 +13,24 @@ from physzoo.data.arrays import real_numbers
 from physzoo.envs import BUILT_IN, observations
 from physzoo.envs.joints import read_joints
 from physzoo.envs.observations import Reader
-from physzoo.envs.spaces import Spaces, size_of
+from physzoo.envs.pixels import filmed
+from physzoo.envs.spaces import Sight, Spaces
 from physzoo.envs.suite import Suite
 from physzoo.errors import PhyszooError
 from physzoo.models.rigid.declaration import system_from_mujoco
 from physzoo.system.system import System
 
 
-def make(name: str) -> gymnasium.Env:
-    """A built-in task, `dmc:<domain>-<task>`, or a Gymnasium id."""
+def make(name: str, renders: bool = False) -> gymnasium.Env:
+    """A built-in task, `dmc:<domain>-<task>`, or a Gymnasium id, which `renders` to arrays."""
     if name.startswith("dmc:"):
         return Suite(name.removeprefix("dmc:"))
     try:
-        return gymnasium.make(f"physzoo/{name}-v0" if name in BUILT_IN else name)
+        if name in BUILT_IN:
+            return gymnasium.make(f"physzoo/{name}-v0")
+        env = gymnasium.make(name)
+        can_render = renders and "rgb_array" in env.metadata.get("render_modes", ())
+        return gymnasium.make(name, render_mode="rgb_array") if can_render else env
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
         raise PhyszooError(
             f"Cannot open the environment {name!r}: {error} Give a Gymnasium id, "
@@ -34,38 +39,43 @@ def make(name: str) -> gymnasium.Env:
 
 
 class Outcome(NamedTuple):
-    observation: np.ndarray
+    observation: np.ndarray | Sight
     reward: float
     terminated: bool
     truncated: bool
-    start: np.ndarray | None  # of the next episode, if the copy was reset within this step
+    start: np.ndarray | Sight | None  # of the next episode, if the copy was reset within this step
 
 
 class Plant:
-    """What is learned on. Observations come back flat and finite, and actions keep their units."""
+    """What is learned on. Observations come back flat and finite, and actions keep their units.
 
-    def __init__(self, env: Any, system: System | None = None) -> None:
+    With a `picture` size, it is seen in pictures alone. `size` and `system` are of what an
+    observation holds beside a picture.
+    """
+
+    def __init__(self, env: Any, system: System | None = None, picture: int = 0) -> None:
         self.name = env if isinstance(env, str) else None
-        self.env = make(env) if isinstance(env, str) else env
+        self.env = make(env, bool(picture)) if isinstance(env, str) else env
+        self.env = filmed(self.env, picture) if picture else self.env
         self.copies: int = getattr(self.env, "num_envs", 0)  # of a vector environment
         observed, acted = (
             _space(self.env, kind, self.copies) for kind in ("observation", "action")
         )
-        self.size, self.spaces = (
-            size_of(observed),
-            Spaces.of(observed, acted, system.names if system else ()),
-        )
+        self._core: Any = getattr(self.env, "unwrapped", self.env)
+        self._core = getattr(getattr(self._core, "envs", [self._core])[0], "unwrapped", self._core)
+        own = own if isinstance(own := getattr(self._core, "system", None), System) else None
+        self.spaces = Spaces.of(observed, acted, system or own)
+        self.system = system = system or (None if self.spaces.pictures else own)
+        self.size = self.spaces.size_of(observed)
+        if system and not self.size:
+            raise PhyszooError("The channels of a picture are found in it. Give no system.")
         is_box = isinstance(acted, gymnasium.spaces.Box)
         self.actions = acted if is_box else gymnasium.spaces.Box(0, 1, (sum(self.spaces.counts),))
         self.bounds = np.array([self.actions.low.ravel(), self.actions.high.ravel()], dtype=float)
         self._reader: Reader | None = None
-        self._core: Any = getattr(self.env, "unwrapped", self.env)
-        self._core = getattr(getattr(self._core, "envs", [self._core])[0], "unwrapped", self._core)
         step = getattr(self._core, "dt", None)
         self.dt = float(step) if isinstance(step, int | float | np.floating) else None
         self._poses: list[np.ndarray] | None = None
-        own = getattr(self._core, "system", None)
-        self.system = system = system or (own if isinstance(own, System) else None)
         if system is not None:
             observations.observed(system, self.size)
             if len(system.inputs) not in (0, self.bounds.shape[1]):
@@ -81,11 +91,14 @@ class Plant:
                 "action space, or as the limits of the system's inputs."
             )
 
-    def reset(self, seed: int) -> list[np.ndarray]:
+    def reset(self, seed: int) -> list[Any]:
         """An observation for each copy of the environment."""
         self._steps = 0
-        seen = [self._checked(each) for each in self._apart(self.env.reset(seed=seed)[0])]
-        if self.system is None and self._reader is None and self.mujoco_model is not None:
+        seen: list[Any] = [
+            self._checked(each) for each in self._apart(self.env.reset(seed=seed)[0])
+        ]
+        is_unknown = self.system is None and self._reader is None and not self.spaces.pictures
+        if is_unknown and self.mujoco_model is not None:
             model, data = self.mujoco_model, self._core.data
             for has_act in (True, False):
                 joints = np.concatenate([data.qpos, data.qvel, *[data.act] * has_act])
@@ -151,8 +164,13 @@ class Plant:
     def _apart(self, seen: Any) -> Iterable[Any]:
         return iterate(self.env.observation_space, seen) if self.copies else [seen]
 
-    def _checked(self, observation: Any) -> np.ndarray:
-        values = real_numbers(self.spaces.flat(observation), "An observation").ravel()
+    def _checked(self, observation: Any) -> np.ndarray | Sight:
+        seen = self.spaces.flat(observation)
+        values = (
+            seen.sensors
+            if isinstance(seen, Sight)
+            else real_numbers(seen, "An observation").ravel()
+        )
         if len(values) != self.size:
             raise PhyszooError(
                 f"An observation holds {len(values)} numbers, but its space says {self.size}."
@@ -163,7 +181,7 @@ class Plant:
                 f"The environment gave NaN or infinity ({values[place]}) as number {place} of its "
                 f"observation, at step {self._steps} of an episode."
             )
-        return values
+        return seen if isinstance(seen, Sight) else values
 
 
 def _space(env: Any, kind: str, copies: int) -> Any:

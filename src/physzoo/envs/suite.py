@@ -14,7 +14,7 @@ class Suite(gymnasium.Env):
     """Observations are `qpos`, `qvel`, `act`, then what the task shows of its target."""
 
     def __init__(self, name: str) -> None:
-        os.environ.setdefault("MUJOCO_GL", "disable")  # nothing is rendered
+        os.environ.setdefault("MUJOCO_GL", "disable")  # dm_control itself renders nothing
         suite = require("dm_control.suite", "dmc")
         names = [f"{domain}-{task}" for domain, task in suite.ALL_TASKS]
         if name not in names:

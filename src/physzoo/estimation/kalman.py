@@ -21,6 +21,7 @@ from physzoo.numerics.matrices import solve_positive
 FORGETTING = 0.03  # the weight of one innovation in the noise levels
 LARGEST = 100.0  # squared deviations that one innovation counts as, at most
 SUDDEN = 1.5  # a growth of the noise in one row that chance does not give
+LOST = 1e15  # a state or a variance whose square no network could take in single precision
 FINEST = 1e-5  # spreads of noise; redundant sensors would leave no digits under less
 
 
@@ -86,7 +87,7 @@ class KalmanFilter:
         step = chart.minus(after[:, 1:], after[:, :1]).mT / nudge(memory)
         covariance = step @ last.covariance.unflatten(1, unit.shape) @ step.mT
         covariance = covariance + torch.diag_embed(self.process * last.process.exp())
-        is_finite = (after[:, 0].sum(1) + covariance.sum((1, 2))).isfinite()
+        is_finite = after[:, 0].abs().sum(1) + covariance.abs().sum((1, 2)) < LOST
         is_sound = ((last.started[:, 0] != 0) & is_finite)[:, None]
         z = torch.where(is_sound, after[:, 0], chart.with_outputs(self.started(row, u).flat()))
         covariance = torch.where(is_sound[..., None], covariance, unit)

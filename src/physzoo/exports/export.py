@@ -28,7 +28,7 @@ from physzoo.runtime import one_thread, ordinary_tensors
 # Every file that a format may write. The first names the model that it came from.
 FILES = {
     "c": ["model.h", "model.c"],
-    "onnx": [file_name(routine, "onnx") for routine in ROUTINES],
+    "onnx": [file_name(routine, "onnx") for routine in (*ROUTINES, "encoder")],
     "fmu": ["model.fmu"],
     "casadi": ["model.json", *(file_name(routine, "casadi") for routine in ROUTINES)],
 }
@@ -68,6 +68,13 @@ def export(
     taken = [] if overwrite else [folder / name for name in FILES[format]]
     refuse_existing(*taken)
     with torch.no_grad(), one_thread(), TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        encoder = {}
+        if getattr(subject, "camera", None):
+            from physzoo.exports.encoder import FILE, encoder_onnx, without_camera
+
+            if format != "onnx":
+                raise PhyszooError(f'{format} cannot hold a camera. Give format="onnx".')
+            encoder, subject = {FILE: encoder_onnx(subject)}, without_camera(subject)
         routines = routines_of(subject, dt)
         if routines.sqp and format != "c":
             raise PhyszooError(f'An MPC iterates, which {format} cannot hold. Give format="c".')
@@ -87,6 +94,7 @@ def export(
             f"The {format} export of {title(routines.model)} differs from it by {error:.2g}, so it "
             "was not written. Does a function of yours give other values from call to call?"
         )
+    files |= encoder
     paths = [folder / name for name in files]
     with locked(folder):
         refuse_existing(*taken)

@@ -66,6 +66,8 @@ def learn(model: Dynamics, data: Trajectories, fitting: FitOptions) -> None:
             model.facts.pop(name, None)
     with threads_for(model):
         _learn(model, data, fitting)
+        if fitting.quick and not data.measured.all():  # an agent acts on the estimator
+            tune_estimation(Stepper(model), data)
 
 
 def _learn(model: Dynamics, data: Trajectories, fitting: FitOptions) -> None:

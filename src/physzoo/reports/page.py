@@ -16,7 +16,9 @@ from physzoo.estimation.forecasts import Forecasts, affordable, aligned, pace, s
 from physzoo.fitting.scores import Scores, evaluate, free_runs, usual_past
 from physzoo.io.files import refuse_existing, write_atomically
 from physzoo.models.interface import Dynamics
+from physzoo.perception.video import Footage
 from physzoo.reports import analysis, figures
+from physzoo.reports.frames import strips
 from physzoo.reports.templates import rendered
 from physzoo.uncertainty.bands import Band, band
 
@@ -67,6 +69,7 @@ def _page(model: Dynamics, data: Trajectories, fitted: bool, scores: Scores | No
         notes=[note["message"] for note in facts.get("notes", ())] + scores.notes,
         ranking=facts.get("ranking"),
         runs=pictures,
+        strips=isinstance(data, Footage) and strips(model, data.camera, data[0], data.frames[0]),
         by_horizon=figures.by_horizon(errors, names),
         moment=moment,
         residuals=figures.residuals(*_residuals(stepper, stepped, moment), names),

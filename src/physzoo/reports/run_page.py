@@ -1,17 +1,21 @@
 """`report_training`: one HTML file that shows how a run went."""
 
 import base64
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from physzoo.envs.plant import Plant
+import numpy as np
+
+from physzoo.data.trajectories import Run
 from physzoo.errors import PhyszooError
 from physzoo.io.files import refuse_existing, write_atomically
-from physzoo.reports import figures
+from physzoo.reports import figures, frames
 from physzoo.reports.templates import rendered
 from physzoo.reports.training import animation
 from physzoo.rl.agent import Agent
 from physzoo.rl.episodes import evaluate
+from physzoo.rl.vision import Vision
 
 CURVES = {
     "Return": (("return",), "Of evaluation episodes, without noise."),
@@ -36,27 +40,41 @@ def report_training(
     """Write the curves of `agent.history`, and the agent's notes.
 
     If `env` is a MuJoCo environment or its name, one more episode is played there for an animation.
+    So it is for an agent that sees pictures, to show what it tracks and predicts.
     """
     if not (isinstance(agent, Agent) and agent.history):
         raise PhyszooError("report_training needs an agent that was trained.")
     if not overwrite:
         refuse_existing(path)
     write_atomically(
-        path, page(agent, None if env is None else film(agent, env)), overwrite=overwrite
+        path, page(agent, Film() if env is None else film(agent, env)), overwrite=overwrite
     )
 
 
-def film(agent: Agent, env: Any) -> bytes | None:
-    """A GIF of one episode; None unless the environment is MuJoCo's."""
-    plant = Plant(env, agent.model.system)
-    if plant.mujoco_model is None:
-        return None
-    poses = plant.record_poses()
-    evaluate(plant, agent, 1)
-    return animation(plant.mujoco_model, poses, agent.dt)
+class Film(NamedTuple):
+    """Of one episode."""
+
+    gif: bytes | None = None
+    strips: Sequence[frames.Strip] = ()
 
 
-def page(agent: Agent, gif: bytes | None) -> str:
+def film(agent: Agent, env: Any) -> Film:
+    """It is empty unless the environment is MuJoCo's, or the agent sees pictures."""
+    plant, camera = agent.plant(env), agent.camera
+    if camera is None:
+        if plant.mujoco_model is None:
+            return Film()
+        poses = plant.record_poses()
+        evaluate(plant, agent, 1)
+        return Film(animation(plant.mujoco_model, poses, agent.dt))
+    seen, u, *_, pictures = Vision(plant, camera).read(evaluate(plant, agent, 1)[0])
+    assert pictures is not None
+    run = Run(agent.dt * np.arange(len(seen)), agent.reader(seen), np.concatenate([u, u[-1:]]))
+    strips = frames.strips(agent.model, camera, run, pictures)
+    return Film(frames.animation(camera, pictures, agent.dt), strips)
+
+
+def page(agent: Agent, shown: Film) -> str:
     settings, system, model = agent.settings, agent.reader.system, agent.model
     choices = {
         "model": model.facts.get("contender", model.family),
@@ -79,6 +97,7 @@ def page(agent: Agent, gif: bytes | None) -> str:
         last=agent.history[-1],
         notes=agent.notes,
         choices={what: value for what, value in choices.items() if value},
-        animation=gif and base64.b64encode(gif).decode(),
+        animation=shown.gif and base64.b64encode(shown.gif).decode(),
+        strips=shown.strips,
         curves=curves,
     )

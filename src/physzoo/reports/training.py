@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from physzoo.envs.sketch import Sketch
+
 SIZE = (480, 360)
 FRAME_SECONDS, LONGEST = 0.04, 250
-PALETTE = ("#d9822b", "#2b7bba", "#3a9a5b", "#a2559c")
 
 
 def learning_curve(history: Sequence[dict[str, float]]) -> bytes:
@@ -49,43 +50,23 @@ def _curves(panels: dict[str, dict[str, Any]], name: str) -> bytes:
 
 def animation(model: Any, qpos: Sequence[np.ndarray], dt: float) -> bytes:
     """A GIF of a MuJoCo model at the coordinates `qpos` (T, nq), across its plane of motion."""
-    import mujoco
-    from PIL import Image, ImageDraw
+    from PIL import ImageDraw
 
-    shape = mujoco.mjtGeom
-    shown = np.flatnonzero(model.geom_type != shape.mjGEOM_PLANE)
-    sizes = model.geom_size[shown]
-    # Every shape is drawn as a thick line along its longest axis.
-    is_rod = np.isin(model.geom_type[shown], [shape.mjGEOM_CAPSULE, shape.mjGEOM_CYLINDER])
-    axis = np.where(is_rod, 2, sizes.argmax(1))
-    radii = np.where(is_rod | (sizes[:, 1] == 0), sizes[:, 0], np.median(sizes, 1))
-    halves = np.where(is_rod, sizes[:, 1], sizes.max(1) - radii)
-
-    stride, data, ends = max(1, round(FRAME_SECONDS / dt)), mujoco.MjData(model), []
-    for coordinates in qpos[::stride][:LONGEST]:
-        data.qpos[:] = coordinates
-        mujoco.mj_kinematics(model, data)
-        reach = data.geom_xmat.reshape(-1, 3, 3)[shown, :, axis] * halves[:, None]
-        ends.append([data.geom_xpos[shown] - reach, data.geom_xpos[shown] + reach])
-    points = np.array(ends)  # (frames, 2, shapes, 3)
-    points = np.delete(points, points.std(0).sum((0, 1)).argmin(), 3) * [1, -1]
-    low, high = points.min((0, 1, 2)) - 2 * radii.max(), points.max((0, 1, 2)) + 2 * radii.max()
-    zoom = (np.array(SIZE) / (high - low)).min()
-    pixels = (points - (low + high) / 2) * zoom + np.array(SIZE) / 2
-
-    frames = []
-    for index, (starts, stops) in enumerate(pixels):
-        frames.append(Image.new("P", SIZE, "white"))
+    stride, frames = max(1, round(FRAME_SECONDS / dt)), []
+    poses = qpos[::stride][:LONGEST]
+    sketch = Sketch(model, poses)
+    for index, pose in enumerate(poses):
+        frames.append(sketch.drawn(pose, SIZE, "P"))
         pen = ImageDraw.Draw(frames[-1])
-        for body, start, stop, radius in zip(model.geom_bodyid[shown], starts, stops, radii * zoom):
-            colour = PALETTE[(body - 1) % len(PALETTE)] if body else "#b0b0b0"
-            pen.line([*start, *stop], colour, max(1, round(2 * radius)))
-            for centre in (start, stop):
-                pen.circle(tuple(centre), radius, colour)
         pen.fontmode = "1"
         pen.text((8, 6), f"{index * stride * dt:.1f} s", "black")
+    return gif(frames, stride * dt)
+
+
+def gif(images: Sequence[Any], seconds: float) -> bytes:
+    """Each Pillow image is shown for so many `seconds`."""
     stream = io.BytesIO()
-    frames[0].save(
-        stream, "GIF", save_all=True, append_images=frames[1:], duration=1000 * stride * dt, loop=0
+    images[0].save(
+        stream, "GIF", save_all=True, append_images=images[1:], duration=1000 * seconds, loop=0
     )
     return stream.getvalue()

@@ -20,6 +20,7 @@ from physzoo.dynamics.state import State
 from physzoo.dynamics.stepper import fingerprint
 from physzoo.dynamics.threads import threads_for
 from physzoo.envs.observations import Reader, bounded
+from physzoo.envs.plant import Plant
 from physzoo.envs.spaces import Spaces
 from physzoo.errors import PhyszooError
 from physzoo.estimation.estimator import Estimator
@@ -28,6 +29,7 @@ from physzoo.io.rebuilding import rebuilding
 from physzoo.models.interface import Dynamics
 from physzoo.models.restoring import restore
 from physzoo.numerics.matrices import array
+from physzoo.perception.camera import Camera
 from physzoo.rl.actor_critic import ActorCritic
 from physzoo.rl.features import FeatureEncoder
 from physzoo.rl.imagination import Imagination, most_parts
@@ -40,6 +42,7 @@ class Agent:
     """Call `reset` when an episode starts, and hold each action for `action_repeat` steps.
 
     `history` has a row of metrics for each round of training, and `notes` says what went wrong.
+    A `camera` reads the first channels from a picture.
     """
 
     def __init__(
@@ -49,12 +52,13 @@ class Agent:
         settings: Settings,
         env: str | None = None,
         spaces: Spaces | None = None,
+        camera: Camera | None = None,
     ) -> None:
         assert settings.dt and settings.action_repeat
         self.model, self.reader, self.settings, self.env = model, reader, settings, env
         self.dt, self.action_repeat = settings.dt, settings.action_repeat
         self.bounds = reader.system.input_bounds
-        self.spaces = spaces or Spaces()
+        self.spaces, self.camera = spaces or Spaces(), camera
         self.encoder = FeatureEncoder(model, self.bounds, settings, self.spaces.counts)
         self.actor_critic = ActorCritic(self.encoder, settings).to(model.scales.center.device)
         self.history: list[dict[str, float]] = []
@@ -96,7 +100,9 @@ class Agent:
     @torch.no_grad()
     def act(self, observation: Any, noise: ArrayLike = 0.0) -> Any:
         """The action: (inputs,) within their bounds, or discrete. `noise` precedes squashing."""
-        observation = self.spaces.flat(observation)
+        observation, readings = self.spaces.flat(observation), np.zeros((1, 0))
+        if self.camera:
+            readings, observation = self.camera.read(observation.frame[None]), observation.sensors
         # Labels name the channels, and not the cosine and sine that an environment may give.
         reader, names = self.reader, self.reader.system.names
         given = [column for column in range(len(names)) if column not in reader.unmeasured]
@@ -104,11 +110,11 @@ class Agent:
             places = [(given.index(c),) if c in given else () for c in range(len(names))]
             reader = Reader(reader.system, places if reader.unmeasured else None)
         values = by_label(observation, [names[c] for c in given], "An observation").reshape(1, -1)
-        if values.shape[1] != reader.size or not np.isfinite(values).all():
+        if values.size != (size := reader.size - readings.size) or not np.isfinite(values).all():
             raise PhyszooError(
-                f"An observation must be {reader.size} finite numbers, not {observation!r}."
+                f"An observation must be {size} finite numbers, not {observation!r}."
             )
-        x = reader(values)
+        x = reader(np.hstack([readings, values]))
         if self.settings.mpc:
             return self.spaces.action(self._predictive(x[0], noise))
         with threads_for(self.model):
@@ -152,6 +158,10 @@ class Agent:
         self._dreamt = self._compiled()
         return self._dreamt
 
+    def plant(self, env: Any) -> Plant:
+        """Return `env` as this agent sees it."""
+        return Plant(env, None if self.camera else self.model.system, self.settings.rendered)
+
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         storage.save(folder, self.config(), self.tensors(), overwrite=overwrite)
 
@@ -164,6 +174,7 @@ class Agent:
             "agent": agent
             | {
                 "spaces": asdict(self.spaces),
+                "camera": self.camera and self.camera.config(),
                 "notes": self.notes,
                 "chosen": self.chosen,
                 "settings": settings,
@@ -172,7 +183,8 @@ class Agent:
         }
 
     def tensors(self) -> dict[str, Tensor]:
-        return self.model.state_dict() | self.actor_critic.saved("agent/brain/")
+        camera = self.camera.state_dict(prefix="agent/camera/") if self.camera else {}
+        return self.model.state_dict() | self.actor_critic.saved("agent/brain/") | camera
 
     @cached_property
     def estimator(self) -> Estimator:
@@ -253,9 +265,9 @@ def restore_agent(
                 raise PhyszooError(f"its {name} was a function. Pass {name}=... to load_agent.")
             values[name] = functions.get(name)
         reader = Reader(bounded(model.system, np.array(saved["bounds"])), saved["sources"])
-        agent = Agent(
-            model, reader, Settings.of(**values), saved["env"], Spaces(**saved.get("spaces", {}))
-        )
+        spaces, camera = Spaces.from_dict(saved.get("spaces", {})), saved.get("camera")
+        camera = camera and Camera.restored(camera, under("agent/camera/", tensors))
+        agent = Agent(model, reader, Settings.of(**values), saved["env"], spaces, camera)
         agent.actor_critic.load_saved(under("agent/brain/", tensors))
         agent.history, agent.notes = list(saved["history"]), list(saved.get("notes", ()))
         agent.chosen = list(saved.get("chosen", ()))

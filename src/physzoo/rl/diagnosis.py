@@ -24,6 +24,8 @@ def scores(agent: Agent, experience: Experience, first: int) -> dict[str, float]
     The model's errors are kept in its facts too, one for each decision ahead.
     """
     data, repeat, known = experience.data, agent.action_repeat, experience.first_run(first)
+    if known == len(data):  # the camera saw nothing of them
+        return {}
     new = Trajectories.from_runs(data.system, list(data)[known:])
     errors = relative_errors(agent.model, new, AHEAD * repeat, data)
     ahead = agent.model.facts["errors_ahead"] = errors[

@@ -10,17 +10,19 @@ import numpy as np
 from physzoo.control.safety import SafetyFilter
 from physzoo.envs.observations import Reader
 from physzoo.envs.plant import Outcome, Plant
+from physzoo.envs.spaces import Sight
 from physzoo.rl.agent import Agent
 from physzoo.system.channels import AngularVelocity, Momentum, Position, Velocity
 
 SELDOM = 0.1  # of the steps
 RESTING, STILL = 40, 0.3  # decisions; spreads by which any channel but a rate moves in them
+BRIDGED = 6  # steps with no reading, across which a model is still learned
 STRAY = 3.0  # times the usual range
 EVALUATION_SEED = 10_000  # apart from those of training
 LONGEST_EVALUATION = 10_000  # steps, for an environment that never ends an episode
 
 
-Cut = Callable[[list[np.ndarray]], bool]  # from the observations of an episode so far
+Cut = Callable[[list[Any]], bool]  # from the observations of an episode so far
 
 
 class Controller(Protocol):
@@ -36,6 +38,7 @@ class Episode(NamedTuple):
     actions: np.ndarray  # (T, inputs)
     rewards: np.ndarray  # (T,)
     terminated: bool  # the task ended it, not a time limit
+    frames: np.ndarray | None = None  # (T + 1, height, width, 3) bytes, where there is a camera
 
 
 class RandomPolicy:
@@ -134,7 +137,7 @@ def run_episode(
 class _Play:
     """An episode under way."""
 
-    def __init__(self, controller: Controller, start: np.ndarray) -> None:
+    def __init__(self, controller: Controller, start: Any) -> None:
         controller.reset()
         self.controller, self.observations, self.is_over, self.terminated = (
             controller,
@@ -160,12 +163,15 @@ class _Play:
         return len(self.rewards) % 16 == 0 and is_wasted(self.observations)
 
     def episode(self) -> Episode:
-        parts = np.array(self.observations), np.array(self.actions, float), np.array(self.rewards)
-        return Episode(*parts, self.terminated)
+        parts = np.array(self.actions, float), np.array(self.rewards), self.terminated
+        if isinstance(self.observations[0], Sight):
+            frames, sensors = map(np.array, zip(*self.observations))
+            return Episode(sensors, *parts, frames)
+        return Episode(np.array(self.observations), *parts)
 
 
 def split_at_jumps(episodes: list[Episode]) -> list[list[Episode]]:
-    """Cut each episode where a set point changes, which no model could foresee.
+    """Cut each episode where a set point changes, which no model could foresee, or goes unseen.
 
     A set point is an entry that seldom changes, and never twice running. The step in which it does
     ends the earlier piece, and still shows the old value.
@@ -176,7 +182,7 @@ def split_at_jumps(episodes: list[Episode]) -> list[list[Episode]]:
     repeats = sum((own[1:] & own[:-1]).sum(0) for own in changes)
     is_set = (repeats == 0) & (np.concatenate(changes).mean(0) < SELDOM)
     found = []
-    for (seen, actions, rewards, terminated), own in zip(episodes, changes):
+    for (seen, actions, rewards, terminated, _), own in zip(episodes, changes):
         stops, pieces = sorted({*(np.flatnonzero(own[:, is_set].any(1)) + 1), len(rewards)}), []
         for start, stop in pairwise([0, *stops]):
             held = np.where(is_set, seen[start], seen[start : stop + 1])
@@ -188,8 +194,20 @@ def split_at_jumps(episodes: list[Episode]) -> list[list[Episode]]:
                     terminated and stop == len(rewards),
                 )
             )
-        found.append(pieces)
+        found.append([part for piece in pieces for part in _in_view(piece)])
     return found
+
+
+def _in_view(episode: Episode) -> list[Episode]:
+    """The stretches between those in which a camera has lost the machine for long."""
+    seen, actions, rewards, terminated, _ = episode
+    rows = np.flatnonzero(np.isfinite(seen).all(1))
+    return [
+        Episode(seen[a : b + 1], actions[a:b], rewards[a:b], terminated and b == len(rewards))
+        for stretch in np.split(rows, np.flatnonzero(np.diff(rows) > BRIDGED) + 1)
+        if len(stretch) > (1 if len(rows) == len(seen) else BRIDGED)
+        for a, b in [stretch[[0, -1]]]
+    ]
 
 
 def truncation(episodes: list[Episode], agent: Agent) -> Cut:
@@ -202,12 +220,16 @@ def truncation(episodes: list[Episode], agent: Agent) -> Cut:
     rates = reader.system.indices(Velocity, AngularVelocity, Momentum)
     steps = RESTING * agent.action_repeat
 
-    def is_wasted(observations: list[np.ndarray]) -> bool:
-        x = model.tensor(reader(np.array(observations[-steps:])))
+    def is_wasted(observations: list[Any]) -> bool:
+        seen: Any = observations[-steps:]
+        if agent.camera:  # a few frames are enough to tell a rest
+            frames, sensors = map(np.array, zip(*seen[:: -(steps // 8)][::-1]))
+            seen = np.hstack([agent.camera.read(frames), sensors])
+        x = model.tensor(reader(np.array(seen)))
         moves = model.geometry.difference(x, x[-1].expand_as(x)) / agent.encoder.scales.spread
         moves[..., rates] = 0
         is_resting = len(observations) > steps and moves.nan_to_num().abs().max() < STILL
-        return bool(is_resting or (distances(observations[-1][None]) > STRAY).any())
+        return bool(is_resting or (distances(seen[-1][None]) > STRAY).any())
 
     return is_wasted
 
@@ -229,6 +251,6 @@ def _distances(episodes: list[Episode], agent: Agent) -> Callable[[np.ndarray], 
     columns = [i for i in reader.system.indices(Position) if reader.system.names[i] not in free]
     columns = [column for column in columns if column not in reader.unmeasured]
     seen = np.concatenate([reader(episode.observations)[..., columns] for episode in episodes])
-    low, high = np.quantile(seen, [0.05, 0.95], axis=0)
+    low, high = np.quantile(seen[np.isfinite(seen).all(1)], [0.05, 0.95], axis=0)
     middle, reach = (low + high) / 2, np.where(high > low, (high - low) / 2, np.inf)
     return lambda observations: abs(reader(observations)[..., columns] - middle) / reach

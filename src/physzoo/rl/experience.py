@@ -79,9 +79,13 @@ class Experience:
         if self._is_partial:
             if (version := fingerprint(world)) != self._version:
                 self._version = version
-                histories = Histories(world, list(self.data))
-                z = histories.estimated(stepper_for(world, self.data.rows), whole=True)
-                self._smoothed = [run[: len(t)] for run, t in zip(z, self.data.t)]
+                stepper, found = stepper_for(world, self.data.rows), dict[int, Tensor]()
+                octaves = np.array([len(t).bit_length() for t in self.data.t])
+                for octave in np.unique(octaves):  # runs are padded to the longest among them
+                    places = np.flatnonzero(octaves == octave).tolist()
+                    histories = Histories(world, [self.data[place] for place in places])
+                    found.update(zip(places, histories.estimated(stepper, whole=True)))
+                self._smoothed = [found[place][: len(t)] for place, t in enumerate(self.data.t)]
             return self._smoothed
         if not world.memory:
             return [world.initial(world.tensor(x)).flat() for x in self._complete(world)]

@@ -56,7 +56,11 @@ class RunFolder:
         return episodes
 
     def add_episode(self, index: int, episode: Episode) -> None:
-        arrays = {name: np.asarray(value) for name, value in episode._asdict().items()}
+        arrays = {
+            name: np.asarray(value)
+            for name, value in episode._asdict().items()
+            if value is not None
+        }
         path = self.path / "episodes" / f"{index:06}.safetensors"
         write_atomically(path, safetensors.numpy.save(arrays))
 

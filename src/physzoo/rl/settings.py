@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from physzoo.errors import PhyszooError, unknown
+from physzoo.perception.pictures import KEPT, SMALLEST
 
 GRADIENTS = ("auto", "model", "critic", "score")
+OBSERVED = ("state", "pixels")
 NARROW, WIDE = 64, 128  # the usual widths
 # What an agent's networks are built for. A run that starts from an agent keeps these.
 STRUCTURE = (
     *("width", "features", "shaping", "base", "mirror", "equivariant"),
-    *("invariant", "primitive", "route", "loads"),
+    *("invariant", "primitive", "route", "loads", "observe", "picture"),
 )
 
 
@@ -25,6 +27,8 @@ class Settings:
     seed: int = 0
     eval_episodes: int = 5
 
+    observe: str = "state"  # what the environment gives, or "pixels" that are rendered
+    picture: int = 64  # pixels along the longer side of those
     dt: float | None = None  # seconds in one step of the environment
     action_repeat: int | None = None
     episode_steps: int | None = None  # where a training episode is cut off
@@ -74,6 +78,9 @@ class Settings:
             self._check(name, int, 1, most)
         for name in ("dt", "rate", "primitive", "noise"):
             self._check(name, float, 1e-12, 1e12)
+        self._check("picture", int, SMALLEST, KEPT)
+        if self.observe not in OBSERVED:
+            raise unknown("observe", self.observe, OBSERVED)
         self._check("plan", int, 0, 10**5)
         self._check("mpc", int, 0, 2000)
         self._check("loads", float, 0, 0.9)
@@ -127,6 +134,11 @@ class Settings:
         return all(f is None for f in formulas) and not (
             self.features or self.mirror or self.safety
         )
+
+    @property
+    def rendered(self) -> int:
+        """The size of the pictures that are rendered for the agent, or 0."""
+        return self.picture * (self.observe == "pixels")
 
     def noise_at(self, progress: float) -> float:
         return self.noise * self.calming ** min(progress, 1)

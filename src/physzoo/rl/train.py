@@ -65,10 +65,11 @@ def train(
     chosen = _chosen(env, prior, settings)
     usable_device(device)
     model = chosen.model if isinstance(chosen.model, Dynamics) else None
-    systems = [system, start.reader.system if start else None]
+    systems = [system, start.reader.system if start and not start.camera else None]
     systems += [source.system for source in (model, logs) if source is not None]
     declared = _one_system([found for found in systems if found is not None])
     plant = None if env is None else _plant(env, declared, chosen, start)
+    _check_pictures(plant, chosen, prior)
     with ExitStack() as stack:
         if folder is not None:
             description: dict[str, Any] = {"env": plant and plant.name, "system": system}
@@ -113,7 +114,7 @@ def _plant(
     env: str | gymnasium.Env, system: System | None, settings: Settings, start: Agent | None
 ) -> Plant:
     """What can be refused is refused here, before anything moves."""
-    plant = Plant(env, system)
+    plant = Plant(env, system, settings.rendered)
     plant.reset(settings.seed)
     model = settings.model if start is None else start.model
     has_limits = plant.system and np.isfinite(plant.system.bounds).any()
@@ -127,6 +128,19 @@ def _plant(
     if plant.system is not None and settings.reward is not None:
         Formula(settings.reward, plant.bounded(plant.system), "reward", reads_inputs=True)
     return plant
+
+
+def _check_pictures(plant: Plant | None, settings: Settings, prior: Prior) -> None:
+    """A camera's channels are found as it learns, so nothing can be said of them beforehand."""
+    pictures = plant.spaces.pictures if plant else None
+    if prior.agent is not None and prior.agent.spaces.pictures != pictures:
+        raise PhyszooError("The agent to start from must see the same pictures, or none.")
+    has_channels = prior.logs is not None or isinstance(settings.model, Dynamics)
+    if pictures and (has_channels or "mjcf" in settings.options or not settings.is_plain):
+        raise PhyszooError(
+            "The channels of a picture are found in it. So logs, a fitted model, a description, "
+            "formulas, mirror and safety cannot be given with pictures."
+        )
 
 
 def _as_saved(

@@ -16,6 +16,7 @@ from physzoo.errors import FitWarning, PhyszooError
 from physzoo.io import storage
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
+from physzoo.perception.camera import Camera
 from physzoo.rl.agent import Agent, restore_agent, under
 from physzoo.rl.diagnosis import scores, verdict
 from physzoo.rl.episodes import (
@@ -47,6 +48,7 @@ from physzoo.rl.settings import NARROW, WIDE, Settings
 from physzoo.rl.structure import find_structure
 from physzoo.rl.symmetry import refuse_false_symmetries
 from physzoo.rl.validation import PolicyValidation, mean_reward
+from physzoo.rl.vision import Vision
 from physzoo.runtime import seeded
 from physzoo.system.system import System
 
@@ -90,9 +92,14 @@ class Trainer:
         self.folder, self.device, self.bar = folder, device, bar
         self.episodes: list[Episode] = [] if folder is None else folder.episodes()
         self.history: list[dict[str, float]] = []
+        self.vision = None
+        if plant is not None and plant.spaces.pictures:
+            self.vision = Vision(plant, prior.agent.camera if prior.agent else None)
         self._practised, self._practice_seconds = 0, 0.0  # up to which step; since the last round
         if folder is not None and (folder.path / storage.WEIGHTS).exists():
             self._resume(folder)
+        if self.vision:
+            self.episodes = list(map(self.vision.read, self.episodes))
 
     @property
     def steps(self) -> int:
@@ -140,7 +147,7 @@ class Trainer:
             for episode in played:
                 if self.folder is not None:
                     self.folder.add_episode(len(self.episodes), episode)
-                self.episodes.append(episode)
+                self.episodes.append(self.vision.read(episode) if self.vision else episode)
 
     def _practise(self) -> None:
         """A critic that leans on real transitions is corrected only by them, so it takes in new
@@ -190,17 +197,22 @@ class Trainer:
         effort = OFFLINE_ROUND if not self.steps else LAST_ROUND if progress >= 1 else 1
         has_doubled, row = len(self.history).bit_count() <= 1, {}
         with seeded(seed):
-            if not self.history:
+            is_early = progress < SETTLED and self.prior.agent is None
+            is_new = not self.history
+            if self.vision and (not self.vision.camera or (is_early and has_doubled)):
+                is_new |= not self.vision.refit(self.episodes)
+            if is_new:
                 self._begin(seed)
+            self.agent.camera = self._camera
             experience = self._experience(self.agent.reader, self.agent.dt)
             if (self.settings.mirror or self.settings.invariant) and (has_doubled or progress >= 1):
                 refuse_false_symmetries(self.agent.actor_critic, experience)
-            if self.history:
+            if not is_new:
                 row = scores(self.agent, experience, len(self.episodes) - len(self._latest))
                 self.validation.note(
                     self.agent.actor_critic, mean_reward(self._latest, self._longest)
                 )
-                self._revise(experience, seed, progress < SETTLED, has_doubled)
+                self._revise(experience, seed, is_early, has_doubled)
             starts = fit_heads(self.agent, experience, progress)
             self.agent.imagination()
             train_policy(
@@ -225,6 +237,10 @@ class Trainer:
             self._record(row, time.process_time() - started)
 
     @property
+    def _camera(self) -> Camera | None:
+        return self.vision.camera if self.vision else None
+
+    @property
     def _latest(self) -> list[Episode]:
         """The episodes that have not been learned."""
         return self.episodes[int(self.history[-1]["episodes"]) if self.history else 0 :]
@@ -236,7 +252,6 @@ class Trainer:
     def _revise(self, experience: Experience, seed: int, is_early: bool, has_doubled: bool) -> None:
         """Refit the model. Early in a run, what the user left open may be chosen anew."""
         old, data, given, settings = self.agent, experience.data, self.settings, self.agent.settings
-        is_early &= self.prior.agent is None
         if (
             is_early
             and has_doubled
@@ -295,7 +310,7 @@ class Trainer:
         width = self.settings.width or (NARROW if model.is_smooth else WIDE)
         name, spaces = (self.plant.name, self.plant.spaces) if self.plant else (None, None)
         settings = replace(settings, width=width, gradient=self._gradient(model))
-        self.agent = Agent(model, reader, settings, name, spaces)
+        self.agent = Agent(model, reader, settings, name, spaces, self._camera)
         self.agent.history = self.history
         self.agent.chosen = [n for n in CHOICES if getattr(self.settings, n) in (None, "auto")]
         self.learner, self.validation = (
@@ -320,6 +335,8 @@ class Trainer:
         if self.plant is None:
             assert logs is not None
             reader = Reader(_bounded_as_logged(logs, self.settings))
+        elif self.vision:
+            reader, dt = self.vision.describe(self.episodes, dt)
         else:
             runs = [episode.observations for episode in self.episodes]
             reader, dt = self.plant.describe(runs or [self.plant.reset(seed)[0][None]], dt)
@@ -372,6 +389,8 @@ class Trainer:
         steps, episodes = self.settings.steps, self.settings.eval_episodes
         self.agent.settings = replace(self.agent.settings, steps=steps, eval_episodes=episodes)
         self.history = self.agent.history
+        if self.vision:
+            self.vision.camera = self.agent.camera
         self.learner, self.validation = (
             learner_for(self.agent),
             PolicyValidation(self.agent.actor_critic),
