@@ -53,7 +53,7 @@ def film(path, seed):
             pen.line([*pivot, *bob], (40, 40, 40), int(string))
             pen.circle(tuple(bob), radius, colour)
             image = image.rotate(turn, Image.Resampling.BILINEAR, translate=(right, down))
-            image = image.crop((*(size // 20), *(size - size // 20))).resize(SIZE, Image.Resampling.BOX)
+            image = image.crop(np.r_[size // 20, size - size // 20].tolist()).resize(SIZE, Image.Resampling.BOX)
             lit = np.array(image) * (1 + 0.03 * np.sin(now))
             lit += 6 * random.standard_normal(lit.shape, np.float32)
             clip.mux(stream.encode(av.VideoFrame.from_ndarray(lit.clip(0, 255).astype(np.uint8))))

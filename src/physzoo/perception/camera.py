@@ -15,6 +15,7 @@ from physzoo.numerics.matrices import array
 from physzoo.perception.blobs import BLOBS, Blobs
 from physzoo.perception.foreground import UNITS, Cloud, Foreground, squared_distances
 from physzoo.perception.keypoints import KEYPOINTS, Keypoints
+from physzoo.perception.linkage import Linkage
 from physzoo.runtime import one_thread
 from physzoo.system.channels import Angle, Channel, Position, Scalar, Velocity
 
@@ -29,7 +30,7 @@ class Camera(nn.Module):
     NaN while the picture does not show it. `settled` lists the positions that never move in a run.
     """
 
-    linkage: Tensor  # (angles, angles): from the links' directions to the joints' angles
+    chain: Tensor  # (angles, angles): from the links' directions to the joints' angles
     zeros: Tensor  # (coordinates,)
     limits: Tensor  # (coordinates + 1,): the largest variance of each, and misfit, of a reading
 
@@ -38,10 +39,9 @@ class Camera(nn.Module):
         self.foreground, self.angles, self.positions = foreground, angles, positions
         self.settled: list[int] = []
         self.keypoints, self.blobs = Keypoints(), Blobs(foreground.unit)
-        terms = 2 * angles + positions
-        self.readout, self.shape = nn.Linear(2 * KEYPOINTS, terms), nn.Linear(terms, 2 * BLOBS)
-        self.tilt = nn.Parameter(torch.zeros(2))  # of the plane of motion, seen in perspective
-        self.register_buffer("linkage", torch.eye(angles))
+        self.readout = nn.Linear(2 * KEYPOINTS, 2 * angles + positions)
+        self.linkage = Linkage(angles, positions)
+        self.register_buffer("chain", torch.eye(angles))
         self.register_buffer("zeros", torch.zeros(self.size))
         self.register_buffer("limits", torch.full((self.size + 1,), torch.inf))
 
@@ -88,14 +88,14 @@ class Camera(nn.Module):
         directions, places = (pose - self.zeros).split([self.angles, self.positions], 1)
         if not self.angles:
             return places / UNITS
-        angles = directions @ self.linkage.T
+        angles = directions @ self.chain.T
         return torch.cat(
             [angles - 2 * torch.pi * (angles / (2 * torch.pi)).round(), places / UNITS], 1
         )
 
     def pose_of(self, readings: Tensor) -> Tensor:
         angles, places = readings.split([self.angles, self.positions], 1)
-        return torch.cat([angles @ self.linkage.inverse().T, places * UNITS], 1) + self.zeros
+        return torch.cat([angles @ self.chain.inverse().T, places * UNITS], 1) + self.zeros
 
     def guessed(self, cloud: Cloud, points: Tensor | None = None) -> Tensor:
         """Return the pose that the keypoints give. They may be at hand, as `points`."""
@@ -104,18 +104,11 @@ class Camera(nn.Module):
         cos, sin, places = terms.split([self.angles, self.angles, self.positions], 1)
         return torch.cat([sin.atan2(cos), places], 1) if self.angles else terms
 
-    def centres(self, pose: Tensor) -> Tensor:
-        """Return the place of each blob, (batch, BLOBS, 2)."""
-        directions = pose[:, : self.angles]
-        terms = torch.cat([directions.cos(), directions.sin(), pose[:, self.angles :]], 1)
-        flat = self.shape(terms).unflatten(1, (BLOBS, 2))
-        return flat / (1 + flat @ self.tilt / UNITS).clamp(min=0.3)[..., None]
-
     def registered(self, cloud: Cloud) -> tuple[Tensor, Tensor]:
         """Return the pose, and (batch, size + 1) the variance of each part and then the misfit."""
         pose, unit = self.guessed(cloud), torch.eye(self.size)
         for _ in range(REGISTRATIONS):
-            both = self.centres(
+            both = self.linkage(
                 torch.cat([pose[:, None], pose[:, None] + 0.01 * unit], 1).flatten(0, 1)
             )
             both = both.view(-1, self.size + 1, 2 * BLOBS)
@@ -127,14 +120,14 @@ class Camera(nn.Module):
             stiffness = slopes * mass.expand(-1, -1, 2).flatten(1)[:, None]
             covariance = _inverse(stiffness @ slopes.transpose(1, 2) + unit)
             pose = pose + (covariance @ slopes @ pulls[..., None])[..., 0]
-        misfit = self.blobs.misfit(cloud, self.centres(pose))
+        misfit = self.blobs.misfit(cloud, self.linkage(pose))
         return pose, torch.cat([(covariance * unit).sum(2), misfit[:, None]], 1)
 
     @torch.no_grad()
     def drawn(self, readings: np.ndarray) -> np.ndarray:
         """Return the frames (T, height, width, 3) that these readings (T, size) stand for."""
         foreground, blobs = self.foreground, self.blobs
-        centres = self.centres(self.pose_of(torch.tensor(readings).float()))
+        centres = self.linkage(self.pose_of(torch.tensor(readings).float()))
         distances = squared_distances((foreground.grid / foreground.unit)[None], centres)
         variances = blobs.variances()
         mass = (

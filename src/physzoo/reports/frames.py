@@ -51,7 +51,7 @@ def animation(camera: Camera, frames: np.ndarray, dt: float) -> bytes:
 @torch.no_grad()
 def tracked(camera: Camera, frames: np.ndarray) -> list[Image.Image]:
     pose, doubts = camera.registered(camera.foreground(torch.tensor(frames)))
-    places = camera.foreground.in_pixels(camera.centres(pose)).nan_to_num().numpy() + 0.5
+    places = camera.foreground.in_pixels(camera.linkage(pose)).nan_to_num().numpy() + 0.5
     images = list(map(_enlarged, frames))
     for image, points, is_clear in zip(images, places, (doubts <= camera.limits).all(1)):
         pen = ImageDraw.Draw(image)
