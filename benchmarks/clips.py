@@ -40,20 +40,27 @@ def film(path, seed):
         corner = random.uniform(-0.1, 1, 2) * size
         shape([*corner, *(corner + random.uniform(10, 200, 2))], tuple(random.integers(30, 230, 3)))
     scene = scene.filter(ImageFilter.GaussianBlur(1.5))
-    pivot, length = size * random.uniform([0.45, 0.1], [0.55, 0.2]), size[1] * random.uniform(0.4, 0.58)
+    pivot, length = (
+        size * random.uniform([0.45, 0.1], [0.55, 0.2]),
+        size[1] * random.uniform(0.4, 0.58),
+    )
     roll, radius, string = random.normal(0, 0.04), random.uniform(12, 30), random.integers(1, 8)
     colour = tuple(random.choice([15, 240], 3))
-    shake = gaussian_filter1d(random.normal(size=(len(t), 3)), 8, 0) * [40, 40, 1.5] * (seed % 3 == 0)
+    shake = (
+        gaussian_filter1d(random.normal(size=(len(t), 3)), 8, 0) * [40, 40, 1.5] * (seed % 3 == 0)
+    )
     with av.open(str(path), "w") as clip:
         stream = clip.add_stream("h264", FPS, {"crf": "28", "preset": "veryfast"})
-        stream.width, stream.height = SIZE
+        stream.codec_context.width, stream.codec_context.height = SIZE
         for now, angle, (right, down, turn) in zip(t, swing + roll, shake):
             image, bob = scene.copy(), pivot + length * np.array([np.sin(angle), np.cos(angle)])
             pen = ImageDraw.Draw(image)
             pen.line([*pivot, *bob], (40, 40, 40), int(string))
             pen.circle(tuple(bob), radius, colour)
             image = image.rotate(turn, Image.Resampling.BILINEAR, translate=(right, down))
-            image = image.crop(np.r_[size // 20, size - size // 20].tolist()).resize(SIZE, Image.Resampling.BOX)
+            image = image.crop(np.r_[size // 20, size - size // 20].tolist()).resize(
+                SIZE, Image.Resampling.BOX
+            )
             lit = np.array(image) * (1 + 0.03 * np.sin(now))
             lit += 6 * random.standard_normal(lit.shape, np.float32)
             clip.mux(stream.encode(av.VideoFrame.from_ndarray(lit.clip(0, 255).astype(np.uint8))))

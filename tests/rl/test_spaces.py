@@ -52,7 +52,7 @@ def test_a_dict_and_a_switch_are_learned_and_saved(tmp_path):
 def test_discrete_actions_survive_the_way_to_inputs_and_back(choices):
     starts, counts = zip(*choices)
     acted = spaces.MultiDiscrete(counts, start=starts, seed=0)
-    coding, action = Spaces.of(NUMBER, acted, ()), acted.sample()
+    coding, action = Spaces.of(NUMBER, acted, None), acted.sample()
     assert coding.inputs(action).sum() == len(counts)
     np.testing.assert_array_equal(coding.action(coding.inputs(action)), action)
 
@@ -64,7 +64,7 @@ def test_no_episode_of_a_vector_environment_spans_a_reset(mode):
     episodes = run_episodes(plant, RandomPolicy(plant.bounds, 5, np.random.default_rng(0)), 0)
     assert len(episodes) > 2
     assert sum(len(episode.rewards) for episode in episodes) == sum(e.steps for e in env.envs)
-    for seen, actions, _, terminated in episodes:
+    for seen, actions, _, terminated, _ in episodes:
         pushes = actions[:, 0] - seen[:-1, 1]
         np.testing.assert_allclose(np.diff(seen[:, 1]), Sled.dt * pushes, atol=1e-9)
         assert not terminated or abs(seen[-1, 0]) > 1.2

@@ -38,8 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance",
         type=float,
-        default=1e-6,
-        help="the share of a derivative to leave unexplained",
+        help="the share of a derivative to leave unexplained (1e-6; for a video, 0.005)",
     )
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="save the equations as a model")
     parser.add_argument(

@@ -39,6 +39,8 @@ class Trajectories:
     Indexing and iteration give `Run`s. `labels` name the runs in messages and reports.
     """
 
+    distortion = 1e-6  # the share of a derivative that the sensors' own nonlinearity may explain
+
     def __init__(
         self,
         system: System,

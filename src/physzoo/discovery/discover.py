@@ -48,7 +48,7 @@ def discover(
     discrete: bool | None = None,
     form: str = "auto",
     max_terms: int = 8,
-    tolerance: float = 1e-6,
+    tolerance: float | None = None,
     seed: int = 0,
 ) -> Discovery:
     """Short equations for `data`, as a model that also says how sure they are.
@@ -57,9 +57,12 @@ def discover(
     the library, those in `keep` are always in, and those in `forbid` never; each is a list for
     every equation, or a dict of lists by channel. A function's name forbids every use of it.
     `form` is "explicit", "lagrangian", or "auto" for the one that explains the data better.
-    `tolerance` is the share of a derivative that no term is brought in to explain. `outputs` gives
-    sensors' equations. With `discrete`, the equations give each channel's next value.
+    `tolerance` is the share of a derivative that no term is brought in to explain: 1e-6, or 0.005
+    for a video. `outputs` gives sensors' equations. With `discrete`,
+    the equations give each channel's next value.
     """
+    if tolerance is None:
+        tolerance = data.distortion if isinstance(data, Trajectories) else 0.0
     wanted = {"known": known, "add": add, "keep": keep, "forbid": forbid}
     limits = {"form": form, "max_terms": max_terms, "tolerance": tolerance, "seed": seed}
     again: Any = partial(discover, discrete=discrete, **wanted, **limits)  # type: ignore[arg-type]

@@ -38,8 +38,7 @@ def agent_contenders(data: Trajectories, only_smooth: bool) -> Entries:
         return SUMS
     smooth = ["node"] if system.bodies else ["lnn", "node"]
     touching = np.concatenate([((x <= low) | (x >= high)).any(1) for x in data.x]).mean()
-    is_known = data.measured | np.isin(np.arange(system.size), system.pairs(Velocity)[1])
-    rough = [] if only_smooth or not is_known.all() else ["contact"]
+    rough = [] if only_smooth or not data.measured.all() else ["contact"]
     return [(name, {}) for name in (rough if rough and touching > TOUCHING else smooth + rough)]
 
 

@@ -26,9 +26,10 @@ def read_clip(path: Path, progress: bool = False) -> tuple[np.ndarray, np.ndarra
             av.open(file, options={"format_whitelist": CONTAINERS}) as clip,
         ):
             stream = clip.streams.video[0]
-            check_size(stream.width, stream.height)
-            shrink = min(SIDE / max(stream.width, stream.height, 1), 1)
-            width, height = (max(round(shrink * side), 1) for side in (stream.width, stream.height))
+            sides = stream.codec_context.width, stream.codec_context.height
+            check_size(*sides)
+            shrink = min(SIDE / max(*sides, 1), 1)
+            width, height = (max(round(shrink * side), 1) for side in sides)
             shown = tqdm(
                 clip.decode(stream), "decoding", stream.frames or None, False, disable=not progress
             )

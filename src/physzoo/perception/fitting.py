@@ -51,7 +51,6 @@ def fit_camera(
             adjust(camera.requires_grad_(), cloud)
             train(camera, cloud)
             costs.append(_cost(camera, cloud, origins) - CLOSE * (camera is own))
-    print([(round(c, 2), k.angles, k.positions) for c, k in zip(costs, cameras)])
     camera = cameras[int(np.argmin(costs))].requires_grad_(False)
     _calibrate(camera, cloud, origins)
     if camera is not own or old is None:
@@ -84,7 +83,9 @@ def _tracked(foreground: Foreground, cloud: Cloud) -> tuple[Keypoints, Blobs, Te
         misfit = mean_misfit(blobs.misfit(batch, centres, blur * BLUR**2), batch)
         return misfit + FEW * mixture().abs().sum(1).mean()
 
-    descend(loss, len(cloud.weights), [leaning, offsets, *blobs.parameters()], network, UPDATES, RATES)
+    descend(
+        loss, len(cloud.weights), [leaning, offsets, *blobs.parameters()], network, UPDATES, RATES
+    )
     points = network(cloud, foreground.hub)
     return network, blobs, points, mixture() @ points + offsets / 2
 
@@ -111,7 +112,6 @@ def _candidates(foreground: Foreground, cloud: Cloud, runs: np.ndarray) -> list[
         camera.blobs.sizes.add_((blobs.variances(misses) / blobs.variances()).log() / 2)
         train(camera, cloud, points)
         tried = sorted([*tried, (_cost(camera, cloud, runs), camera)], key=itemgetter(0))
-    print([(round(c, 2), k.angles, k.positions) for c, k in tried])
     return [camera for cost, camera in tried[:FINALISTS] if cost < tried[0][0] + CLOSE]
 
 

@@ -15,6 +15,7 @@ MOST_POINTS = 256  # of a cloud, whose cost grows with their square; more are po
 VIEWS = 48  # frames of which the background is the median
 NOISE = 3.5  # times the median difference from the background, which noise passes in 1 of 10⁶
 FAINT = 0.1  # of the foreground's contrast: a shadow or a reflection, at most
+DIMMEST, NOISIEST = 0.08, 0.3  # distances in colour, of which black to white is 1.7
 CROWDED = 0.3  # of the picture: more than a machine before a still background covers
 REACHES = (1.0, 2.5)  # pixels, over which a point's surroundings are described
 THIN = 6.0  # the weight within the longer reach of a line one pixel wide
@@ -64,17 +65,19 @@ class Foreground(nn.Module):
             found = cls(frames.shape[1], frames.shape[2], pool, MOST_POINTS)
             pixels = found._pixels(frames)
             found.background.copy_(pixels.median(0).values)
-            sizes = found._lit(pixels)[1]
+            pixels, sizes = found._lit(pixels)
             contrast = sizes.amax(1).quantile(0.75)
             floor = (NOISE * sizes.median()).clamp(min=FAINT * contrast).clamp(min=2 / 255)
             covered = (sizes > floor).float()
-            if covered.mean() > CROWDED:
+            if (sizes > floor.clamp(max=NOISIEST)).float().mean() > CROWDED:
                 raise PhyszooError(
                     "Most of the picture changes. The camera and the background must stand still."
                 )
             if (count := int(covered.sum(1).quantile(0.9))) < 0.9 * MOST_POINTS:
                 break
-        if contrast < 1.5 * floor:
+        # Noise and the ringing of compression cancel over a few pixels, and a machine does not.
+        patches = avg_pool2d((pixels - found.background).mT.unflatten(2, found.shape), 3, 1)
+        if contrast < 1.5 * floor or patches.norm(dim=1).amax((1, 2)).quantile(0.75) < DIMMEST:
             raise PhyszooError(
                 "Nothing moves in the pictures, beyond their noise. The machine must be in view, "
                 "stand out from its background, and move."

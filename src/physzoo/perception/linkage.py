@@ -66,7 +66,9 @@ class Linkage(nn.Module):
     def assume(self, pose: Tensor, tracks: Tensor) -> None:
         """Take the rigid motion, seen square on, that is nearest to `tracks` (batch, BLOBS, 2)."""
         turns = (1j * pose[:, : self.angles]).exp()
-        terms = torch.cat([torch.ones_like(pose[:, :1]), turns, pose[:, self.angles :]], 1).cdouble()
+        terms = torch.cat([torch.ones_like(pose[:, :1]), turns, pose[:, self.angles :]], 1).to(
+            torch.cdouble
+        )
         gram = terms.H @ terms + 1e-6 * len(terms) * torch.eye(terms.shape[1])
         found = torch.linalg.solve(gram, terms.H @ torch.view_as_complex(tracks.double()))
         parts = torch.view_as_real(found).tensor_split([1, 1 + self.angles])

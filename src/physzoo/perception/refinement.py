@@ -28,7 +28,9 @@ def train(camera: Camera, cloud: Cloud, points: Tensor | None = None) -> None:
     camera.requires_grad_()
     parameters = [*camera.linkage.parameters(), *camera.blobs.parameters()]
     network = nn.ModuleList([camera.readout, *[camera.keypoints] * (points is None)])
-    descend(loss, len(cloud.weights), parameters, network, UPDATES if points is None else TRIAL, RATES)
+    descend(
+        loss, len(cloud.weights), parameters, network, UPDATES if points is None else TRIAL, RATES
+    )
 
 
 @torch.no_grad()
@@ -46,7 +48,9 @@ def adjust(camera: Camera, cloud: Cloud) -> None:
     moves = torch.zeros_like(pose, requires_grad=True)
     parameters = [moves, *camera.linkage.parameters(), *camera.blobs.parameters()]
     parameters = [parameter for parameter in parameters if parameter.numel()]
-    solver = torch.optim.LBFGS(parameters, max_iter=ITERATIONS, history_size=50, line_search_fn="strong_wolfe")
+    solver = torch.optim.LBFGS(
+        parameters, max_iter=ITERATIONS, history_size=50, line_search_fn="strong_wolfe"
+    )
 
     def cost() -> Tensor:
         solver.zero_grad()

@@ -24,6 +24,7 @@ from physzoo.system.system import System
 class Footage(Trajectories):
     """Runs that a `camera` has read from `frames`, which hold an array for each."""
 
+    distortion = 0.005  # a pivot that is half a pixel off bends the angle by about so much
     camera: Camera
     frames: list[np.ndarray]
 

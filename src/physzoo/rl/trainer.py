@@ -18,7 +18,7 @@ from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
 from physzoo.perception.camera import Camera
 from physzoo.rl.agent import Agent, restore_agent, under
-from physzoo.rl.diagnosis import scores, verdict
+from physzoo.rl.diagnosis import POOR_MODEL, scores, verdict
 from physzoo.rl.episodes import (
     Controller,
     Episode,
@@ -45,7 +45,7 @@ from physzoo.rl.rounds import (
 )
 from physzoo.rl.run_folder import RunFolder
 from physzoo.rl.settings import NARROW, WIDE, Settings
-from physzoo.rl.structure import find_structure
+from physzoo.rl.structure import find_stops, find_structure
 from physzoo.rl.symmetry import refuse_false_symmetries
 from physzoo.rl.validation import PolicyValidation, mean_reward
 from physzoo.rl.vision import Vision
@@ -128,7 +128,9 @@ class Trainer:
         longest = self.settings.episode_steps or max(200, budget // 5)
         least = max(200, budget // 25, min(self._longest, budget // 8))
         enough = self.learned_steps + min(least, budget // 2 or 1)
-        if self.history and self.agent.model.has_impacts and not self.settings.episode_steps:
+        has_target = self._camera and self._camera.settled  # of which an episode shows only one
+        is_brief = self.history and (self.agent.model.has_impacts or has_target)
+        if is_brief and not self.settings.episode_steps:
             longest = min(longest, ROUGH_DECISIONS * max(self._repeat(), 2))
         if not self.history and self.prior.agent is None:
             # Long random episodes drift far from where a policy will be.
@@ -199,11 +201,17 @@ class Trainer:
         with seeded(seed):
             is_early = progress < SETTLED and self.prior.agent is None
             is_new = not self.history
-            if self.vision and (not self.vision.camera or (is_early and has_doubled)):
+            if self.vision and (not self._camera or (is_early and has_doubled)):
                 is_new |= not self.vision.refit(self.episodes)
             if is_new:
                 self._begin(seed)
             self.agent.camera = self._camera
+            if (
+                self.vision
+                and is_early
+                and self.agent.model.facts.get("errors_ahead", [1])[-1] > POOR_MODEL
+            ):
+                self._seek_stops(seed)
             experience = self._experience(self.agent.reader, self.agent.dt)
             if (self.settings.mirror or self.settings.invariant) and (has_doubled or progress >= 1):
                 refuse_false_symmetries(self.agent.actor_critic, experience)
@@ -274,6 +282,20 @@ class Trainer:
         ):
             self._install(model, old.reader, settings)
             self.agent.encoder.scales.load_state_dict(scales.state_dict())
+            hand_over(old, self.agent, experience)
+
+    def _seek_stops(self, seed: int) -> None:
+        """A picture declares no limits, and a smooth model would pass through them."""
+        old, fitting = self.agent, FitOptions(seed, quick=True)
+        choice = self._choice(old.settings)
+        reader = find_stops(
+            old.reader,
+            [episode.observations for episode in self.episodes],
+            lambda other: choice.smooth_error(self._experience(other, old.dt).data, fitting),
+        )
+        if reader is not old.reader:
+            experience = self._experience(reader, old.dt)
+            self._install(choice.first(experience.data, fitting), reader, old.settings)
             hand_over(old, self.agent, experience)
 
     def _experience(self, reader: Reader, dt: float, episodes: int | None = None) -> Experience:

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from physzoo.data.trajectories import Trajectories, guesses
+from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError
 from physzoo.models.fit_options import FitOptions
@@ -70,9 +70,6 @@ class ContactNetwork(Discrete):
 
     def steps(self, data: Trajectories) -> tuple[Tensor, Tensor]:
         """The network's input for each measured step of usual length, and that step's change."""
-        if not data.measured.all():  # a velocity is then the slope of its coordinate
-            rows = (np.where(data.measured, x, guess) for x, guess in zip(data.x, guesses(self.system, list(data))))
-            data = Trajectories(self.system, data.t, list(rows), data.u)
         before, after, u, dt = (
             self.tensor(np.concatenate(part))
             for part in zip(*((x[:-1], x[1:], u[:-1], np.diff(t)[:, None]) for t, x, u in data))
