@@ -36,6 +36,7 @@ COMPARED = [
     f"dmc:{name}"
     for name in ("acrobot-swingup", "cartpole-swingup_sparse", "cheetah-run", "pendulum-swingup")
 ]
+SEEN = {"dmc:cartpole-swingup": 20_000, "dmc:pendulum-swingup": 20_000, "dmc:reacher-easy": 25_000}
 GROUPS = {  # the steps of each task
     "plain": dict.fromkeys(CONTROL, 25_000),
     "drawn": dict.fromkeys(CONTROL, 10_000),
@@ -46,7 +47,12 @@ GROUPS = {  # the steps of each task
     "short": {"dmc:cartpole-swingup": 5000},
     "mlp": dict.fromkeys(COMPARED, 25_000),
     "sac": dict.fromkeys(COMPARED, 25_000),  # and for as long as "plain" took
+    "pixels": SEEN,
+    # `rssm`, for as long as "pixels" took: on the same camera, and on the pictures' own components.
+    "camera-rssm": SEEN,
+    "picture-rssm": SEEN,
 }
+TIMED = {"sac": "plain", "camera-rssm": "pixels", "picture-rssm": "pixels"}
 CURVE = ("steps", "mean_reward", "model_error_1", "model_error_8", "reward_error")
 CURVE += ("imagined_return", "real_return", "learning_seconds")
 # The best of three settings, on cheetah-run and cartpole-swingup_sparse with seed 100.
@@ -61,15 +67,22 @@ def shared_tasks():
     return tasks
 
 
-def train(group, task, seed, folder):
+def train(group, task, seed, folder, allowed=None):
     import physzoo as pz
     from physzoo.envs.plant import Plant
     from physzoo.rl.episodes import evaluate
 
     def env():
-        return getattr(shared_tasks(), task)() if group == "hardware" else task
+        return getattr(shared_tasks(), task)() if group == "hardware" else source
 
-    settings = {"model": "mlp"} if group == "mlp" else {}
+    source, settings = task, {"model": "mlp"} if group == "mlp" else {}
+    if group == "pixels":
+        settings = {"observe": "pixels"}
+    if group.endswith("rssm"):
+        from pictures import Components, Timed
+
+        source, settings = Timed(task, allowed), {"model": "rssm"}
+        source = Components(source, seed) if group == "picture-rssm" else source
     if group == "drawn":
         drawing = shared_tasks().drawing(task.removeprefix("dmc:").split("-")[0], seed)
         settings = {"model": "mujoco", "options": {"mjcf": drawing}}
@@ -78,13 +91,21 @@ def train(group, task, seed, folder):
     if (run / "metrics.csv").exists():
         with (run / "metrics.csv").open() as file:
             earlier = sum(float(row["learning_seconds"]) for row in csv.DictReader(file))
-    agent = pz.train(env(), out=run, resume=(run / "settings.json").exists(), **settings)
+    try:
+        agent = pz.train(env(), out=run, resume=(run / "settings.json").exists(), **settings)
+    except TimeoutError:
+        agent = pz.load_agent(run)
+    if allowed:
+        source.set_wrapper_attr("allowed", float("inf"))
     seconds, usage = earlier + time.process_time(), resource.getrusage(resource.RUSAGE_SELF)
     if group == "hardware":  # on the 20 starts that the tasks' references have
         options = {"reset": agent.reset, "repeat": agent.action_repeat}
         earned = shared_tasks().mean_return(env(), agent.act, **options)
     else:
-        earned = mean(float(e.rewards.sum()) for e in evaluate(Plant(env()), agent, EPISODES))
+        # A random start or target moves a return by hundreds.
+        count = 30 if GROUPS[group] is SEEN and "cartpole" not in task else EPISODES
+        plant = Plant(env(), picture=agent.settings.rendered)
+        earned = mean(float(e.rewards.sum()) for e in evaluate(plant, agent, count))
     return {
         "steps": agent.history[-1]["steps"],
         "return": round(float(earned), 2),
@@ -115,10 +136,11 @@ def result_of(runs, group, task, seed):
     folder = runs / group / f"{task.removeprefix('dmc:')}-{seed}"
     if not (saved := folder / "result.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
+        allowed = group in TIMED and result_of(runs, TIMED[group], task, seed)["cpu_seconds"]
         if group == "sac":
-            result = sac(task, seed, result_of(runs, "plain", task, seed)["cpu_seconds"])
+            result = sac(task, seed, allowed)
         else:
-            job = json.dumps([group, task, seed, str(folder)])
+            job = json.dumps([group, task, seed, str(folder), allowed])
             result = output([sys.executable, __file__, "--job", job])
         named = {"group": group, "task": task, "seed": seed}
         saved.with_suffix(".new").write_text(json.dumps(named | result))
@@ -191,9 +213,9 @@ def main():
         if any(part in task for part in options.tasks)
     ]
     with ThreadPoolExecutor(options.workers) as pool:
-        # SAC is given the time of a run that must have ended.
-        done = [*pool.map(run, [job for job in jobs if job[0] != "sac"])]
-        done += pool.map(run, [job for job in jobs if job[0] == "sac"])
+        # A peer is given the time of a run that must have ended.
+        done = [*pool.map(run, [job for job in jobs if job[0] not in TIMED])]
+        done += pool.map(run, [job for job in jobs if job[0] in TIMED])
     summarise(options.runs, options.curves)
     sys.exit(not all(done))
 

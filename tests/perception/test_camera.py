@@ -33,7 +33,7 @@ def test_an_arm_gives_its_joint_angles_and_a_target_that_stays():
 
     with seeded(0):
         camera, is_same = fit_camera([run()[2] for _ in range(30)])
-    assert not is_same
+    assert not is_same and not camera.notes
     assert [type(c) for c in camera.coordinates] == [pz.Angle, pz.Angle, pz.Scalar, pz.Scalar]
     assert [c.name for c in camera.velocities] == ["w1", "w2"]
     angles, targets, frames = zip(*(run() for _ in range(8)))
@@ -102,3 +102,11 @@ def test_pictures_that_all_differ_are_refused():
     frames = 255 * scenes.byte().repeat_interleave(8, 2).repeat_interleave(8, 3).permute(0, 2, 3, 1)
     with pytest.raises(pz.PhyszooError, match="must stand still"):
         fit_camera([frames.numpy()])
+
+
+def test_what_is_no_mechanism_is_said_to_be_unexplained():
+    random = np.random.default_rng(0)
+    frames = [picture(random.uniform(-0.8, 0.8, (6, 2)), 32) for _ in range(100)]
+    with seeded(0):
+        [note] = fit_camera([np.array(frames)])[0].notes
+    assert "explain only" in note

@@ -66,7 +66,7 @@ def learn(model: Dynamics, data: Trajectories, fitting: FitOptions) -> None:
             model.facts.pop(name, None)
     with threads_for(model):
         _learn(model, data, fitting)
-        if fitting.quick and not data.measured.all():  # an agent acts on the estimator
+        if fitting.filmed:  # the agent acts on the estimator
             tune_estimation(Stepper(model), data)
 
 

@@ -11,7 +11,7 @@ from physzoo.fitting.stages import Stages
 from physzoo.fitting.validator import Snapshot
 
 CLEAN = 5e-6  # of the spread: a one-step error that a learning loop need not better
-PHASE, SHORTEST, LONGEST = 5.0, 16, 64  # of a window: radians of the fastest motion; steps
+PHASE, SHORTEST, LONGEST = 4.0, 16, 64  # of a window: radians of the fastest motion; steps
 MATCHED = 1e-4  # of the spread: an error that no other integration step could explain
 
 
@@ -22,9 +22,10 @@ def fit_quickly(stages: Stages, anchor: Tensor, is_warm: bool) -> Shooting:
     if not (is_warm or stages.is_latent):
         facts["longest_step"] = whole_step(facts)
         stages.shooting(anchor, 1, 400).solve(25, 2e-2, enough=CLEAN)
-    windows = [SHORTEST] if stages.is_latent else [1] * (not (is_warm and stages.is_partial))
-    if stages.is_partial:  # a velocity that is a slope of noisy rows misleads single steps
-        windows += [int(np.clip(PHASE / pace(stages.model), SHORTEST, LONGEST))]
+    windows = [SHORTEST] if stages.is_latent else [1] * (not (is_warm and stages.is_filmed))
+    if stages.is_filmed:  # the slopes of its rows mislead single steps
+        longest = int(np.clip(PHASE / pace(stages.model), SHORTEST, LONGEST))
+        windows += [longest // 3] * (not is_warm) + [longest]
     for steps in windows:
         shooting = stages.shooting(anchor, steps, 2000 if steps == 1 else 4000)
         shooting.solve(25, 2e-2, enough=CLEAN)

@@ -27,7 +27,7 @@ class Stages:
             self.terms: Sequence[Any] = [term.bind(model, data) for term in fitting.penalties]
         self.windows = Windows(data, model.guessed(data, smooth=not fitting.quick))
         self.is_latent = bool(model.memory or np.isnan(self.windows.guess).any())
-        self.is_partial = not data.measured.all()
+        self.is_filmed = fitting.filmed
         self.longest = max(map(len, data.t)) - 1
         self._starts = np.zeros(0, int)
         self._fitted: tuple[np.ndarray, Tensor] | None = None

@@ -19,6 +19,7 @@ class FitOptions:
     progress: bool = False
     warm: bool = False  # the model has been fitted before, and starts from there
     quick: bool = False  # one of many refits in a learning loop, which needs only short horizons
+    filmed: bool = False  # a camera's errors follow the pose, so no smoothing takes them out
     final: bool = False  # just fitted on most of these runs, it now takes in the rest, briefly
     held_out: Trajectories | None = None  # runs to stop early by, which are not to be fitted
     review: Callable[[float], None] | None = None  # is told a first score, and may raise to stop

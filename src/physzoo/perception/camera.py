@@ -20,6 +20,7 @@ from physzoo.runtime import one_thread
 from physzoo.system.channels import Angle, Channel, Position, Scalar, Velocity
 
 REGISTRATIONS = 4  # steps of expectation-maximisation, each of which about halves the error
+EXPLAINED = 0.65  # machines in a plane reach 0.75 to 0.95, and a camera that follows one 0.45
 CHUNK = 32  # frames whose clouds fit in the processor's cache
 
 
@@ -38,6 +39,7 @@ class Camera(nn.Module):
         super().__init__()
         self.foreground, self.angles, self.positions = foreground, angles, positions
         self.settled: list[int] = []
+        self.explained = 1.0  # the share of what moves in a usual frame that `drawn` shows
         self.keypoints, self.blobs = Keypoints(), Blobs(foreground.unit)
         self.readout = nn.Linear(2 * KEYPOINTS, 2 * angles + positions)
         self.linkage = Linkage(angles, positions)
@@ -66,6 +68,15 @@ class Camera(nn.Module):
         letters = {Angle: "w", Position: "v"}
         moving = [c for c in self.coordinates if type(c) in letters]
         return [Velocity(letters[type(c)] + c.name[1:], of=c.name) for c in moving]
+
+    @property
+    def notes(self) -> list[str]:
+        """Reasons not to trust the readings."""
+        note = (
+            f"The joints that were found explain only {max(self.explained, 0):.0%} of what moves in "
+            "the pictures. The camera must stand still, and face rigid parts that move in one plane."
+        )
+        return [note] * (self.explained < EXPLAINED)
 
     def forward(self, frames: Tensor) -> Tensor:
         """From (batch, height, width, 3) to readings (batch, size)."""
@@ -144,13 +155,17 @@ class Camera(nn.Module):
 
     def config(self) -> dict[str, Any]:
         sizes = {"angles": self.angles, "positions": self.positions}
-        return sizes | {"foreground": self.foreground.sizes, "settled": self.settled}
+        return sizes | {
+            "foreground": self.foreground.sizes,
+            "settled": self.settled,
+            "explained": self.explained,
+        }
 
     @classmethod
     def restored(cls, config: dict[str, Any], tensors: dict[str, Tensor]) -> "Camera":
         camera = cls(Foreground(*config["foreground"]), config["angles"], config["positions"])
         camera.load_state_dict(tensors)
-        camera.settled = list(config["settled"])
+        camera.settled, camera.explained = list(config["settled"]), float(config["explained"])
         return camera
 
 

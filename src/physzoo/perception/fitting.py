@@ -53,6 +53,9 @@ def fit_camera(
             costs.append(_cost(camera, cloud, origins) - CLOSE * (camera is own))
     camera = cameras[int(np.argmin(costs))].requires_grad_(False)
     _calibrate(camera, cloud, origins)
+    some = frames[:: -(-len(frames) // CHUNK)]
+    drawn = torch.from_numpy(camera.drawn(array(camera(some))))
+    camera.explained = float(foreground.explained(some, drawn).median())
     if camera is not own or old is None:
         return camera, False
     return camera, camera.settled == old.settled and camera.chain.equal(old.chain)

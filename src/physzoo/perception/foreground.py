@@ -76,7 +76,7 @@ class Foreground(nn.Module):
             if (count := int(covered.sum(1).quantile(0.9))) < 0.9 * MOST_POINTS:
                 break
         # Noise and the ringing of compression cancel over a few pixels, and a machine does not.
-        patches = avg_pool2d((pixels - found.background).mT.unflatten(2, found.shape), 3, 1)
+        patches = found._patches(pixels - found.background)
         if contrast < 1.5 * floor or patches.norm(dim=1).amax((1, 2)).quantile(0.75) < DIMMEST:
             raise PhyszooError(
                 "Nothing moves in the pictures, beyond their noise. The machine must be in view, "
@@ -106,6 +106,18 @@ class Foreground(nn.Module):
     def in_pixels(self, places: Tensor) -> Tensor:
         """Return the column and the row of places (..., 2) in a frame."""
         return (places * self.unit - self.grid[0] + 0.5) * self.pool - 0.5
+
+    def explained(self, frames: Tensor, drawn: Tensor) -> Tensor:
+        """Return the share of each frame's foreground that another picture shows, (batch,)."""
+        real = self._lit(self._pixels(frames))[0]
+        left, whole = (
+            self._patches(real - other).square().sum((1, 2, 3))
+            for other in (self._pixels(drawn), self.background)
+        )
+        return 1 - left / (whole + 1e-9)
+
+    def _patches(self, pixels: Tensor) -> Tensor:
+        return avg_pool2d(pixels.mT.unflatten(2, self.shape), 3, 1)
 
     def _pixels(self, frames: Tensor) -> Tensor:
         x = frames.float() / 255

@@ -1,6 +1,7 @@
 """`read_video`: from clips of a machine to runs of its angles and positions."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 
 from physzoo.data.logs import read_logs
 from physzoo.data.trajectories import Run, Trajectories
-from physzoo.errors import PhyszooError
+from physzoo.errors import FitWarning, PhyszooError
 from physzoo.io.files import expanded
 from physzoo.perception.camera import Camera
 from physzoo.perception.clips import FEWEST_FRAMES, read_clip
@@ -86,6 +87,8 @@ def read_video(
         readings = [camera.read(own) for own in frames]
         if not channels:
             _level(camera, readings)
+    for note in camera.notes:
+        warnings.warn(f"{paths[0]}: {note}", FitWarning, stacklevel=2)
     rates = len(camera.velocities)
     x = [np.pad(own, ((0, 0), (0, rates)), constant_values=np.nan) for own in readings]
     system = System(camera.coordinates + camera.velocities, channels)

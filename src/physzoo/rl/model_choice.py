@@ -83,9 +83,10 @@ class ModelChoice:
         learn(model, data, fitting)
         return float(relative_errors(model, data, JUDGED * self.repeat)[-1])
 
-    def refitted(self, model: Dynamics, data: Trajectories, seed: int, is_open: bool) -> Dynamics:
+    def refitted(
+        self, model: Dynamics, data: Trajectories, fitting: FitOptions, is_open: bool
+    ) -> Dynamics:
         """Another model may come back if `is_open`, or if a channel has begun to move."""
-        fitting = FitOptions(seed, quick=True)
         if self.settings.route and (twin := model.smooth_twin()):  # a route needs cheap derivatives
             learn(model := _limited(twin).to(self.device), data, fitting)
             model.facts["contender"] = twin.family

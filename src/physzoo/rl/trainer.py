@@ -270,7 +270,9 @@ class Trainer:
             settings = with_invariants(old, experience)
         if is_early and given.is_plain and given.route is None:
             settings = with_route(old, settings, experience)
-        model = self._choice(settings).refitted(old.model, data, seed, is_early and has_doubled)
+        model = self._choice(settings).refitted(
+            old.model, data, self._fitting(seed), is_early and has_doubled
+        )
         scales, settings = (
             old.encoder.scales.of(data),
             replace(settings, gradient=self._gradient(model)),
@@ -286,7 +288,7 @@ class Trainer:
 
     def _seek_stops(self, seed: int) -> None:
         """A picture declares no limits, and a smooth model would pass through them."""
-        old, fitting = self.agent, FitOptions(seed, quick=True)
+        old, fitting = self.agent, self._fitting(seed)
         choice = self._choice(old.settings)
         reader = find_stops(
             old.reader,
@@ -312,6 +314,9 @@ class Trainer:
 
     def _given_facts(self) -> dict[str, Any]:
         return {} if self._given is None else self._given.facts
+
+    def _fitting(self, seed: int) -> FitOptions:
+        return FitOptions(seed, quick=True, filmed=self.vision is not None)
 
     def _choice(self, settings: Settings) -> ModelChoice:
         settings = replace(settings, gradient=self.settings.gradient)
@@ -364,7 +369,7 @@ class Trainer:
             reader, dt = self.plant.describe(runs or [self.plant.reset(seed)[0][None]], dt)
         dt = self.settings.dt or float(dt)
         choice = self._choice(replace(self.settings, dt=dt))
-        fitting = FitOptions(seed, quick=logs is None)
+        fitting = replace(self._fitting(seed), quick=logs is None)
         model = choice.first(data := self._experience(reader, dt).data, fitting)
         is_open = logs is None and self._given is None and self.settings.is_plain
         if is_open and self.plant is not None and not choice.is_exact(model, data):
@@ -397,6 +402,7 @@ class Trainer:
         began_at_random = self.prior.agent is None and random and (count or self.history[1:])
         is_judged = began_at_random and self.steps >= settings.steps and settings.reward is None
         agent.notes = verdict(agent, random, new, self.episodes) if is_judged else []
+        agent.notes += agent.camera.notes if agent.camera else []
         if self.folder is not None:
             tensors = agent.tensors() | self.learner.state_dict(prefix="agent/training/")
             tensors |= self.validation.state_dict(prefix="agent/validation/")
