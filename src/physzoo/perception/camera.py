@@ -73,8 +73,8 @@ class Camera(nn.Module):
     def notes(self) -> list[str]:
         """Reasons not to trust the readings."""
         note = (
-            f"The joints that were found explain only {max(self.explained, 0):.0%} of what moves in "
-            "the pictures. The camera must stand still, and face rigid parts that move in one plane."
+            f"The joints that were found explain only {max(self.explained, 0):.0%} of what moves "
+            "in the pictures. The camera must stand still, and see rigid parts move in one plane."
         )
         return [note] * (self.explained < EXPLAINED)
 

@@ -16,6 +16,7 @@ VIEWS = 48  # frames of which the background is the median
 NOISE = 3.5  # times the median difference from the background, which noise passes in 1 of 10⁶
 FAINT = 0.1  # of the foreground's contrast: a shadow or a reflection, at most
 DIMMEST, NOISIEST = 0.08, 0.3  # distances in colour, of which black to white is 1.7
+SHADOW, DARKEST = 0.8, 0.7  # the share of a shadow that is discounted; the light that it takes
 CROWDED = 0.3  # of the picture: more than a machine before a still background covers
 REACHES = (1.0, 2.5)  # pixels, over which a point's surroundings are described
 THIN = 6.0  # the weight within the longer reach of a line one pixel wide
@@ -65,7 +66,8 @@ class Foreground(nn.Module):
             found = cls(frames.shape[1], frames.shape[2], pool, MOST_POINTS)
             pixels = found._pixels(frames)
             found.background.copy_(pixels.median(0).values)
-            pixels, sizes = found._lit(pixels)
+            pixels, changes = found._lit(pixels)
+            sizes = _lengths(changes)
             contrast = sizes.amax(1).quantile(0.75)
             floor = (NOISE * sizes.median()).clamp(min=FAINT * contrast).clamp(min=2 / 255)
             covered = (sizes > floor).float()
@@ -90,8 +92,8 @@ class Foreground(nn.Module):
         return found
 
     def forward(self, frames: Tensor) -> Cloud:
-        pixels, sizes = self._lit(self._pixels(frames))
-        sizes, chosen = sizes.topk(self.points + 1, 1)
+        pixels, changes = self._lit(self._pixels(frames))
+        sizes, chosen = _lengths(changes).topk(self.points + 1, 1)
         # A weight falls to zero at the cut, so that a pixel enters the cloud without a jump.
         weights = (sizes[:, :-1] - sizes[:, -1:].maximum(self.levels[0])).clamp(min=0)
         weights, chosen = (weights / self.levels[1]).tanh(), chosen[:, :-1]
@@ -109,11 +111,8 @@ class Foreground(nn.Module):
 
     def explained(self, frames: Tensor, drawn: Tensor) -> Tensor:
         """Return the share of each frame's foreground that another picture shows, (batch,)."""
-        real = self._lit(self._pixels(frames))[0]
-        left, whole = (
-            self._patches(real - other).square().sum((1, 2, 3))
-            for other in (self._pixels(drawn), self.background)
-        )
+        real, shown = (self._lit(self._pixels(each))[1] for each in (frames, drawn))
+        left, whole = (self._patches(x).square().sum((1, 2, 3)) for x in (real - shown, real))
         return 1 - left / (whole + 1e-9)
 
     def _patches(self, pixels: Tensor) -> Tensor:
@@ -126,16 +125,19 @@ class Foreground(nn.Module):
         return x.flatten(1, 2)
 
     def _lit(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The pixels at the background's exposure, and how far each then differs from it."""
+        """The pixels at the background's exposure, and how each then differs from it."""
         still = self.background
-
-        def distance(pixels: Tensor) -> Tensor:
-            return ((pixels - still).square() @ still.new_ones(3)).sqrt()
-
-        counted = (1 / (1 + (distance(pixels) / FAINT) ** 4))[:, None]
+        counted = (1 / (1 + (_lengths(pixels - still) / FAINT) ** 4))[:, None]
         gain = ((counted @ pixels).sum((1, 2)) + 1) / ((counted @ still).sum((1, 2)) + 1)
         pixels = pixels / gain[:, None, None]
-        return pixels, distance(pixels)
+        # A shadow dims the background and keeps its hue. Most of that is not counted.
+        shade = (pixels * still) @ still.new_ones(3) / (still.square().sum(1) + 1e-6) - 1
+        return pixels, pixels - still * (1 + SHADOW * shade.clamp(-DARKEST, 0)[..., None])
+
+
+def _lengths(colours: Tensor) -> Tensor:
+    """Several times faster than `norm`, along so short an axis."""
+    return (colours.square() @ colours.new_ones(3)).sqrt()
 
 
 def squared_distances(points: Tensor, others: Tensor) -> Tensor:

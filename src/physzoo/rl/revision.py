@@ -36,7 +36,7 @@ def with_route(agent: Agent, settings: Settings, experience: Experience) -> Sett
     """Add a route, or lengthen it, if the policy fails to reach a goal that the model can hold."""
     model, goal, row = agent.model, agent.encoder.goal, agent.history[-1]
     can_plan = is_mechanical(model.system) and not (model.has_impacts or model.memory or model.lag)
-    is_exact = model.facts["errors_ahead"][0] < EXACT
+    is_exact = model.facts.get("errors_ahead", [1])[0] < EXACT
     if not (can_plan and is_exact and goal.found and row["steps"] >= PATIENCE):
         return settings
     if (

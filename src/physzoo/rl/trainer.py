@@ -202,16 +202,9 @@ class Trainer:
             is_early = progress < SETTLED and self.prior.agent is None
             is_new = not self.history
             if self.vision and (not self._camera or (is_early and has_doubled)):
-                is_new |= not self.vision.refit(self.episodes)
-            if is_new:
+                is_new = self._look_again(self.vision, seed)
+            elif is_new:
                 self._begin(seed)
-            self.agent.camera = self._camera
-            if (
-                self.vision
-                and is_early
-                and self.agent.model.facts.get("errors_ahead", [1])[-1] > POOR_MODEL
-            ):
-                self._seek_stops(seed)
             experience = self._experience(self.agent.reader, self.agent.dt)
             if (self.settings.mirror or self.settings.invariant) and (has_doubled or progress >= 1):
                 refuse_false_symmetries(self.agent.actor_critic, experience)
@@ -285,6 +278,15 @@ class Trainer:
             self._install(model, old.reader, settings)
             self.agent.encoder.scales.load_state_dict(scales.state_dict())
             hand_over(old, self.agent, experience)
+
+    def _look_again(self, vision: Vision, seed: int) -> bool:
+        """Refit the camera. Return whether it reads other joints now, so that all begins anew."""
+        if is_new := not vision.refit(self.episodes):
+            self._begin(seed)
+        self.agent.camera = vision.camera
+        if self.agent.model.facts.get("errors_ahead", [1])[-1] > POOR_MODEL:
+            self._seek_stops(seed)
+        return is_new
 
     def _seek_stops(self, seed: int) -> None:
         """A picture declares no limits, and a smooth model would pass through them."""
@@ -364,6 +366,7 @@ class Trainer:
             reader = Reader(_bounded_as_logged(logs, self.settings))
         elif self.vision:
             reader, dt = self.vision.describe(self.episodes, dt)
+            reader = self.prior.agent.reader if self.prior.agent else reader
         else:
             runs = [episode.observations for episode in self.episodes]
             reader, dt = self.plant.describe(runs or [self.plant.reset(seed)[0][None]], dt)
