@@ -1,6 +1,5 @@
 """What the suite needs to give `rssm` the same pictures for the same time."""
 
-import os
 import time
 
 import gymnasium
@@ -10,7 +9,7 @@ from physzoo.envs.pixels import filmed
 from physzoo.envs.plant import make
 from physzoo.rl.episodes import RandomPolicy
 
-COMPONENTS = int(os.environ.get("COMPONENTS", 12))
+COMPONENTS = 24  # a little better than 8, on cartpole-swingup with seed 100
 
 
 class Timed(gymnasium.Wrapper):

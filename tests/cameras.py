@@ -55,12 +55,14 @@ class Dial(gymnasium.Env):
         return {"image": image, "heat": np.array([self.heat])} if self.gauge else image
 
 
-def write_clip(path, frames, fps=30):
+def write_clip(path, frames, fps=30, rotation=0):
     import av
 
     with av.open(str(path), "w") as clip:
         stream = clip.add_stream("mpeg4", fps, bit_rate=400_000)
         stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        if rotation:  # counter-clockwise degrees, by which a player is to turn it
+            stream.set_display_rotation(rotation)
         for frame in frames:
             clip.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
         clip.mux(stream.encode())

@@ -55,7 +55,7 @@ def test_bad_clips_get_clear_errors(tmp_path, monkeypatch):
         pz.read_video(path)
     with pytest.raises(pz.PhyszooError, match="no such file"):
         pz.read_video(tmp_path / "none.mp4")
-    with pytest.raises(pz.PhyszooError, match="holds 3 frames"):
+    with pytest.raises(pz.PhyszooError, match="gives 3 frames"):
         pz.read_video(write_clip(tmp_path / "short.mp4", still[:3]))
     with pytest.raises(pz.PhyszooError, match="limit of 4096"):
         pz.read_video(write_clip(tmp_path / "wide.mp4", [np.zeros((16, 4112, 3), np.uint8)]))
@@ -69,6 +69,15 @@ def test_bad_clips_get_clear_errors(tmp_path, monkeypatch):
     monkeypatch.setattr(clips, "MOST_BYTES", 30 * 48 * 48 * 3)
     with pytest.raises(pz.PhyszooError, match="limit of 30 frames"):
         pz.read_video(path)
+    np.testing.assert_allclose(clips.read_clip(path, (0.29, 1.01))[0], T[9:31])
+    with pytest.raises(pz.PhyszooError, match="span must be"):
+        pz.read_video(path, span=(2, 1))
+
+
+def test_a_clip_that_a_phone_marked_as_turned_comes_upright(tmp_path):
+    upright = pendulum(0.8)
+    path = write_clip(tmp_path / "turned.mov", [np.rot90(upright).copy()] * 20, rotation=-90)
+    assert abs(clips.read_clip(path)[1][0] - upright.astype(float)).mean() < 3
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)

@@ -125,6 +125,7 @@ def add_log_arguments(parser: argparse.ArgumentParser, nargs: str = "+") -> None
         metavar="NAME",
         help="a state channel that the logs do not hold",
     )
+    group.add_argument("--span", metavar="START:STOP", help="the seconds of a video to read")
     group.add_argument("--fps", type=float, help="of a video, where its own clock is wrong")
     group.add_argument("--offset", type=float, help="seconds from a video's start to its log's")
     group.add_argument("--encoding", help="of text files; default: UTF-8")
@@ -190,8 +191,8 @@ def read_data(
         return dataset(*options.logs[0].removeprefix(DATASET).split("/", 1))
     if clips := [path for path in options.logs if Path(path).suffix.lower() in VIDEOS]:
         return _read_video(clips, options, system)
-    if options.fps is not None or options.offset is not None:
-        raise PhyszooError("--fps and --offset are for videos.")
+    if options.span or options.fps is not None or options.offset is not None:
+        raise PhyszooError("--span, --fps and --offset are for videos.")
     system, given = system or read_system(options), log_settings(options)
     if any(given[name] != defaults.get(name) for name in given.keys() & {"time", "step"}):
         clock = "time", "time_unit", "step"
@@ -217,7 +218,10 @@ def _read_video(
     late = {name: number(text, "Give a delay in seconds") for name, text in delays.items()}
     inputs = system.inputs if system else [Input(name, delay=late.get(name)) for name in names]
     logs = [path for path in options.logs if path not in clips] or None
-    settings = log_settings(options) | {"progress": not getattr(options, "quiet", False)}
+    settings: dict[str, Any] = log_settings(options) | {
+        "progress": not getattr(options, "quiet", False)
+    }
+    settings["span"] = limits("span", options.span or ":")
     with warnings_shown():
         return read_video(
             clips, logs, inputs, fps=options.fps, offset=options.offset or 0, **settings

@@ -70,7 +70,7 @@ class _Filmed(gymnasium.ObservationWrapper):
 
 
 class _Renderer:
-    """The model's first camera, with no shadows or reflections, which cost ten times the rest."""
+    """The model's first camera, without shadows and reflections, which are very slow."""
 
     def __init__(self, model: Any, data: Any, side: int) -> None:
         import mujoco

@@ -10,12 +10,20 @@ from physzoo.perception.pictures import check_size
 
 # No playlist is among them: one would have FFmpeg open other files, or addresses.
 CONTAINERS = "mov,avi,matroska,gif,mpeg,mpegts"
-SIDE = 256  # pixels along the longer side of a frame, at which a bob's place is known to 1 in 5,000
+SIDE = 256  # pixels along the longer side of a frame, which tell an angle to a few milliradians
 FEWEST_FRAMES, MOST_BYTES = 20, 2**30  # the second holds five minutes at 30 frames a second
 
 
-def read_clip(path: Path, progress: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """Return each frame's time from the first, and the frames (T, height, width, 3), upright."""
+def read_clip(
+    path: Path,
+    span: tuple[float, float] = (0, np.inf),
+    fps: float | None = None,
+    progress: bool = False,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the seconds from the start within `span`, and their frames (T, height, width, 3).
+
+    They are turned upright, as a player would.
+    """
     av = require("av", "video")
     if not path.is_file():
         raise PhyszooError(f"{path}: there is no such file.")
@@ -33,18 +41,30 @@ def read_clip(path: Path, progress: bool = False) -> tuple[np.ndarray, np.ndarra
             shown = tqdm(
                 clip.decode(stream), "decoding", stream.frames or None, False, disable=not progress
             )
-            for frame in shown:
-                if max(stream.frames, len(frames)) > (most := MOST_BYTES // (3 * width * height)):
-                    raise PhyszooError(f"{path} is over the limit of {most} frames. Cut it short.")
+            most, first = MOST_BYTES // (3 * width * height), None
+            expected = stream.frames * (span == (0, np.inf))
+            for index, frame in enumerate(shown):
+                now = (
+                    index / (fps or stream.guessed_rate)
+                    if fps or frame.time is None
+                    else frame.time
+                )
+                first = now if first is None else first
+                if now - first > span[1]:
+                    break
+                if now - first < span[0]:
+                    continue
+                if max(expected, len(frames) + 1) > most:
+                    raise PhyszooError(f"{path} is over the limit of {most} frames. Give a span.")
                 small = frame.reformat(width, height, "rgb24", interpolation="AREA").to_ndarray()
                 frames.append(np.rot90(small, round(frame.rotation / 90)))
-                times.append(len(times) / stream.guessed_rate if frame.time is None else frame.time)
+                times.append(now - first)
     except (av.FFmpegError, IndexError, OSError) as error:
         raise PhyszooError(
             f"{path} cannot be read as a video. It is damaged, or is not MP4, MOV, AVI, "
             "MKV, WebM, MPEG or GIF."
         ) from error
     if len(frames) < FEWEST_FRAMES:
-        raise PhyszooError(f"{path} holds {len(frames)} frames, and {FEWEST_FRAMES} are needed.")
+        raise PhyszooError(f"{path} gives {len(frames)} frames, and {FEWEST_FRAMES} are needed.")
     t, rows = np.unique(np.array(times, float), return_index=True)
-    return t - t[0], np.stack([frames[row] for row in rows])
+    return t, np.stack([frames[row] for row in rows])

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -35,6 +34,7 @@ def read_video(
     logs: Any = None,
     inputs: Sequence[str | Input] | str = (),
     *,
+    span: tuple[float | None, float | None] = (None, None),
     fps: float | None = None,
     offset: float = 0.0,
     seed: int = 0,
@@ -45,35 +45,36 @@ def read_video(
 
     `logs` hold the `inputs`, one run for each clip, and are read by `read_logs` with `settings`. A
     log's first row lies `offset` seconds after its clip's first frame. `fps` replaces the clip's
-    own clock, which is wrong for slow motion.
+    own clock, which is wrong for slow motion. Only the seconds within `span` are read.
     """
     listed = clips if isinstance(clips, list | tuple) else [clips]
     if not (listed and all(isinstance(clip, str | os.PathLike) for clip in listed)):
         raise PhyszooError(f"A clip is the path of a video file, not {clips!r:.100}.")
-    if not (fps is None or (isinstance(fps, Real) and 0 < fps < np.inf)) or not np.isfinite(offset):
-        raise PhyszooError("fps must be a positive number, and offset a number of seconds.")
+    try:
+        start, stop = span
+        kept = float(start or 0), np.inf if stop is None else float(stop)
+        is_valid = kept[0] < kept[1] and (fps is None or 0 < fps < np.inf) and np.isfinite(offset)
+    except (TypeError, ValueError):
+        is_valid = False
+    if not is_valid:
+        raise PhyszooError(
+            "span must be (start, stop) in seconds, fps positive, and offset seconds."
+        )
     given = [inputs] if isinstance(inputs, str | Input) else inputs
     channels = [each if isinstance(each, Input) else Input(each) for each in given]
     if (logs is not None) != bool(channels) or (settings and logs is None):
         raise PhyszooError("Give both a log and the names of the inputs in it, or neither.")
-    logged = (
-        None
-        if logs is None
-        else read_logs(logs, System([Scalar(c.name) for c in channels]), **settings)
-    )
-    if logged is not None and len(logged) != len(listed):
+    logged: Any = [None] * len(listed)
+    if logs is not None:
+        logged = read_logs(logs, System([Scalar(channel.name) for channel in channels]), **settings)
+    if len(logged) != len(listed):
         raise PhyszooError(f"There are {len(listed)} clips, but the logs hold {len(logged)} runs.")
 
     paths, times, frames, u = list(map(expanded, listed)), [], list[np.ndarray](), []
     with seeded(seed), one_thread():
-        for place, path in enumerate(paths):
-            t, own = read_clip(path, progress)
-            t = np.arange(len(t)) / fps if fps else t
-            rows, held = (
-                (slice(None), np.zeros((len(t), 0)))
-                if logged is None
-                else _acting(logged[place], t - offset, path)
-            )
+        for path, log in zip(paths, logged):
+            t, own = read_clip(path, kept, fps, progress)
+            rows, held = _acting(log, t - offset, path)
             if frames and own.shape[1:] != frames[0].shape[1:]:
                 raise PhyszooError(f"{path} has another shape than {paths[0]}. Read them apart.")
             times.append(t[rows])
@@ -97,8 +98,10 @@ def read_video(
     return footage
 
 
-def _acting(log: Run, t: np.ndarray, path: object) -> tuple[slice, np.ndarray]:
+def _acting(log: Run | None, t: np.ndarray, path: object) -> tuple[slice, np.ndarray]:
     """The frames that the log covers, and the mean of its held inputs from each to the next."""
+    if log is None:
+        return slice(None), np.zeros((len(t), 0))
     times = log.t - log.t[0]
     rows = slice(
         int(np.searchsorted(t, -1e-6)),
