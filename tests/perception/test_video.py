@@ -75,6 +75,7 @@ def test_bad_clips_get_clear_errors(tmp_path, monkeypatch):
 
 
 def test_a_clip_that_a_phone_marked_as_turned_comes_upright(tmp_path):
+    pytest.importorskip("av", "19", reason="older versions cannot write the mark")
     upright = pendulum(0.8)
     path = write_clip(tmp_path / "turned.mov", [np.rot90(upright).copy()] * 20, rotation=-90)
     assert abs(clips.read_clip(path)[1][0] - upright.astype(float)).mean() < 3

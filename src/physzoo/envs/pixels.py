@@ -1,5 +1,6 @@
 """`observe="pixels"`: an environment that is seen through a camera alone."""
 
+import atexit
 import ctypes.util
 import os
 import sys
@@ -88,7 +89,8 @@ class _Renderer:
         self.camera.type, self.camera.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, 0
         for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
             self.scene.flags[flag] = 0
-        weakref.finalize(self, _free, self.gl, self.context)
+        # At exit this must come before EGL's own handler, which was registered earlier.
+        atexit.register(weakref.finalize(self, _free, self.gl, self.context))
 
     def __call__(self) -> np.ndarray:
         import mujoco

@@ -22,7 +22,7 @@ from physzoo.perception.keypoints import KEYPOINTS, Keypoints
 from physzoo.perception.refinement import UPDATES, adjust, descend, mean_misfit, read_out, train
 
 FRAMES = 1500  # that are learned from
-RATES = (0.02, 0.01)
+RATES = (0.02, 0.01)  # of the blobs and of the network
 BLUR = 0.5  # units, at first: blobs must feel pixels from afar
 FEW = 0.05  # the price of each keypoint that a blob leans on
 CLEAR = 0.8  # the share of the frames, the best explained, in which joints are sought

@@ -10,7 +10,7 @@ from torch.nn.functional import silu
 
 from physzoo.perception.foreground import FEATURES, Cloud, squared_distances
 
-KEYPOINTS, WIDTH, ROUNDS = 8, 40, 3
+KEYPOINTS, WIDTH, ROUNDS = 8, 40, 3  # small enough to learn in a few seconds
 
 
 class Keypoints(nn.Module):

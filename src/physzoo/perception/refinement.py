@@ -10,8 +10,8 @@ from physzoo.perception.camera import Camera
 from physzoo.perception.foreground import Cloud
 
 BATCH, UPDATES, TRIAL = 24, 700, 80  # frames; updates of a network; those of a trial without one
-RATES = (0.01, 0.003)
-BLUR = 0.15  # units, at first
+RATES = (0.01, 0.003)  # of the blobs, and of a network that is already near its end
+BLUR = 0.15  # units, at first: about how far the guessed pose puts a blob off
 RIDGE = 2e-3  # squared units: about the error of a keypoint
 ADJUSTED, ITERATIONS = 150, 200  # frames and steps of the bundle adjustment
 
