@@ -132,7 +132,7 @@ class Foreground(nn.Module):
         pixels = pixels / gain[:, None, None]
         # A shadow dims the background and keeps its hue. Most of that is not counted.
         shade = (pixels * still) @ still.new_ones(3) / (still.square().sum(1) + 1e-6) - 1
-        return pixels, pixels - still * (1 + SHADOW * shade.clamp(-DARKEST, 0)[..., None])
+        return pixels, pixels - still * (1 + SHADOW * shade.clamp(-DARKEST, 0.0)[..., None])
 
 
 def _lengths(colours: Tensor) -> Tensor:

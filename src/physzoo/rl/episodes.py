@@ -251,6 +251,7 @@ def _distances(episodes: list[Episode], agent: Agent) -> Callable[[np.ndarray], 
     columns = [i for i in reader.system.indices(Position) if reader.system.names[i] not in free]
     columns = [column for column in columns if column not in reader.unmeasured]
     seen = np.concatenate([reader(episode.observations)[..., columns] for episode in episodes])
-    low, high = np.quantile(seen[np.isfinite(seen).all(1)], [0.05, 0.95], axis=0)
+    is_whole = np.isfinite(seen).all(tuple(range(1, seen.ndim)))
+    low, high = np.quantile(seen[is_whole], [0.05, 0.95], axis=0)
     middle, reach = (low + high) / 2, np.where(high > low, (high - low) / 2, np.inf)
     return lambda observations: abs(reader(observations)[..., columns] - middle) / reach
