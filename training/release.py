@@ -7,7 +7,7 @@ python training/release.py --cards              only the cards and the index, fr
 """
 
 import argparse
-import json
+import sys
 import time
 import tomllib
 import warnings
@@ -17,26 +17,23 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 from pictures import picture
-from sources import HOLD, Source, as_trajectories, source
+from scoring import scores
+from sources import HOLD, Source, as_trajectories, plant_of, source
 
 import physzoo as pz
-from physzoo.envs.plant import Plant
 from physzoo.errors import FitWarning, unknown
 from physzoo.estimation.prediction import ranges
-from physzoo.hub.cards import NO_NETWORK, card, network_free_terms, table, title
+from physzoo.hub.cards import NEAR_LINEAR, card, over_linear, parts, table, title
 from physzoo.hub.loading import load_either
 from physzoo.io import storage
 from physzoo.io.files import write_atomically
 from physzoo.rl import episodes
-from physzoo.runtime import seeded
 
 TRAINING = Path(__file__).resolve().parent
 CONDITIONS = TRAINING.parent / "model_cards" / "conditions.toml"
 EPISODES, EPISODE_SEED = 5, 30_000  # no training run or evaluation starts from these seeds
 REPLAY_STEPS, REPLAY_STRIDE = 20, 5
-MOST_COLUMNS = 8
-MOST_LINEAR = 12  # channels of a system that has a linear baseline
-BASELINES: dict[str, dict[str, float]] = {}  # by a recipe's data, which several models share
+REPLAYED_PICTURES = 6
 
 
 def recipes() -> dict[str, Path]:
@@ -53,15 +50,16 @@ def release(name: str, root: Path, trained: Path | None = None) -> None:
         agent = subject = subject or pz.train(**recipe | {"eval_episodes": 0})
         # A world model is scored as far ahead as its agent imagines.
         scoring = {"past": 10, "horizon": agent.settings.horizon * agent.action_repeat * agent.dt}
-        model, data = agent.model, {"env": recipe["env"], "scoring": scoring}
-        runs = source(data, agent)
+        model, runs = agent.model, source({"env": recipe["env"], "scoring": scoring}, agent)
     else:
-        runs = source(data := recipe.pop("data"))
-        model = subject or pz.fit(recipe.pop("family"), runs.train, **recipe)
+        runs = source(recipe.pop("data"))
+        model = subject or pz.fit(recipe.pop("family"), runs.train, **recipe | runs.options)
 
     about = runs.about | {"license": "mit", "command": f"python training/release.py {name}"}
     about["summary"], about["units"] = summary or about["summary"], units
-    about["scores"] = scores(model, runs, json.dumps([data, bool(agent)]))
+    about["scores"] = scores(model, runs)
+    print(name, *about["scores"]["by_horizon"].items(), sep="\n  ")
+    check(name, model, about["scores"])
     t, test, u = shown_run(runs)
     past = min(runs.scoring.get("past", 50), len(t) // 4)
     predicted = model.predict(t, test[:past], u)
@@ -78,26 +76,16 @@ def release(name: str, root: Path, trained: Path | None = None) -> None:
     }
     for file, content in files.items():
         write_atomically(folder / file, content, overwrite=True)
-    print(name, *about["scores"]["rmse"].items(), about.get("returns", ""), sep="\n  ")
+    print("", *about["scores"]["rmse"].items(), about.get("returns", ""), sep="\n  ")
 
 
-def scores(model: pz.Dynamics, runs: Source, key: str) -> dict[str, Any]:
-    found = pz.evaluate(model, runs.test, **runs.scoring)
-    rmse = {"this model": found.rmse}
-    if model.system.domain is None and model.system.size <= MOST_LINEAR:
-        if key not in BASELINES:
-            with seeded(0):
-                linear = pz.fit("linear", runs.train)
-            BASELINES[key] = pz.evaluate(linear, runs.test, **runs.scoring).rmse
-        rmse["a linear model"] = BASELINES[key]
-    rmse["holding the last measurement"] = found.persistence
-    if len(found.rmse) > MOST_COLUMNS and not model.system.indices(pz.Velocity):
-        pooled = {
-            label: np.sqrt(np.mean(np.square([*row.values()]))) for label, row in rmse.items()
-        }
-        rmse = {label: {"all channels": value} for label, value in pooled.items()}
-    length = f"of {runs.scoring['horizon']:g} s" if "horizon" in runs.scoring else "to the end"
-    return {"protocol": f"{found.windows} free runs {length}, on the test data.", "rmse": rmse}
+def check(name: str, model: pz.Dynamics, found: dict[str, Any]) -> None:
+    """A name ends in its model's family, and any other than `linear` must earn its place."""
+    family = next(parts(model)).family
+    if not name.endswith(f"-{family}"):
+        raise pz.PhyszooError(f"{name} holds the family {family}.")
+    if family != "linear" and (worst := max(over_linear(found).values())) > NEAR_LINEAR:
+        raise pz.PhyszooError(f"{name} has {worst:.2f} of a linear model's error. Release that.")
 
 
 def shown_run(runs: Source) -> Any:
@@ -117,27 +105,28 @@ def replayed(model: pz.Dynamics, x: np.ndarray, u: np.ndarray) -> dict[str, np.n
 
 
 def performance(agent: Any, env: str, runs: Source, replay: dict[str, Any]) -> dict[str, Any]:
-    plant = Plant(env, agent.model.system)
+    plant = plant_of(env, agent)
     wander = episodes.RandomPolicy(plant.bounds, HOLD, np.random.default_rng(0))
     played = {
         label: episodes.evaluate(plant, controller, EPISODES, EPISODE_SEED)
         for label, controller in (("agent", agent), ("random actions", wander))
     }
-    seen = played["agent"][0].observations[:: agent.action_repeat]
+    first = played["agent"][0]
+    seen = (first.frames if agent.camera else first.observations)[:: agent.action_repeat]
+    seen = seen[:REPLAYED_PICTURES] if agent.camera else seen
     # The search for a route magnifies rounding, so such an agent is replayed at its goal.
     seen = seen[-REPLAY_STEPS:] if agent.settings.route else seen[:REPLAY_STEPS]
     agent.reset()
     replay |= {"observations": seen, "actions": np.array([agent.act(row) for row in seen])}
-    visited = [*as_trajectories(played["agent"], agent.reader, agent.dt), *runs.test]
-    baseline = f"; the linear model is fitted to {runs.train.rows} other such rows"
-    baseline *= agent.model.system.size <= MOST_LINEAR
+    visited = [*as_trajectories(played["agent"], agent.reader, agent.dt, agent.camera), *runs.test]
     return {
         "returns": {
             label: [float(e.rewards.sum()) for e in each] for label, each in played.items()
         },
         "range": ranges(agent.model, pz.Trajectories.from_runs(agent.model.system, visited)),
         "data": f"The agent learned from {agent.settings.steps} steps of {env}. Its world model is "
-        f"tested on {runs.test.rows} new rows under random or noisy actions{baseline}.",
+        f"tested on {runs.test.rows} new rows under random or noisy actions; the linear "
+        f"model is fitted to {runs.train.rows} other such rows.",
     }
 
 
@@ -148,8 +137,6 @@ def catalogue(root: Path) -> None:
     for folder in sorted(path.parent for path in root.glob(f"zoo/*/{storage.CONFIG}")):
         config, model, name = storage.verified(folder)[0], pz.load(folder), folder.name
         summary, settings = config["card"]["summary"], config.get("agent", {}).get("settings")
-        if network_free_terms(model) is not None:
-            summary += f" ({NO_NETWORK})"
         if settings and settings.get("route"):
             summary += " (an optimised route under LQR)"
         models[name] = entry = {
@@ -166,6 +153,7 @@ def catalogue(root: Path) -> None:
             config["card"],
             agent=entry["agent"],
             settings=settings,
+            chosen=config.get("agent", {}).get("chosen", ()),
             conditions=[each["text"] for each in stated if name in each["models"]],
             picture=image,
         )
@@ -198,13 +186,19 @@ def main() -> None:
     if options.trained and len(options.names) != 1:
         parser.error("--from takes one name")
     warnings.simplefilter("ignore", FitWarning)  # they go on the cards
+    refused = []
     try:
-        for name in [] if options.cards else options.names or pz.pretrained():
+        for name in [] if options.cards else options.names or recipes():
             start = time.process_time()
-            release(name, options.root, options.trained)
+            try:
+                release(name, options.root, options.trained)
+            except pz.PhyszooError as error:
+                refused.append(f"{name} was not released: {error}")
+                print(refused[-1])
             print(f"  {time.process_time() - start:.0f} CPU seconds", flush=True)
     finally:
         catalogue(options.root)
+    sys.exit("\n".join(refused) or None)
 
 
 if __name__ == "__main__":

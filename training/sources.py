@@ -1,5 +1,8 @@
-"""The runs that a recipe names: a data set, a task under random actions, or a simulator."""
+"""The runs that a recipe names: a data set, logs, a task under random actions, or a simulator."""
 
+import os
+import re
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -18,6 +21,7 @@ class Source(NamedTuple):
     test: pz.Trajectories
     scoring: dict[str, float]  # keyword arguments of `evaluate`
     about: dict[str, Any]  # for the card
+    options: dict[str, Any]  # of the family, that come with the data
 
 
 def source(data: dict[str, Any], agent: Any = None) -> Source:
@@ -30,7 +34,9 @@ def source(data: dict[str, Any], agent: Any = None) -> Source:
         about = {key: described.get(key) for key in ("summary", "credit", "source", "licence")}
         train, test = (pz.dataset(data["dataset"], split) for split in ("train", "test"))
         about["data"] = f"The data set {data['dataset']}: {sizes(train, test)}"
-        return Source(train, test, described["scoring"] | scoring, about)
+        return Source(train, test, described["scoring"] | scoring, about, {})
+    if "folder" in data:
+        return logged(scoring=scoring, **data)
     if "env" in data:
         runs = wandering(agent=agent, **data)
         about = {"summary": f"The simulated task {data['env']}"}
@@ -44,7 +50,31 @@ def source(data: dict[str, Any], agent: Any = None) -> Source:
         for part in (slice(-count), slice(-count, None))
     )
     scoring = scoring or {"horizon": 100 * float(np.median(runs.intervals)), "past": 10}
-    return Source(train, test, scoring, about | {"data": f"{what}: {sizes(train, test)}"})
+    return Source(train, test, scoring, about | {"data": f"{what}: {sizes(train, test)}"}, {})
+
+
+def logged(
+    folder: str,
+    system: dict[str, Any],
+    scoring: dict[str, float],
+    mjcf: str | None = None,
+    **about: str,
+) -> Source:
+    """The files train*.csv and test*.csv in a folder under $PHYSZOO_DATA."""
+    place = Path(os.environ.get("PHYSZOO_DATA", "data"), folder)
+    if not place.is_dir():
+        raise pz.PhyszooError(f"{place} is missing. Its logs are at {about['source']}.")
+    train, test = (
+        pz.read_logs(place / f"{split}*.csv", pz.System.from_dict(system))
+        for split in ("train", "test")
+    )
+    options = {}
+    if mjcf:  # without what its authors identified
+        text = (place / mjcf).read_text(encoding="utf-8")
+        options["mjcf"] = re.sub(r' (damping|armature|frictionloss)="[^"]*"', "", text)
+    return Source(
+        train, test, scoring, about | {"data": f"Real logs: {sizes(train, test)}"}, options
+    )
 
 
 def sizes(train: pz.Trajectories, test: pz.Trajectories) -> str:
@@ -62,8 +92,14 @@ class Scattered(gymnasium.Wrapper):
         return np.r_[poles.data.qpos, observation[poles.model.nq :]], info
 
 
+def plant_of(env: Any, agent: Any) -> Plant:
+    if agent and agent.camera:
+        return Plant(env, picture=agent.settings.rendered)
+    return Plant(env, agent and agent.model.system)
+
+
 def wandering(env: str, runs: int = 24, rows: int = 211, agent: Any = None) -> pz.Trajectories:
-    plant = Plant(Scattered(make(env)) if env in TASKS else env, agent and agent.model.system)
+    plant = plant_of(Scattered(make(env)) if env in TASKS else env, agent)
     wander = RandomPolicy(plant.bounds, HOLD, np.random.default_rng(0))
     wander.action_repeat = agent.action_repeat if agent else 1
     episodes = [run_episode(plant, wander, 20_000 + seed, rows) for seed in range(runs)]
@@ -73,12 +109,14 @@ def wandering(env: str, runs: int = 24, rows: int = 211, agent: Any = None) -> p
         episodes = [run_episode(plant, shaken, 20_000 + seed, rows) for seed in range(runs // 2)]
         episodes = [episode for episode in episodes if len(episode.actions) > 20]
     if agent:
-        return as_trajectories(episodes, agent.reader, agent.dt)
+        return as_trajectories(episodes, agent.reader, agent.dt, agent.camera)
     return as_trajectories(episodes, *plant.describe([e.observations for e in episodes]))
 
 
-def as_trajectories(episodes: list[Episode], reader: Any, dt: float) -> pz.Trajectories:
-    x = [reader(episode.observations) for episode in episodes]
+def as_trajectories(
+    episodes: list[Episode], reader: Any, dt: float, camera: Any = None
+) -> pz.Trajectories:
+    x = [reader(camera.read(each.frames) if camera else each.observations) for each in episodes]
     t = [dt * np.arange(len(rows)) for rows in x]
     return pz.Trajectories(reader.system, t, x, [episode.actions for episode in episodes])
 

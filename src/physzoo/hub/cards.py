@@ -15,7 +15,6 @@ import torch
 from physzoo.io.templates import render
 from physzoo.models.interface import Dynamics
 
-NO_NETWORK = "fitted equation terms, no neural network"
 NEAR_LINEAR = 0.8  # of the linear model's error, above which a card points it out
 # These say what was trained and for how long, or are filled in from the environment.
 NOT_TUNING = ("model", "steps", "seed", "eval_episodes", "dt", "action_repeat")
@@ -74,7 +73,7 @@ def card(
         tuning=tuning({k: v for k, v in (settings or {}).items() if k not in chosen}),
         has_route=bool(settings and settings.get("route")),
         conditions=conditions,
-        near_linear=_near_linear(scores.get("rmse", {})),
+        near_linear=model.family != "linear" and _near_linear(scores.get("rmse", {})),
         has_stops=model.has_stops,
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         sites=" x ".join(map(str, system.sites)),
@@ -82,6 +81,7 @@ def card(
         descriptions=list(dict.fromkeys(filter(None, descriptions))),
         protocol=scores.get("protocol"),
         errors=errors and table(["RMSE", *next(iter(scores["rmse"].values()))], errors),
+        horizons=_by_horizon(scores),
         plain=plain,
     )
 
@@ -120,6 +120,12 @@ def tuning(settings: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
+def over_linear(scores: Mapping[str, Any]) -> dict[str, float]:
+    """Return a released model's error as a share of the linear model's, by horizon."""
+    rows = scores.get("by_horizon", {}).items()
+    return {horizon: row["this model"] / row["a linear model"] for horizon, row in rows}
+
+
 def plain(text: object) -> str:
     """Markdown that shows `text` as it is, on one line."""
     line = "".join(c if c.isprintable() else " " for c in str(text))
@@ -149,6 +155,14 @@ def _held_out(model: Dynamics) -> dict[str, Any]:
         "protocol": f"Free runs of {found['times'][-1]:.3g} s, on data held out of the fit.",
         "rmse": {label: dict(zip(names, found[key]["rmse"][-1])) for label, key in rows.items()},
     }
+
+
+def _by_horizon(scores: Mapping[str, Any]) -> str:
+    if not (shares := over_linear(scores)):
+        return ""
+    rows = scores["by_horizon"]
+    head = ["free runs of", *next(iter(rows.values())), "over the linear model's"]
+    return table(head, [[h, *map(_number, [*rows[h].values(), shares[h]])] for h in rows])
 
 
 def _near_linear(rmse: Mapping[str, Mapping[str, float]]) -> list[str]:
