@@ -10,7 +10,7 @@ from scipy import signal
 import physzoo as pz
 from physzoo.models.linear.timing import Timing
 from physzoo.models.table import build
-from physzoo.numerics.matrices import pulled_inside
+from physzoo.numerics.matrices import nearest_stable, pulled_inside
 
 SISO = pz.System([pz.Scalar("y")], [pz.Input("u")])
 RESONANT = [0, 0.2, 0.1], [1, -1.5, 0.8]
@@ -145,6 +145,15 @@ def test_only_the_outer_poles_are_mirrored(seed):
     matrix = np.random.default_rng(seed).standard_normal((6, 6)) / 2
     before, after = (np.abs(np.linalg.eigvals(m)) for m in (matrix, pulled_inside(matrix)))
     assert np.sort(after) == pytest.approx(np.sort(np.minimum(before, 1 / before)), 1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_sensitive_pole_is_moved_inside_by_a_small_change(seed):
+    basis = np.eye(5) + 5 * np.triu(np.random.default_rng(seed).standard_normal((5, 5)), 1)
+    matrix = basis @ np.diag([0.9, 0.5, 1.02, -0.3, 0.97]) @ np.linalg.inv(basis)
+    stable = nearest_stable(matrix, np.ones(5))
+    assert np.abs(np.linalg.eigvals(stable)).max() < 1
+    assert np.linalg.norm(stable - matrix) < 0.2 * np.linalg.norm(pulled_inside(matrix) - matrix)
 
 
 def test_rssm_starts_from_the_linear_model(tmp_path):

@@ -9,6 +9,9 @@ from torch import Tensor
 
 Z95 = 1.96  # deviations to each side, which hold 95% of a normal distribution
 
+STABILISING_STEPS = 50
+OVERSHOOT, INSIDE = 1.1, 1e-6  # a step aims this far past the unit circle, so that it arrives
+
 
 def triangle(diagonal: Tensor, lower: Tensor) -> Tensor:
     """The lower triangular matrix with this diagonal, and `lower` under it row by row."""
@@ -89,6 +92,27 @@ def array(values: Tensor) -> np.ndarray:
     return values.detach().cpu().numpy().astype(np.float64, copy=False)
 
 
+def nearest_stable(matrix: np.ndarray, row_sizes: np.ndarray) -> np.ndarray:
+    """Return `matrix` with its eigenvalues in the unit circle, by a small change of its entries.
+
+    Each step is the least change, in units of `row_sizes`, that brings them there to first order.
+    """
+    from scipy.linalg import eig
+
+    for _ in range(STABILISING_STEPS):
+        values, left, right = eig(matrix, left=True)
+        is_out = (abs(values) >= 1) & (values.imag >= 0)
+        if not is_out.any():
+            break
+        values, left, right = values[is_out], left[:, is_out].conj(), right[:, is_out]
+        turn = values.conj() / abs(values) / (left * right).sum(0)
+        slopes = np.einsum("k,i,ik,jk->kij", turn, row_sizes, left, right).real
+        excess = OVERSHOOT * (abs(values) - 1) + INSIDE
+        change = np.linalg.lstsq(slopes.reshape(len(values), -1), -excess)[0]
+        matrix = matrix + row_sizes[:, None] * change.reshape(matrix.shape)
+    return pulled_inside(matrix)
+
+
 def pulled_inside(matrix: np.ndarray) -> np.ndarray:
     """Return `matrix` with its eigenvalues mirrored into the unit circle; itself if they are in."""
     from scipy.linalg import schur
@@ -100,7 +124,7 @@ def pulled_inside(matrix: np.ndarray) -> np.ndarray:
         size = 1 + (row + 1 < len(matrix) and triangle[row + 1, row] != 0)
         block = triangle[row : row + size, row : row + size]
         if (radius := abs(np.linalg.det(block)) ** (1 / size)) >= 1:
-            block *= (1 - 1e-6) / radius**2
+            block *= (1 - INSIDE) / radius**2
     return basis @ triangle @ basis.T
 
 

@@ -19,7 +19,7 @@ from physzoo.models.interface import Dynamics, Learner
 from physzoo.models.layers import refuse_domain, whole_number
 from physzoo.models.linear.signals import signals_of
 from physzoo.models.linear.subspace import Realisation, Subspace
-from physzoo.numerics.matrices import array, pulled_inside
+from physzoo.numerics.matrices import array, nearest_stable, pulled_inside
 from physzoo.system.channels import Velocity
 from physzoo.system.system import System
 
@@ -163,9 +163,10 @@ class InnovationsForm(Dynamics):
     @torch.no_grad()
     def stabilise(self) -> None:
         """Move the poles inside the unit circle, if they must lie there."""
-        a = array(self.matrices()[0])
         if self.options["stable"]:
-            self.change[:, : self.order] += self.tensor(pulled_inside(a) - a) / self.pace[:, None]
+            a = array(self.matrices()[0])
+            change = self.tensor(nearest_stable(a, array(self.pace)) - a)
+            self.change[:, : self.order] += change / self.pace[:, None]
 
     @torch.no_grad()
     def stabilise_observer(self) -> None:
