@@ -36,5 +36,5 @@ def require(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise PhyszooError(
-            f'This needs {error.name}. In the physzoo checkout, run: pip install ".[{extra}]"'
+            f'This needs {error.name}. Run: pip install "physzoo[{extra}]"'
         ) from error

@@ -240,5 +240,5 @@ def test_a_push_to_a_revision_leaves_main_alone(hub, revision):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(pz.PhyszooError, match=r'pip install ".\[hub\]"'):
+    with pytest.raises(pz.PhyszooError, match=r'pip install "physzoo\[hub\]"'):
         pz.load("hf://owner/arm")

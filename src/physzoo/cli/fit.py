@@ -117,11 +117,11 @@ def finish(
     with locked(options.out) if options.out else nullcontext():
         refuse_outputs(options)
         if options.out:
+            if options.overwrite:  # first, so that it never lies beside another model
+                (expanded(options.out) / CALIBRATED).unlink(missing_ok=True)
             model.save(options.out, overwrite=options.overwrite)
             if described is not None:
                 described.write_mjcf(options.out / CALIBRATED, overwrite=options.overwrite)
-            elif options.overwrite:  # of the model that this one replaces
-                (expanded(options.out) / CALIBRATED).unlink(missing_ok=True)
         if page:
             from physzoo.reports.page import report
 

@@ -21,7 +21,7 @@ from physzoo.exports.routines import ROUTINES, STAMP, Routines
 from physzoo.exports.writers import file_name
 from physzoo.hub.cards import title
 from physzoo.hub.loading import load_either
-from physzoo.io.files import expanded, locked, refuse_existing, write_atomically
+from physzoo.io.files import expanded, locked, refuse_existing, replace_together
 from physzoo.models.interface import Dynamics
 from physzoo.runtime import one_thread, ordinary_tensors
 
@@ -99,10 +99,7 @@ def export(
     with locked(folder):
         refuse_existing(*taken)
         outdated = _outdated(folder, format, routines.origin) if overwrite else []
-        for path, content in zip(paths, files.values()):
-            write_atomically(path, content, overwrite=True)
-        for path in set(outdated) - set(paths):
-            path.unlink(missing_ok=True)
+        replace_together(dict(zip(paths, files.values())), outdated)
     return Exported(paths, error)
 
 

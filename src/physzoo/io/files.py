@@ -5,7 +5,7 @@ import re
 import threading
 import tomllib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,26 @@ def write_atomically(path: str | Path, content: str | bytes, *, overwrite: bool 
             refuse_existing(path)
             write_atomically(path, content, overwrite=True)
         return
+    with _staged(path, content) as partial:
+        partial.replace(path)
+
+
+def replace_together(files: Mapping[Path, str | bytes], outdated: Iterable[Path] = ()) -> None:
+    """Write files that belong together, in place of those and of the `outdated` ones.
+
+    The old files go only once the new are whole, and no new file ever lies beside an old one.
+    """
+    with ExitStack() as stack:
+        partials = {path: stack.enter_context(_staged(path, files[path])) for path in files}
+        for path in [*outdated, *files]:
+            path.unlink(missing_ok=True)
+        for path, partial in partials.items():
+            partial.replace(path)
+
+
+@contextmanager
+def _staged(path: Path, content: str | bytes) -> Iterator[Path]:
+    """Yield a hidden file beside `path`, whose content is on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
@@ -45,7 +65,7 @@ def write_atomically(path: str | Path, content: str | bytes, *, overwrite: bool 
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        yield partial
     finally:
         partial.unlink(missing_ok=True)
 
