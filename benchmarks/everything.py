@@ -34,7 +34,9 @@ RELEASED = {
     "latent-hnn": "line-camera-latent-hnn",
     "diffsim": "dfki-double-pendulum-diffsim",
     "sindy": "pendulum-sindy",
-    "pde": "burgers-fno",
+    "linear": "tclab-linear",
+    "mujoco": "go2-legs-mujoco",
+    "pde": "burgers-pde",
     "fno": "burgers-fno",
     "gnn": "spring-chain-gnn",
     "pinn": "pendulum-pinn",
@@ -53,6 +55,8 @@ COMMANDS = [
     f"discover {RIG}",
     "predict driven-pendulum-ude ../pendulum.csv --out x.csv",
     "evaluate driven-pendulum-ude ../pendulum.csv",
+    "control driven-pendulum-ude --cost (q-1)**2 --duration {seconds} --export --out loop",
+    "design driven-pendulum-ude --duration {seconds} --limits torque=-2:2 --out input.csv",
     f"train pendulum --quiet --eval-episodes 0 {TRAINING}",
     f"sweep pendulum --seeds 0 1 --eval-episodes 1 {TRAINING}",
 ]
@@ -67,6 +71,13 @@ FUNCTIONS = {
     "read_logs": "pz.read_logs('../long.csv', ROTOR, run='run')",
     "read_fields": "pz.read_fields('../waves.npz', waves().system)",
     "read_mesh": "pz.read_mesh('../mesh.obj')",
+    "read_logs:bag": "pz.read_logs('../bag', ROTOR, columns={'w': 'q_rate', 'u': 'q_effort'})",
+    "read_fields:netcdf": "pz.read_fields('../waves.nc', waves().system)",
+    "read_video": "pz.read_video('../swing.mp4')",
+    "fit:body": "pz.fit('body', drone())",
+    "fit:particles": "pz.fit('gnn', particles(runs=2 * n), updates=100)",
+    "predict:particles": "crowd(100 * n)",
+    "predict:nodes": "long_chain(100 * n)",
     "fit:auto": "pz.fit('auto', rotor())",
     "compare": "pz.compare(rotor())",
     "Ensemble": "pz.fit(pz.Ensemble.of('node', ROTOR, 3), rotor())",
@@ -78,10 +89,17 @@ FUNCTIONS = {
     "SafetyFilter": "act(pz.SafetyFilter(cart(), 0.05))",
     "Certificate": "pz.Certificate.learn(cart(), 0.05, *safe_and_unsafe())",
     "Compensator": "act(pz.Compensator(cart(), 0.05))",
+    "Estimator": "e = pz.Estimator(cart(), 0.05); act(lambda x, u: e([x[0], np.nan], u) and u)",
+    "MPC": "c = pz.MPC(cart(), '(s - 0.5)**2'); act(lambda x, _: c(x))",
+    "MPC:horizon": "c = pz.MPC(cart(), '(s-1)**2', horizon=40 * n); act(lambda x, _: c(x), 200)",
+    "export:mpc": "pz.export(pz.MPC(cart(), '(s - 0.5)**2', horizon=40 * n), 'c')",
+    "export:fmu": "pz.export('cartpole-lnn', 'c', 'fmu')",
+    "export:onnx": "pz.export('cartpole-lnn', 'c', 'onnx')",
     "Planner": "p = pz.Planner(cart(), '-s**2'); [p.act(np.zeros(2)) for _ in range(20 * n)]",
     "ModelEnv": "play(pz.ModelEnv(cart()))",
     "VectorModelEnv": "play(pz.VectorModelEnv(cart(), 256))",
     "train, load_agent": "pz.train('pendulum', steps=400 * n, out='r'); pz.load_agent('r')",
+    "train:pixels": "pz.train('pendulum', observe='pixels', steps=400 * n, eval_episodes=0)",
 }
 for penalty in ("Energy", "Invariant", "Penetration", "Residual"):
     FUNCTIONS[f"{penalty}Penalty"] = f"pz.fit('node', rotor(), penalties=[penalty('{penalty}')])"
@@ -105,7 +123,7 @@ def cases():
     """By name, the arguments of the Python process for a size."""
 
     def command(words):
-        return lambda n: ["-m", "physzoo", *shlex.split(words.format(steps=400 * n))]
+        return lambda n: ["-m", "physzoo", *shlex.split(words.format(steps=400 * n, seconds=4 * n))]
 
     def statement(code):
         return lambda n: ["-c", f"from everything_inputs import *\n{code}"]
@@ -115,10 +133,11 @@ def cases():
     found |= {name: statement(code) for name, code in FUNCTIONS.items()}
     for family in RELEASED:
         known = ", known={'w': '-4*sin(q)'}" * (family == "ude")
+        known += ", mjcf=ROTOR_MJCF" * (family == "mujoco")
         data = FIELDS.get(family, "rotor()")
         found[f"fit:{family}"] = statement(f"pz.fit({family!r}, {data}{known})")
         for name, code in WITH_A_MODEL.items():
-            if not (name == "export" and family in FIELDS):
+            if not (name == "export" and family in (*FIELDS, "mujoco")):
                 opening = f"m, d = released({family!r}); t, x, u = d[0]"
                 found[f"{name}:{family}"] = statement(f"{opening}\n{code}")
     return found

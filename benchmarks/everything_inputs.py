@@ -15,6 +15,10 @@ import physzoo as pz
 
 n = 10 if Path.cwd().parent.name == "10" else 1
 ROTOR = pz.System([pz.Angle("q"), pz.Velocity("w", of="q")], [pz.Input("u", limits=(-2, 2))])
+ROTOR_MJCF = """<mujoco><worldbody><body><joint name="q" axis="0 1 0" damping="0.1"/>
+<geom size="0.1" pos="0 0 -1.5" mass="0.4"/></body></worldbody>
+<actuator><motor name="u" joint="q"/></actuator></mujoco>"""
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for its simulated systems
 
 
 def start_up():
@@ -42,6 +46,33 @@ def chain():
     from physzoo.data.simulated_graphs import chain_system
 
     return stored("chain", chain_system(6))
+
+
+def drone():
+    import bodies
+
+    return bodies.flown(bodies.DRONE, bodies.drone, runs=5 * n, noise=0.002)
+
+
+def particles(runs):
+    from unknown_fields import discs
+
+    return discs(runs, rows=21)
+
+
+def crowd(count):
+    """A hundred steps of so many particles, as dense as those of the fit."""
+    model = pz.fit("gnn", particles(2), updates=1).on(pz.Particles(count))
+    x = np.random.default_rng(0).uniform(0, 1, (1, count, 4)) * [count**0.5, count**0.5, 0, 0]
+    model.predict(model.facts["step"] * np.arange(100), x)
+
+
+def long_chain(masses):
+    from physzoo.data.simulated_graphs import chain_system
+
+    model = pz.load(RELEASED["gnn"]).on(chain_system(masses).domain)
+    x = np.zeros((1, *model.system.sites, 2))
+    model.predict(model.facts["step"] * np.arange(100), x, np.ones(100))
 
 
 def released(family):
@@ -80,9 +111,9 @@ def safe_and_unsafe():
     return x[abs(x).max(1) < 0.5], x[abs(x[:, 0]) > 1]
 
 
-def act(guard):
+def act(guard, calls=None):
     x = np.zeros(2)
-    for _ in range(200 * n):
+    for _ in range(calls or 200 * n):
         (u,) = guard(x, [2.0])
         x = x + 0.05 * np.array([x[1] + 0.025 * u, u])
 
@@ -125,7 +156,10 @@ def _own_run(name, n):
 
 
 def _write(folder, n):
+    import cameras
     import pandas as pd
+    import xarray
+    from robots import write_bag
 
     from physzoo.data.simulated_graphs import spring_chain
 
@@ -146,6 +180,12 @@ def _write(folder, n):
     a = (np.exp(-0.01 * k**2 * t) * np.sin(k * (np.arange(64) / 64 - 0.7 * t) + phases)).sum(1)
     keep("field", [t[:, 0]] * len(a), a[..., None], np.zeros((len(a), 20, 0)))
     np.savez(folder / "waves", t=t[:, 0], a=a)
+    xarray.Dataset({"a": (("run", "t", "x"), a)}, {"t": t[:, 0]}).to_netcdf(folder / "waves.nc")
+    t, x, u = (part[0] for part in _rotor(1, 2500 * n))
+    joint = {"position": x[:, :1], "velocity": x[:, 1:], "effort": u}
+    write_bag(folder / "bag", {"/state": (["q"], t, joint)})
+    swing = np.cos(np.arange(150 * n) / 8) * np.exp(-np.arange(150 * n) / (300 * n))
+    cameras.write_clip(folder / "swing.mp4", [cameras.pendulum(q, 192) for q in swing])
     masses = spring_chain(masses=6, runs=3 * n, rows=41, seed=7)
     keep("chain", masses.t, masses.x, masses.u)
     nodes = [f"v {i // 2} {i % 2} 0" for i in range(1000 * n)]

@@ -1,4 +1,4 @@
-"""Each writer is stopped before each of its changes to a folder, and meets a full disk at each file."""
+"""Each writer is stopped before each change to its folder, and meets a full disk."""
 
 import errno
 import itertools

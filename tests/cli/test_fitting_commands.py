@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from html.parser import HTMLParser
 
 import numpy as np
@@ -158,3 +159,13 @@ def test_the_command_takes_inputs_that_vary_between_rows(rig, tmp_path):
     words = "--system", rig / "rig.toml", "--out", tmp_path, "--model", "lnn", "--no-report"
     assert command("fit", rig / "log.csv", *words, "--smooth-inputs")[0] == 0
     assert pz.load(tmp_path).facts["lead"] == 0.5
+
+
+def test_predict_as_a_process_prints_all_rows_and_gives_its_status(tmp_path, capsys):
+    (log := tmp_path / "log.csv").write_text("t,q,torque\n0,0.1,0\n0.02,0.1,1\n0.04,0.11,1\n")
+    words = ["predict", "driven-pendulum-ude", str(log), "--ahead", "2"]
+    assert main(words) == 0
+    for more, status, text in (([], 0, capsys.readouterr().out), (["--past", "9"], 1, "")):
+        command = [sys.executable, "-m", "physzoo", *words, *more]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert (done.returncode, done.stdout) == (status, text)

@@ -7,7 +7,6 @@ are. Messenger and Bortz, "Weak SINDy: Galerkin-Based Data-Driven Model Selectio
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.sparse import csr_array
 
 PHASE = 1.0  # radians of typical motion under a bump; a longer one blurs the terms into each other
 SHORTEST, LONGEST = 5, 200  # steps: fewer leave the noise in, and more only cost time
@@ -22,6 +21,8 @@ class WeakForm:
     def __init__(
         self, dt: np.ndarray, length: int, stride: int = 1, most: int | None = None
     ) -> None:
+        from scipy.sparse import csr_array
+
         breaks = np.r_[0, np.cumsum(np.isinf(dt))]
         starts = np.flatnonzero(breaks[length:] == breaks[:-length])[::stride]
         if most is not None and most < len(starts):
