@@ -78,8 +78,8 @@ def test_compare_takes_the_system_from_flags(rig):
 
 
 def test_a_piped_fit_shows_progress_and_the_warnings_that_are_no_notes(rig, tmp_path):
-    mjcf = """<mujoco><worldbody><body><joint axis="0 1 0" range="-170 170"/>
-    <geom size="0.1" pos="0 0 -1"/></body></worldbody></mujoco>"""
+    mjcf = """<mujoco><worldbody><geom type="box" size="1 1 1" pos="0 0 -3"/><body>
+    <joint axis="0 1 0"/><geom size="0.1" pos="0 0 -1"/></body></worldbody></mujoco>"""
     system = tmp_path / "rig.toml"
     system.write_text(SYSTEM.replace("options = {width = 0}", ""), encoding="utf-8")
     words = "--system", system, "--out", tmp_path / "model", "--model", "diffsim", "--no-report"

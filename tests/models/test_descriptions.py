@@ -178,13 +178,21 @@ def test_a_field_that_is_not_listed_is_refused_once_it_is_used(monkeypatch):
         built(text.replace('name="z"', 'name="z" armature="1"'), contacts=True)
 
 
-def test_contacts_are_left_out_in_silence_only_when_asked():
+def test_contacts_act_unless_they_are_turned_off_or_cannot(tmp_path):
     text = PLAIN.replace("<end/>", "")
-    with pytest.warns(pz.FitWarning, match="its contacts"):
-        built(text)
     with warnings.catch_warnings(action="error"):
-        built(text, contacts=False)
-        built(text.replace("<flag", '<flag contact="disable"'))
+        built(text).save(tmp_path)
+        assert misses(text, pz.load(tmp_path))[0].max() < 1e-6
+        assert not built(text, contacts=False).has_stops
+        assert not built(text.replace("<flag", '<flag contact="disable"')).has_stops
+    with pytest.warns(pz.FitWarning, match="leaves out the contacts.*elliptic"):
+        built(text.replace("<option", '<option cone="elliptic"'))
+
+
+@pytest.mark.parametrize("name", ["rig.xml", "RIG.XML", "rig.mjcf"])
+def test_a_description_is_read_under_any_ending(name, tmp_path):
+    (tmp_path / name).write_text(text := PLAIN.replace("<end/>", ""), encoding="utf-8-sig")
+    assert pz.read_system(tmp_path / name) == pz.read_system(text)
 
 
 def test_dry_friction_holds_without_contacts_and_is_saved(tmp_path):

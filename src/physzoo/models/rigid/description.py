@@ -56,7 +56,8 @@ def read_description(source: Source) -> Spec:
     if "<xacro:" in text:
         raise PhyszooError(f"{name} holds xacro macros. Expand them first, with the xacro command.")
     with _explained(name):
-        is_file = not is_text(source) and "<robot" not in text  # its includes lie beside it
+        # Includes lie beside the file, which MuJoCo opens only under this ending.
+        is_file = name.endswith(".xml") and "<robot" not in text
         spec = mujoco.MjSpec.from_file(name) if is_file else mujoco.MjSpec.from_string(text)
     spec.comment = name  # for messages
     _find_files(spec, folder.resolve())

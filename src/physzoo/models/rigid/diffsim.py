@@ -5,7 +5,7 @@
 The tree of hinges and slides comes from MJCF, in SI units. Whatever is learned stays physical:
 masses are positive, inertias are those of a real body, and friction only dissipates. Unfitted, it
 reproduces MuJoCo's RK4, Euler and implicitfast steps, and refuses a description for which it would
-not. Contacts and joint limits act only with `contacts`. Dry friction that the description does not
+not. Its contacts and joint limits act, unless `contacts=False`. Dry friction that it does not
 name is smooth. The optional residual guarantees nothing.
 Sutanto et al., "Encoding Physical Constraints in Differentiable Newton-Euler Algorithm" (2020).
 """
@@ -73,6 +73,14 @@ class RigidBodies(Flow):
             raise PhyszooError(f"mjcf must be a path or XML text, not {type(mjcf).__name__}.")
         given = from_mjcf(mjcf, contacts) if isinstance(mjcf, str | Path) else mjcf
         tree = given or planar_chain([system.columns[column] for column in q])
+        if stops := _stops(tree.pop("ignored", None), system, _matched(system, tree, q, v)[0]):
+            assert isinstance(mjcf, str | Path)
+            try:
+                given = tree = from_mjcf(mjcf, contacts=True)
+                contacts = True
+            except PhyszooError as reason:
+                message = f"diffsim leaves out {stops}, so it is wrong where they act: {reason}"
+                warnings.warn(f"{message} Fit mujoco, or give contacts=False.", FitWarning, 3)
         if contacts and "contacts" not in tree:
             raise PhyszooError("contacts needs mjcf: the shapes of the bodies and of the ground.")
         if learn is None:
@@ -87,8 +95,6 @@ class RigidBodies(Flow):
         self.tree, self.mechanism = tree, Mechanism(tree, learn)
         self.q, self.v = _matched(system, tree, q, v)
         self.drives = _drives(system, tree)
-        if ignored := tree.pop("ignored", None):
-            _warn_of(ignored, system, self.q)
         self.kinematics = Kinematics(system)
         self.rest = [i for i in self.kinematics.learned if i not in v]
         self.order = [(self.v + self.rest).index(i) for i in self.kinematics.learned]
@@ -263,18 +269,13 @@ def _drives(system: System, tree: Tree) -> list[int]:
     return list(range(len(names)))
 
 
-def _warn_of(ignored: dict[str, Any], system: System, q: list[int]) -> None:
-    """A limit that the system declares is not lost: `Projected` and training impose it."""
+def _stops(ignored: dict[str, Any] | None, system: System, q: list[int]) -> str:
+    """Name what needs contacts. A limit that the system declares does not: `Projected` has it."""
+    if not ignored:
+        return ""
     joints = [system.columns[q[joint]] for joint in ignored["limits"]]
     found = [f"the limits of {joint.name!r}" for joint in joints if joint.limits is None]
-    if found := ["its contacts"] * ignored["shapes"] + found:
-        warnings.warn(
-            f"diffsim leaves out of this MJCF {' and '.join(found)}, so it moves as MuJoCo does "
-            "only until they act. Pass contacts=True to simulate them, or contacts=False if they "
-            "never do.",
-            FitWarning,
-            stacklevel=4,
-        )
+    return " and ".join(["the contacts"] * ignored["shapes"] + found)
 
 
 def _matched(system: System, tree: Tree, q: list[int], v: list[int]) -> tuple[list[int], list[int]]:

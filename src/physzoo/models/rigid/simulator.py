@@ -261,7 +261,7 @@ class Simulator(Described):
         if self.has_impacts or self.facts["residual"]:
             return None
         with suppress(PhyszooError):
-            return build("diffsim", self.system, mjcf=self.to_mjcf())
+            return build("diffsim", self.system, mjcf=self.to_mjcf(), contacts=False)
         return None
 
     def remarks(self) -> list[tuple[str, str]]:
