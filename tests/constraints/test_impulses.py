@@ -138,3 +138,12 @@ def test_a_model_from_before_learned_impulses_keeps_its_stops(tmp_path):
     del old.options["revision"]
     storage.save(tmp_path, old.config(), old.state_dict())
     assert stopped(pz.load(tmp_path)) == pytest.approx([0, HIT[3]])
+
+
+def test_rounding_does_not_decide_which_joint_an_input_pushes():
+    from physzoo.constraints.inertia import identified
+
+    model = pz.load("dmc-cartpole-lnn").model
+    for _ in range(12):
+        model.scales.center[1] += 0.01
+        assert "'slide' pushes only 'slider'" in identified(model, [0]).doubt

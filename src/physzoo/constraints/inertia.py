@@ -23,6 +23,7 @@ SAMPLES, REACH, NUDGE = 64, 1.5, 0.25  # states; how far they lie and are nudged
 FINEST, COARSEST = 1e-3, 0.1  # of a typical force: the least that counts as a change of motion
 ALIKE = 0.05  # the sine of the angle within which two directions are the same
 WEAKEST = 0.01  # of a typical acceleration: an input with less effect shows no direction
+SINGULAR = 1e-9  # a conserved momentum lets an input seem to push any joint, with a mass of zero
 MOST_PAIRINGS = 720  # of inputs with joints
 
 
@@ -55,7 +56,7 @@ def identified(model: Dynamics, stopped: list[int]) -> Identified:
         misses = _across(family, effects, whitened[list(joints)])
         left = np.tensordot(_null_space(misses, ALIKE / len(root) ** 0.5), family, 1)
         nearest = np.tensordot(np.trace(left, axis1=1, axis2=2), left, 1)
-        if len(inputs) and np.linalg.eigvalsh(nearest)[0] > 0:
+        if len(inputs) and np.linalg.eigvalsh(nearest)[0] > SINGULAR:
             found[joints] = nearest, left
     if not (found and _agreed(list(found.values()), normals)):
         if len(constant):
