@@ -4,10 +4,14 @@ BIN := $(VENV)/bin
 
 FLOORS ?= $(VENV)/floors
 
-.PHONY: demo test test-floors lint
+.PHONY: demo docs test test-floors lint
 
 demo: $(VENV)/core
 	$(BIN)/physzoo train cartpole --steps 6000 --out runs/demo-$$(date +%Y%m%d-%H%M%S)
+
+docs: $(VENV)/dev
+	$(BIN)/sphinx-build -q -W -c docs . site
+	@echo Open site/docs/index.html
 
 test: $(VENV)/dev
 	$(BIN)/pytest -n 2 -q

@@ -1,8 +1,9 @@
 """The examples of the README and the manual run, and their links lead somewhere."""
 
-import inspect
 import re
 import socket
+import subprocess
+import sys
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,7 +15,7 @@ from physzoo.models import table
 ROOT = Path(__file__).parents[1]
 MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 LINKED = [*MANUAL, *sorted(ROOT.glob("*/README.md")), *sorted(ROOT.glob("model_cards/*-*.md"))]
-FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+FENCE = re.compile(r"^```([\w{}-]*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def read(page):
@@ -82,14 +83,16 @@ def test_relative_links_resolve(page):
     assert not broken
 
 
-def test_the_api_reference_gives_each_public_name_a_page():
-    rows = re.findall(r"^\| `(\w+).*\]\(.*\.md.*\) \|$", read(ROOT / "docs/api.md"), re.MULTILINE)
-    assert sorted(rows) == sorted(pz.__all__)
+def test_each_tutorial_is_run():
+    assert len([page for page in MANUAL if page.parent.name == "tutorials" and examples(page)]) == 4
 
 
-def test_the_api_reference_names_arguments_that_exist():
-    calls = re.findall(r"^\| `(\w+)\((.*?)\)` ", read(ROOT / "docs/api.md"), re.MULTILINE)
-    assert len(calls) > len(pz.__all__) / 2
-    for name, arguments in calls:
-        written = set(re.findall(r"\w+", re.sub(r"=[^,]*", "", arguments)))
-        assert written <= set(inspect.signature(getattr(pz, name)).parameters), name
+def test_the_site_builds_with_search_and_every_public_name(tmp_path):
+    command = [sys.executable, "-m", "sphinx", "-q", "-W", "-c", "docs", ".", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    index, api = read(tmp_path / "searchindex.js"), read(tmp_path / "docs" / "api.html")
+    assert "model_cards/cartpole-lnn" in index
+    for name in pz.__all__:
+        word = max(re.findall(r"[a-z]+", getattr(pz, name).__doc__), key=len)
+        assert word in api.split(f'id="physzoo.{name}"')[1].split("<dt")[0], name

@@ -1,4 +1,4 @@
-"""Each parser at and past its limits (docs/limits.md), in a process with capped memory and time."""
+"""Each parser at and past its limits (docs/reference), in a process with capped memory and time."""
 
 import json
 import subprocess

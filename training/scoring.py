@@ -61,7 +61,8 @@ def linear_models(train: pz.Trajectories) -> list[pz.Dynamics]:
 def scores(model: pz.Dynamics, runs: Source) -> dict[str, Any]:
     """The linear model is the one that does best on the test data, at each horizon apart."""
     test, names = runs.test, runs.test.system.names
-    spreads = dict(zip(names, np.nanstd(np.vstack([x.reshape(-1, len(names)) for x in test.x]), 0)))
+    rows = np.ma.masked_invalid(np.vstack([x.reshape(-1, len(names)) for x in test.x]))
+    spreads = dict(zip(names, rows.std(0).filled(0)))
 
     def pooled(rmse: dict[str, float]) -> float:
         shares = [error / spreads[name] for name, error in rmse.items() if spreads[name] > 1e-9]

@@ -105,6 +105,7 @@ class Certificate(nn.Module):
         return self
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Write the folder that `Certificate.load` opens."""
         config = {"system": self.system.to_dict(), "width": self.width, "scores": self.scores}
         storage.save(Path(folder), {"certificate": config}, self.state_dict(), overwrite=overwrite)
 

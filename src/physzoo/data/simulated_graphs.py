@@ -43,8 +43,9 @@ def heat_mesh(
     dt: float = 0.1,
     seed: int = 0,
     size: float = 1.0,
+    radiation: float = 0.0,
 ) -> Trajectories:
-    """T_t = diffusivity ΔT on a random irregular mesh whose rim is held at zero.
+    """T_t = diffusivity ΔT - radiation T |T|³ on a random irregular mesh whose rim is held at zero.
 
     Quadratic finite elements solve it, and only their values at the corners are kept.
     """
@@ -62,6 +63,7 @@ def heat_mesh(
         fields[:, row, inner] = state.T
         for _ in range(8):
             state = solver.solve(explicit @ state)
+            state = state / np.cbrt(1 + 3 * radiation * dt / 8 * abs(state) ** 3)
     system = System([Scalar("T")], domain=graph)
     return Trajectories(system, [dt * np.arange(rows)] * runs, list(fields[..., : graph.sites[0]]))
 

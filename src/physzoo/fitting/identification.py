@@ -1,6 +1,7 @@
 """Black-box identification: the order and stability of a linear model, then a nonlinear part."""
 
 import copy
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -74,6 +75,7 @@ class Identification:
         self.scales, self.lead = Scales(data.system).double(), entry.timing.lead == 1
         self.scales.measure(data)
         self.signals = signals_of(data, self.scales, self.lead)
+        self.lags: int | None = None  # of the subspace regression, unless it chooses them
         self.subspace = self._subspace(self.signals)
         self.is_fed_back = arx.is_fed_back(self.signals, is_mechanical(data.system))
         self._fits: dict[tuple[int, bool], _Likeliest] = {}
@@ -105,6 +107,9 @@ class Identification:
                 is_simpler = other < best.entry.settings["order"]
                 if found.folds.error < (1 if is_simpler else GAIN**2) * best.folds.error:
                     best = found
+        if not (is_affordable(best.validation.model) or self.given.get("order")):
+            for found in self._autoregressions(stable):
+                best = found if found.folds.error < GAIN**2 * best.folds.error else best
         return best._replace(is_white=likeliest.is_white)
 
     @torch.no_grad()
@@ -122,6 +127,19 @@ class Identification:
             error = best.folds.error
             if error > LARGE_GAIN * before or 1.5 * (clock() - began) > seconds_left():
                 return best
+
+    def _autoregressions(self, stable: bool) -> Iterator[Validated]:
+        """Yield short ARX models with all their states.
+
+        Cutting a long one down to its strongest states does harm that only a refinement repairs.
+        """
+        for lags in (1, 2, 4, 8):
+            if (order := lags * int(self.data.measured.sum())) <= ORDERS[-1] and not is_spent():
+                whole = copy.copy(self)
+                vars(whole).pop("_fold_subspaces", None)
+                whole.lags = lags
+                whole.subspace = whole._subspace(self.signals)
+                yield whole._validated(order, stable, HORIZONS)
 
     def _sized(self, entry: Contender, stable: bool, error: float, least: int) -> Contender:
         """States that tell less than the `error` serve a noise model alone."""
@@ -229,7 +247,7 @@ class Identification:
         ]
 
     def _subspace(self, signals: arx.Signals) -> Subspace:
-        return Subspace(signals, self.lead, self.given.get("order") or 1)
+        return Subspace(signals, self.lead, self.given.get("order") or 1, self.lags)
 
     def _started(self, order: int, stable: bool) -> tuple[Contender, InnovationsForm]:
         entry = replace(self.entry, settings={"order": order, "stable": stable})

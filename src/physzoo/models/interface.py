@@ -1,6 +1,5 @@
 """`Dynamics`: the one interface that every family and wrapper meets."""
 
-import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -186,7 +185,7 @@ class Dynamics(Process):
         return prediction.predict(self, t, past, u)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        folder = Path(os.path.expanduser(folder))  # as `load` takes it
+        """Write the folder that `load` opens. An interrupted save leaves the old one whole."""
         storage.save(folder, self.config(), self.state_dict(), overwrite=overwrite)
 
 

@@ -45,6 +45,7 @@ RESERVED = ("auto", "ensemble", "filtered", "projected")
 
 
 def families() -> list[str]:
+    """Return the names that `fit` takes."""
     return list(FAMILIES)
 
 

@@ -79,6 +79,7 @@ class Agent:
         return twin
 
     def reset(self) -> None:
+        """Forget the episode so far. Call it at the start of each."""
         self._action = self.model.tensor(np.full((1, len(self.bounds[0])), np.nan))
         settings, interval = self.settings, self.dt * self.action_repeat
         # Each is a compiled snapshot of the model, so it is kept until the model changes.
@@ -163,6 +164,7 @@ class Agent:
         return Plant(env, None if self.camera else self.model.system, self.settings.rendered)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Write the folder that `load_agent` opens."""
         storage.save(folder, self.config(), self.tensors(), overwrite=overwrite)
 
     def config(self) -> dict[str, Any]:

@@ -75,17 +75,19 @@ class Realisation(NamedTuple):
 
 
 class Subspace:
-    """With `feedthrough`, a row's inputs act on its outputs."""
+    """With `feedthrough`, a row's inputs act on its outputs. `lags` are those of the ARX model."""
 
-    def __init__(self, signals: Signals, feedthrough: bool, least_order: int = 1) -> None:
+    def __init__(
+        self, signals: Signals, feedthrough: bool, least_order: int = 1, lags: int | None = None
+    ) -> None:
         self.feedthrough, size = feedthrough, signals.y[0].shape[1]
         width = size + signals.u[0].shape[1]
         most = signals.usable_lags(min(MOST_LAGS, MOST_CAUSES // width), 0.2)
-        y, u = signals.lagged(most)
-        rows = np.concatenate([y, u], 2)
-        lags = _lags(u[:, 0] * feedthrough, rows[:, 1:], y[:, 0])
-        lags = min(max(3 * lags // 2, least_order // size + 2, FEWEST_LAGS), most)
-        y, u = signals.lagged(lags + 1)
+        if lags is None:
+            y, u = signals.lagged(most)
+            lags = _lags(u[:, 0] * feedthrough, np.concatenate([y, u], 2)[:, 1:], y[:, 0])
+            lags = max(3 * lags // 2, least_order // size + 2, FEWEST_LAGS)
+        y, u = signals.lagged((lags := min(lags, most)) + 1)
         rows = np.concatenate([y, u], 2)
         self.y, self.u = y[:, 1], u[:, 1]
         now, later = flat(rows[:, 2:]), flat(rows[:, 1:-1])

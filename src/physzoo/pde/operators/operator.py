@@ -95,6 +95,7 @@ class Operator(nn.Module):
 
 
 def load_operator(folder: str | Path) -> Operator:
+    """Open a saved result of `fit_operator`."""
     config, tensors = storage.read(folder)
     with rebuilding(folder, "hold a result of fit_operator", tensors):
         operator = Operator(**config["operator"])

@@ -66,6 +66,7 @@ class Solution:
 
 
 def load_solution(folder: str | Path) -> Solution:
+    """Open a saved result of `solve_pinn`."""
     config, tensors = storage.read(folder)
     with rebuilding(folder, "hold a result of solve_pinn", tensors):
         slabs = zip(*(tensors[name] for name in TENSORS))
