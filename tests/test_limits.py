@@ -21,7 +21,7 @@ if parser == "equation":
     from physzoo.system.equations import Expression
     read = lambda path: Expression(path.read_text(), ["x"])
 elif parser == "system":
-    from physzoo.cli.options import read_system
+    from physzoo.cli.declaring import read_system
     import physzoo.system.system
     flags = dict.fromkeys(("channels", "limits", "delay"))
     read = lambda path: read_system(argparse.Namespace(system=path, **flags))

@@ -8,6 +8,9 @@ import torch
 from scipy import signal
 
 import physzoo as pz
+from physzoo.dynamics.scales import Scales
+from physzoo.models.linear.signals import signals_of
+from physzoo.models.linear.subspace import Subspace
 from physzoo.models.linear.timing import Timing
 from physzoo.models.table import build
 from physzoo.numerics.matrices import nearest_stable, pulled_inside
@@ -156,28 +159,14 @@ def test_a_sensitive_pole_is_moved_inside_by_a_small_change(seed):
     assert np.linalg.norm(stable - matrix) < 0.2 * np.linalg.norm(pulled_inside(matrix) - matrix)
 
 
-def test_a_model_too_large_to_refine_predicts_nearly_as_well_as_the_truth():
-    """Six slow joints that are measured finely, each with a rough speed."""
-    random, h, one = np.random.default_rng(0), 0.004, np.eye(6)
-    a = np.block([[one, h * one], [-h * np.diag(random.uniform(1, 9, 6)), (1 - 3 * h) * one]])
-    system = pz.System(
-        [pz.Scalar(f"y{i}") for i in range(12)], [pz.Input(f"u{i}") for i in range(6)]
-    )
-
-    def runs(count):
-        u = signal.lfilter([0.02], [1, -0.98], random.standard_normal((count, 500, 6)), axis=1)
-        x = np.zeros((count, 500, 12))
-        x[:, 0, :6] = random.standard_normal((count, 6))
-        for k in range(499):
-            x[:, k + 1] = x[:, k] @ a.T
-            x[:, k + 1, 6:] += 0.1 * u[:, k] + 1e-3 * random.standard_normal((count, 6))
-        return pz.Trajectories(system, [h * np.arange(500)] * count, list(x), list(u))
-
-    model, (t, x, u), exact = fitted("linear", runs(10)), runs(1)[0], []
-    for k in range(49, 99):
-        exact.append(a @ (exact[-1] if exact else x[k]) + np.r_[np.zeros(6), 0.1 * u[k]])
-    found = model.predict(t[:100], x[:50], u[:100])[50:]
-    assert np.linalg.norm(found - x[50:100]) < 1.5 * np.linalg.norm(exact - x[50:100])
+def test_a_short_regression_with_all_its_states_has_the_poles_of_its_arx_model():
+    data = driven(*RESONANT, noise=0.1)
+    (scales := Scales(SISO).double()).measure(data)
+    found = Subspace(signals_of(data, scales, False), False, lags=2).realised(2)
+    y, u = data.x[0][:, 0], data.u[0][:, 0]
+    weights = np.linalg.lstsq(np.c_[y[1:-1], y[:-2], u[1:-1], u[:-2], 0 * y[2:] + 1], y[2:])[0]
+    assert np.poly(found.step[:, :2])[1:] == pytest.approx(-weights[:2], abs=0.01)
+    assert weights[0] < 1.4  # the noise biases it, which a long regression would not show
 
 
 def test_rssm_starts_from_the_linear_model(tmp_path):

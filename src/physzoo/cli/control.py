@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from physzoo.cli import declaring
 from physzoo.cli import options as shared
 from physzoo.data.csv_text import csv_text
 from physzoo.errors import PhyszooError
@@ -18,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--constraint", action="append", default=[], metavar="TEXT", help="is kept at zero or more"
     )
-    pair: dict[str, Any] = {"action": "append", "type": shared.assignment, "default": []}
+    pair: dict[str, Any] = {"action": "append", "type": declaring.assignment, "default": []}
     parser.add_argument(
         "--parameter", **pair, metavar="NAME=VALUE,...", help="several values take turns"
     )
@@ -51,7 +52,7 @@ def run(options: argparse.Namespace) -> None:
     if model.system.domain is not None:
         raise PhyszooError("A field does not fit in a table. Call physzoo.MPC in Python.")
     turns = {
-        name: [shared.number(part, f"Give {name} as numbers") for part in text.split(",")]
+        name: [declaring.number(part, f"Give {name} as numbers") for part in text.split(",")]
         for name, text in options.parameter
     }
     mpc = pz.MPC(
@@ -95,4 +96,4 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _numbers(pairs: list[tuple[str, str]]) -> dict[str, float]:
-    return {name: shared.number(text, f"Give {name} as a number") for name, text in pairs}
+    return {name: declaring.number(text, f"Give {name} as a number") for name, text in pairs}

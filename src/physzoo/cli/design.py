@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from physzoo.cli import declaring
 from physzoo.cli import options as shared
 from physzoo.io.files import refuse_existing
 
@@ -11,7 +12,7 @@ from physzoo.io.files import refuse_existing
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", help="a saved or released model")
     parser.add_argument("--duration", type=float, required=True, help="in seconds")
-    pair: dict[str, Any] = {"action": "append", "type": shared.assignment, "default": []}
+    pair: dict[str, Any] = {"action": "append", "type": declaring.assignment, "default": []}
     parser.add_argument(
         "--limits", **pair, metavar="NAME=LOW:HIGH", help="of an input or a channel"
     )
@@ -32,10 +33,10 @@ def run(options: argparse.Namespace) -> None:
     model = load(options.folder)
     start = model.scales.center.tolist()
     for name, text in options.start:
-        start[model.system.index(name)] = shared.number(
+        start[model.system.index(name)] = declaring.number(
             text, f"Give the start of {name} as a number"
         )
-    limits = {name: shared.limits(name, text) for name, text in options.limits}
+    limits = {name: declaring.limits(name, text) for name, text in options.limits}
     settings = {"dt": options.step, "hold": options.hold, "seed": options.seed, "progress": True}
     found = design_experiment(model, options.duration, limits=limits, start=start, **settings)
     found.save(options.out, overwrite=options.overwrite)

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from physzoo.cli import declaring
 from physzoo.cli import options as shared
 from physzoo.errors import PhyszooError
 
@@ -17,12 +18,12 @@ TERM_FLAGS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_log_arguments(parser)
-    shared.add_system_arguments(parser, takes_description=False)
+    declaring.add_system_arguments(parser, takes_description=False)
     group = parser.add_argument_group("terms", "These flags repeat.")
     group.add_argument(
         "--known",
         action="append",
-        type=shared.assignment,
+        type=declaring.assignment,
         metavar="NAME=TEXT",
         help="a part of a channel's derivative that holds as written, or an output's equation",
     )

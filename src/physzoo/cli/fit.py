@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from physzoo.cli import declaring
 from physzoo.cli import options as shared
 from physzoo.errors import PhyszooError, unknown
 from physzoo.io.files import expanded, locked, refuse_existing
@@ -29,9 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_fitting_arguments(parser: argparse.ArgumentParser) -> None:
     """Those that `compare` takes as well."""
     shared.add_log_arguments(parser)
-    shared.add_system_arguments(parser)
+    declaring.add_system_arguments(parser)
     group = parser.add_argument_group("fitting")
-    pair: dict[str, Any] = {"type": shared.assignment, "action": "append", "default": []}
+    pair: dict[str, Any] = {"type": declaring.assignment, "action": "append", "default": []}
     group.add_argument("--known", **pair, metavar="NAME=TEXT", help="a derivative, or an output")
     group.add_argument("--set", **pair, metavar="NAME=VALUE", help="a family's option, as JSON")
     group.add_argument("--seed", type=int, default=0)
@@ -76,7 +77,7 @@ def run(options: argparse.Namespace) -> None:
 
 def settings(options: argparse.Namespace, data: "Trajectories") -> dict[str, Any]:
     """Keyword arguments of `fit` and `compare`."""
-    given = shared.system_file(options).get("options", {})
+    given = declaring.system_file(options).get("options", {})
     given |= {name: shared.json_or_text(value) for name, value in options.set}
     given |= {"mjcf": str(options.mjcf)} if options.mjcf else {}
     outputs = [channel.name for channel in data.system.outputs if data.system.state]
@@ -108,7 +109,7 @@ def finish(
 ) -> None:
     """Save, draw and print."""
     from physzoo.fitting.tables import held_out_table, ranking_table
-    from physzoo.models.interface import Described
+    from physzoo.models.described import Described
 
     described = next((part for part in model.modules() if isinstance(part, Described)), None)
     described = described if model.physical_parameters() else None  # an ensemble has no one set

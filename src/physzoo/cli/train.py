@@ -4,14 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from physzoo.cli.options import (
-    add_system_arguments,
-    assignment,
-    json_or_text,
-    read_system,
-    system_file,
-    warnings_shown,
-)
+from physzoo.cli.declaring import add_system_arguments, assignment, read_system, system_file
+from physzoo.cli.options import json_or_text, warnings_shown
 from physzoo.io.files import expanded, write_atomically
 
 # setting: (type, help)

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from torch import nn
 
 from physzoo.errors import PhyszooError
-from physzoo.models.interface import Dynamics, Wrapper
+from physzoo.models.interface import Dynamics
+from physzoo.models.wrapper import Wrapper
 
 Layer = TypeVar("Layer", bound=Wrapper)
 

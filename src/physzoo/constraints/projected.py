@@ -33,7 +33,8 @@ from physzoo.estimation import prediction
 from physzoo.estimation.history import Histories
 from physzoo.io import storage
 from physzoo.models.fit_options import FitOptions
-from physzoo.models.interface import Dynamics, Learner, Wrapper
+from physzoo.models.interface import Dynamics, Learner
+from physzoo.models.wrapper import Wrapper
 from physzoo.system.channels import Quaternion
 
 REVISION = 2  # under 1, only limits were coupled, and only through rigid bodies

@@ -17,7 +17,8 @@ from physzoo.dynamics.state import State, per_sample
 from physzoo.errors import PhyszooError
 from physzoo.filtering import gate
 from physzoo.filtering.phyfilter import PhyFilter, positive, readout, update
-from physzoo.models.interface import Dynamics, Learner, Wrapper
+from physzoo.models.interface import Dynamics, Learner
+from physzoo.models.wrapper import Wrapper
 from physzoo.system.channels import Quaternion, Velocity
 
 DELAY = 10  # samples: the default filter's mean delay, whatever its order

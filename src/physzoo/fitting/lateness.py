@@ -12,7 +12,8 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.stepper import Stepper
 from physzoo.fitting.shooting import Shooting
 from physzoo.fitting.stages import Stages
-from physzoo.models.interface import Described, Dynamics
+from physzoo.models.described import Described
+from physzoo.models.interface import Dynamics
 
 LONGEST, MOST_ROWS = 0.15, 40  # seconds, and rows: a robot that is later cannot be controlled
 SMALLEST = 0.02  # of a row; a delay that is this near to whole rows is those

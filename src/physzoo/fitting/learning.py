@@ -23,9 +23,10 @@ from physzoo.fitting.scores import free_runs
 from physzoo.fitting.second_order import fit_second_order
 from physzoo.fitting.validation import long_runs, validate
 from physzoo.models.fit_options import FitOptions
-from physzoo.models.interface import Dynamics, Wrapper
+from physzoo.models.interface import Dynamics
 from physzoo.models.linear.innovations import InnovationsForm
 from physzoo.models.linear.timing import Timing
+from physzoo.models.wrapper import Wrapper
 from physzoo.uncertainty.calibration import measured_bands, tune_estimation
 from physzoo.uncertainty.laplace import widen_bands
 

@@ -17,8 +17,9 @@ from physzoo.fitting.ard import persistence
 from physzoo.fitting.lateness import Lateness
 from physzoo.fitting.shooting import ERROR_FLOOR, FIXED, OUTLIER, Shooting
 from physzoo.fitting.stages import Stages
+from physzoo.models.described import Described
 from physzoo.models.fit_options import FitOptions
-from physzoo.models.interface import Described, Dynamics
+from physzoo.models.interface import Dynamics
 from physzoo.numerics.matrices import array
 
 # CPU seconds by the model's own estimate, so that no result depends on the machine.

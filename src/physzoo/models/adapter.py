@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import nn
 
-from physzoo.models.interface import Dynamics, Wrapper
+from physzoo.models.interface import Dynamics
+from physzoo.models.wrapper import Wrapper
 from physzoo.system.system import System
 
 

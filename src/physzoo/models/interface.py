@@ -1,14 +1,13 @@
 """`Dynamics`: the one interface that every family and wrapper meets."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor, nn
+from torch import Tensor
 
 from physzoo.data.trajectories import Trajectories
 from physzoo.data.windows import Batch
@@ -189,78 +188,6 @@ class Dynamics(Process):
         storage.save(folder, self.config(), self.state_dict(), overwrite=overwrite)
 
 
-class WeightKinds(NamedTuple):
-    """Each has one flag for each weight."""
-
-    is_detail: np.ndarray  # fitted only once the others have not been enough
-    is_absent: np.ndarray  # of a value that the description leaves at zero, which can only rise
-    is_switch: np.ndarray  # 0 or 1
-    is_contact: np.ndarray  # acts only where shapes touch
-
-
-class Described(Dynamics):
-    """A model whose `weights` stand for the physical parameters of a description.
-
-    They are zero there, with a prior of order one. A `residual` may add what they cannot explain.
-    """
-
-    weights: nn.Parameter
-    residual: nn.Module
-
-    @property
-    @abstractmethod
-    def names(self) -> list[str]:
-        """One for each weight."""
-
-    @abstractmethod
-    def values(self, weights: np.ndarray) -> np.ndarray:
-        """The parameters that these weights stand for."""
-
-    @property
-    @abstractmethod
-    def kinds(self) -> WeightKinds: ...
-
-    @abstractmethod
-    def differentiate_by(self, active: np.ndarray, by_state: bool = True) -> None:
-        """Take derivatives by these weights only, and perhaps not by the state: each number costs
-        a simulation."""
-
-    @abstractmethod
-    def divide_for(self, delays: Sequence[float]) -> None:
-        """Take each of the simulator's steps apart if these delays end within a row."""
-
-    @abstractmethod
-    def write_mjcf(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write the description with the present parameters."""
-
-    @abstractmethod
-    def use_residual(self, is_used: bool) -> None: ...
-
-    def physical_parameters(self) -> dict[str, float]:
-        return dict(zip(self.names, self.values(self.weights.numpy(force=True)).tolist()))
-
-    @property
-    def constants(self) -> dict[str, float]:
-        return self.physical_parameters()
-
-    @property
-    def undetermined(self) -> list[str]:
-        """The parameters that the log alone leaves open, and that rest on the description."""
-        return list(self.facts.get("undetermined", ()))
-
-    def remarks(self) -> list[tuple[str, str]]:
-        names = self.undetermined
-        listed = ", ".join(map(repr, names[:6])) + ", ..." * (len(names) > 6)
-        message = (
-            f"The log does not determine {len(names)} of the {len(self.names)} parameters, which "
-            f"rest on the description: {listed}. model.undetermined lists them."
-        )
-        return [("undetermined", message)] * bool(names)
-
-    def learner(self) -> Learner:
-        return "physical"
-
-
 class Discrete(Dynamics):
     """A map between samples. It takes the step sizes that it has seen, and their multiples."""
 
@@ -283,133 +210,3 @@ def discrete_steps(model: Dynamics, data: Trajectories) -> None:
         model.facts["longest_step"] = model.facts["step"]  # an even clock with dropped rows
     lengths = dt / model.substeps(dt)
     model.facts["step_range"] = [float(lengths.min()), float(lengths.max())]
-
-
-class Wrapper(Dynamics):
-    """A model around another. Whatever it does not override is the inner model's."""
-
-    def __init__(self, model: Dynamics, **options: Any) -> None:
-        if not isinstance(model, Dynamics):
-            raise PhyszooError(f"{type(self).__name__} wraps a model, not {model!r}.")
-        nn.Module.__init__(self)
-        self.system, self.options, self.facts = model.system, options, model.facts
-        self.model = model
-        self.__dict__["scales"] = model.scales  # shared, and saved once, with the inner model
-
-    def advance(
-        self, state: State, u: Tensor, dt: Tensor, generator: torch.Generator | None = None
-    ) -> State:
-        return self.model.advance(state, u, dt, generator)
-
-    def initial(self, x: Tensor) -> State:
-        return self.model.initial(x)
-
-    def observe(self, state: State, x: Tensor) -> State:
-        return self.model.observe(state, x)
-
-    def with_outputs(self, state: State) -> State:
-        return State(self.model.with_outputs(self.inner(state)).x, state.hidden)
-
-    def with_held_inputs(self, state: State, u: Tensor) -> State:
-        return self._around(self.model.with_held_inputs(self.inner(state), u), state)
-
-    def features(self, state: State) -> Tensor:
-        return self.model.features(self.inner(state))
-
-    def draw(self, state: State, generator: torch.Generator | None = None) -> State:
-        return self._around(self.model.draw(self.inner(state), generator), state)
-
-    def _around(self, inner: State, state: State) -> State:
-        """Return `state` with another inner state."""
-        own = state.hidden[:, inner.hidden.shape[1] :]
-        return State(inner.x, torch.cat([inner.hidden, own], 1))
-
-    def disagreement(self, state: State, u: Tensor, dt: float | Tensor) -> Tensor | None:
-        return self.model.disagreement(self.inner(state), u, dt)
-
-    def inner(self, state: State) -> State:
-        """The inner model's state. What a wrapper keeps follows it in `hidden`."""
-        return state
-
-    def energy(self, x: Tensor) -> Tensor | None:
-        return self.model.energy(x)
-
-    def inertia(self, x: Tensor) -> Tensor | None:
-        return self.model.inertia(x)
-
-    @property
-    def inertia_source(self) -> InertiaSource:
-        return self.model.inertia_source
-
-    @property
-    def is_physical(self) -> bool:
-        return self.model.is_physical
-
-    def named_constants(self) -> dict[str, Tensor]:
-        return self.model.named_constants()
-
-    def physical_parameters(self) -> dict[str, float]:
-        return self.model.physical_parameters()
-
-    def remarks(self) -> list[tuple[str, str]]:
-        return self.model.remarks()
-
-    def adapt(self, data: Trajectories) -> None:
-        self.model.adapt(data)
-
-    def adapt_integrator(self, data: Trajectories) -> bool:
-        return self.model.adapt_integrator(data)
-
-    def settle(self, data: Trajectories) -> None:
-        self.model.settle(data)
-
-    @property
-    def memory(self) -> int:
-        return self.model.memory
-
-    @property
-    def latent_states(self) -> int:
-        return self.model.latent_states
-
-    @property
-    def cost(self) -> float:
-        return self.model.cost
-
-    @property
-    def settling(self) -> float:
-        return self.model.settling + self.lag
-
-    @property
-    def lag(self) -> int:
-        return self.model.lag
-
-    @property
-    def derived(self) -> list[int]:
-        return self.model.derived
-
-    def guessed(self, data: Trajectories, smooth: bool = False) -> list[np.ndarray]:
-        return self.model.guessed(data, smooth)
-
-    @property
-    def has_stops(self) -> bool:
-        return self.model.has_stops
-
-    @property
-    def is_smooth(self) -> bool:
-        return self.model.is_smooth
-
-    @property
-    def has_impacts(self) -> bool:
-        return self.model.has_impacts
-
-    def ignore(self, names: Sequence[str]) -> None:
-        self.model.ignore(names)
-
-    def loss(self, batch: Batch) -> dict[str, Tensor]:
-        return self.model.loss(batch)
-
-    def learner(self) -> Learner:
-        return self.model.learner()
-
-    def config(self) -> dict[str, Any]:
-        return {"family": self.family, "options": self.options, "model": self.model.config()}

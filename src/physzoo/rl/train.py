@@ -21,9 +21,10 @@ from physzoo.io.storage import FUNCTION, as_json
 from physzoo.models.interface import Dynamics
 from physzoo.models.table import family_class
 from physzoo.rl.agent import Agent
+from physzoo.rl.knowledge import Prior
 from physzoo.rl.run_folder import RunFolder
 from physzoo.rl.settings import STRUCTURE, Settings
-from physzoo.rl.trainer import Prior, Trainer
+from physzoo.rl.trainer import Trainer
 from physzoo.runtime import one_thread, usable_device
 from physzoo.system.system import System
 

@@ -3,18 +3,15 @@
 import time
 import warnings
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from physzoo.control.safety import SafetyFilter
-from physzoo.data.trajectories import Trajectories
-from physzoo.envs.observations import Reader, bounded
+from physzoo.envs.observations import Reader
 from physzoo.envs.plant import Plant
-from physzoo.errors import FitWarning, PhyszooError
+from physzoo.errors import FitWarning
 from physzoo.io import storage
-from physzoo.models.fit_options import FitOptions
 from physzoo.models.interface import Dynamics
 from physzoo.perception.camera import Camera
 from physzoo.rl.agent import Agent, restore_agent, under
@@ -31,7 +28,7 @@ from physzoo.rl.episodes import (
 )
 from physzoo.rl.experience import Experience
 from physzoo.rl.handover import hand_over, has_outgrown
-from physzoo.rl.model_choice import ModelChoice
+from physzoo.rl.knowledge import Knowledge, Prior
 from physzoo.rl.off_policy import OffPolicyLearner
 from physzoo.rl.revision import with_invariants, with_route
 from physzoo.rl.rounds import (
@@ -45,14 +42,12 @@ from physzoo.rl.rounds import (
 )
 from physzoo.rl.run_folder import RunFolder
 from physzoo.rl.settings import NARROW, WIDE, Settings
-from physzoo.rl.structure import find_stops, find_structure
+from physzoo.rl.structure import find_stops
 from physzoo.rl.symmetry import refuse_false_symmetries
 from physzoo.rl.validation import PolicyValidation, mean_reward
 from physzoo.rl.vision import Vision
 from physzoo.runtime import seeded
-from physzoo.system.system import System
 
-DECISION_SECONDS = 0.04  # the default time for which an action is held
 HOLD = 3  # decisions for which a random action lasts, on average
 RANDOM_DECISIONS, RANDOM_EPISODES = 40, 8  # the longest random episode; the most that are played
 ROUGH_DECISIONS = 125  # the longest episode with impacts, where a fall can last for good
@@ -63,13 +58,6 @@ PRACTICES, FEWEST_PRACTISED = 125, 100  # the most in a run, between rounds; ste
 SETTLED = 0.6  # the share of a run after which the model's family and the features stay as they are
 CHOICES = ("gradient", "width", "invariant", "route", "base")  # that an agent may make itself
 LAST_ROUND, OFFLINE_ROUND = 1.5, 4  # times the usual number of updates
-
-
-class Prior(NamedTuple):
-    """What there is before the first episode."""
-
-    logs: Trajectories | None
-    agent: Agent | None
 
 
 class Trainer:
@@ -95,11 +83,12 @@ class Trainer:
         self.vision = None
         if plant is not None and plant.spaces.pictures:
             self.vision = Vision(plant, prior.agent.camera if prior.agent else None)
+        self.knowledge = Knowledge(plant, settings, prior, self.episodes, self.vision, device)
         self._practised, self._practice_seconds = 0, 0.0  # up to which step; since the last round
         if folder is not None and (folder.path / storage.WEIGHTS).exists():
             self._resume(folder)
         if self.vision:
-            self.episodes = list(map(self.vision.read, self.episodes))
+            self.episodes[:] = map(self.vision.read, self.episodes)
 
     @property
     def steps(self) -> int:
@@ -131,17 +120,17 @@ class Trainer:
         has_target = self._camera and self._camera.settled  # of which an episode shows only one
         is_brief = self.history and (self.agent.model.has_impacts or has_target)
         if is_brief and not self.settings.episode_steps:
-            longest = min(longest, ROUGH_DECISIONS * max(self._repeat(), 2))
+            longest = min(longest, ROUGH_DECISIONS * max(self.knowledge.repeat(), 2))
         if not self.history and self.prior.agent is None:
             # Long random episodes drift far from where a policy will be.
-            longest = min(longest, RANDOM_DECISIONS * self._repeat())
+            longest = min(longest, RANDOM_DECISIONS * self.knowledge.repeat())
             enough = min(max(enough, budget // 10), RANDOM_EPISODES * longest)
         while self.steps < budget and (self.steps < enough or budget - self.steps < budget // 20):
             self._practise()
             seed = self._seed(0, len(self.episodes))
             limit = min(longest, -((self.steps - budget) // (self.plant.copies or 1)))
             if self.settings.safety and not self.history:  # short at first, to guard it soon
-                limit = min(limit, max(self.steps, FIRST_DECISIONS * self._repeat()))
+                limit = min(limit, max(self.steps, FIRST_DECISIONS * self.knowledge.repeat()))
             with seeded(seed):
                 explorer = self._explorer(self.plant, seed)
                 cut = [truncation(self.episodes, self.agent)] if self.learned_steps else []
@@ -166,7 +155,9 @@ class Trainer:
             if steps - before >= max(budget / PRACTICES, FEWEST_PRACTISED):
                 started = time.process_time()
                 with seeded(self._seed(2, count)):
-                    experience = self._experience(self.agent.reader, self.agent.dt, count + 1)
+                    experience = self.knowledge.experience(
+                        self.agent.reader, self.agent.dt, count + 1
+                    )
                     shares, starts = (
                         (before / budget, steps / budget),
                         starts_in(self.agent, experience),
@@ -181,12 +172,14 @@ class Trainer:
             noise = self.settings.noise_at(self.learned_steps / self.settings.steps)
             return NoisyPolicy(agent, noise * (BOLDER if agent.model.has_impacts else 1), random)
         if not self.settings.safety:
-            return RandomPolicy(plant.bounds, HOLD * self._repeat(), random)
+            return RandomPolicy(plant.bounds, HOLD * self.knowledge.repeat(), random)
         guard = None
         if self.episodes or self.prior.logs is not None:
-            model, reader, dt = self._first_model(seed)
-            guard = SafetyFilter(model, dt * self._repeat()), reader
-        return SafeExploration(RandomPolicy(plant.bounds, HOLD, random), self._repeat(), guard)
+            model, reader, dt = self.knowledge.first_model(seed)
+            guard = SafetyFilter(model, dt * self.knowledge.repeat()), reader
+        return SafeExploration(
+            RandomPolicy(plant.bounds, HOLD, random), self.knowledge.repeat(), guard
+        )
 
     def _learn(self) -> None:
         started, seed = (
@@ -205,7 +198,7 @@ class Trainer:
                 is_new = self._look_again(self.vision, seed)
             elif is_new:
                 self._begin(seed)
-            experience = self._experience(self.agent.reader, self.agent.dt)
+            experience = self.knowledge.experience(self.agent.reader, self.agent.dt)
             if (self.settings.mirror or self.settings.invariant) and (has_doubled or progress >= 1):
                 refuse_false_symmetries(self.agent.actor_critic, experience)
             if not is_new:
@@ -263,8 +256,8 @@ class Trainer:
             settings = with_invariants(old, experience)
         if is_early and given.is_plain and given.route is None:
             settings = with_route(old, settings, experience)
-        model = self._choice(settings).refitted(
-            old.model, data, self._fitting(seed), is_early and has_doubled
+        model = self.knowledge.choice(settings).refitted(
+            old.model, data, self.knowledge.fitting(seed), is_early and has_doubled
         )
         scales, settings = (
             old.encoder.scales.of(data),
@@ -290,43 +283,23 @@ class Trainer:
 
     def _seek_stops(self, seed: int) -> None:
         """A picture declares no limits, and a smooth model would pass through them."""
-        old, fitting = self.agent, self._fitting(seed)
-        choice = self._choice(old.settings)
+        old, fitting = self.agent, self.knowledge.fitting(seed)
+        choice = self.knowledge.choice(old.settings)
         reader = find_stops(
             old.reader,
             [episode.observations for episode in self.episodes],
-            lambda other: choice.smooth_error(self._experience(other, old.dt).data, fitting),
+            lambda other: choice.smooth_error(
+                self.knowledge.experience(other, old.dt).data, fitting
+            ),
         )
         if reader is not old.reader:
-            experience = self._experience(reader, old.dt)
+            experience = self.knowledge.experience(reader, old.dt)
             self._install(choice.first(experience.data, fitting), reader, old.settings)
             hand_over(old, self.agent, experience)
 
-    def _experience(self, reader: Reader, dt: float, episodes: int | None = None) -> Experience:
-        logs = self.prior.logs
-        if logs is not None:
-            logs = logs.led(self._given_facts().get("lead", 0)).split_at_gaps()
-        return Experience(self.episodes[:episodes], logs, reader, dt, self.settings)
-
-    @property
-    def _given(self) -> Dynamics | None:
-        """The model to start from, if there is one."""
-        model = self.settings.model if self.prior.agent is None else self.prior.agent.model
-        return model if isinstance(model, Dynamics) else None
-
-    def _given_facts(self) -> dict[str, Any]:
-        return {} if self._given is None else self._given.facts
-
-    def _fitting(self, seed: int) -> FitOptions:
-        return FitOptions(seed, quick=True, filmed=self.vision is not None)
-
-    def _choice(self, settings: Settings) -> ModelChoice:
-        settings = replace(settings, gradient=self.settings.gradient)
-        return ModelChoice(settings, self._given, self.device, self._repeat(settings.dt))
-
     def _begin(self, seed: int) -> None:
-        model, reader, dt = self._first_model(seed)
-        settings = replace(self.settings, dt=dt, action_repeat=self._repeat(dt))
+        model, reader, dt = self.knowledge.first_model(seed)
+        settings = replace(self.settings, dt=dt, action_repeat=self.knowledge.repeat(dt))
         settings = replace(settings, invariant=settings.invariant or [], route=settings.route or 0)
         if settings.loads is None:
             is_cancelled = settings.phyfilter and not settings.mpc and self.prior.agent is None
@@ -355,36 +328,6 @@ class Trainer:
         has_cliffs = given.is_plain and given.updates is None and not given.plan
         has_cliffs &= any(episode.terminated for episode in self.episodes)
         return "critic" if has_cliffs or not model.is_smooth else "model"
-
-    def _first_model(self, seed: int) -> tuple[Dynamics, Reader, float]:
-        """The first data show what the system is, and how large its quantities are."""
-        logs = self.prior.logs
-        # An environment that has no clock is taken to run on that of the logs or of the model.
-        dt = self._given_facts().get("step", 1.0) if logs is None else np.median(logs.intervals)
-        if self.plant is None:
-            assert logs is not None
-            reader = Reader(_bounded_as_logged(logs, self.settings))
-        elif self.vision:
-            reader, dt = self.vision.describe(self.episodes, dt)
-            reader = self.prior.agent.reader if self.prior.agent else reader
-        else:
-            runs = [episode.observations for episode in self.episodes]
-            reader, dt = self.plant.describe(runs or [self.plant.reset(seed)[0][None]], dt)
-        dt = self.settings.dt or float(dt)
-        choice = self._choice(replace(self.settings, dt=dt))
-        fitting = replace(self._fitting(seed), quick=logs is None)
-        model = choice.first(data := self._experience(reader, dt).data, fitting)
-        is_open = logs is None and self._given is None and self.settings.is_plain
-        if is_open and self.plant is not None and not choice.is_exact(model, data):
-            found = find_structure(
-                reader,
-                dt,
-                self.plant.system is not None,
-                lambda other: choice.smooth_error(self._experience(other, dt).data, fitting),
-            )
-            if found is not reader:
-                reader, model = found, choice.first(self._experience(found, dt).data, fitting)
-        return model, reader, dt
 
     def _record(self, found: dict[str, float], seconds: float) -> None:
         agent, settings = self.agent, self.settings
@@ -434,25 +377,5 @@ class Trainer:
                 part.load_state_dict(saved)
         folder.write_metrics(self.history)
 
-    def _repeat(self, dt: float | None = None) -> int:
-        dt = dt or self.settings.dt or (self.plant.dt if self.plant else None)
-        usual = int(np.clip(round(DECISION_SECONDS / dt), 1, 20)) if dt else 1
-        return self.settings.action_repeat or usual
-
     def _seed(self, kind: int, index: int) -> int:
         return int(np.random.SeedSequence([self.settings.seed, kind, index]).generate_state(1)[0])
-
-
-def _bounded_as_logged(logs: Trajectories, settings: Settings) -> System:
-    """An input keeps to the range of the logs under pessimism, and wherever it has no limit."""
-    declared, u = logs.system.input_bounds, np.concatenate([u[:-1] for u in logs.u])
-    flips = [
-        settings.mirror == "all" or name in settings.mirror for name in logs.system.input_names
-    ]
-    u = np.concatenate([u, np.where(flips, -u, u)])
-    logged = np.clip([u.min(0), u.max(0)], *declared)
-    is_narrowed = bool(settings.pessimism) & (logged[0] < logged[1])
-    bounds = np.where(np.isfinite(declared) & ~is_narrowed, declared, logged)
-    if not (bounds.size and (bounds[0] < bounds[1]).all()):
-        raise PhyszooError("To learn a controller, the logs need inputs, and each must vary.")
-    return bounded(logs.system, bounds)

@@ -7,7 +7,8 @@ from torch import Tensor
 from physzoo.control.barriers import unstopped
 from physzoo.dynamics.state import State
 from physzoo.errors import unknown
-from physzoo.models.interface import Dynamics, Wrapper
+from physzoo.models.interface import Dynamics
+from physzoo.models.wrapper import Wrapper
 from physzoo.rl.settings import Settings
 from physzoo.system.channels import AngularVelocity, Velocity
 

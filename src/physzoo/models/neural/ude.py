@@ -152,10 +152,6 @@ class UniversalODE(Flow, Constants):
         known = self._known(x, u, self.constant_values(), offsets)
         return known if self.network is None else known + self.learned_term(x, u)
 
-    def known_term(self, x: Tensor, u: Tensor) -> Tensor:
-        """The known part of x', (batch, channels)."""
-        return self._known(x, u, self.constant_values())
-
     def _known(
         self, x: Tensor, u: Tensor, constants: Tensor, offsets: Tensor | None = None
     ) -> Tensor:

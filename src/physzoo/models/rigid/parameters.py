@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from physzoo.models.interface import WeightKinds
+from physzoo.models.described import WeightKinds
 from physzoo.models.rigid.description import Spec, can_touch, compiled_model, set_inertial
 from physzoo.models.rigid.inertias import Inertials, inertials_of, moved, sizes
 from physzoo.models.rigid.matching import FREE

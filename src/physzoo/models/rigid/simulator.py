@@ -24,7 +24,8 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.state import State
 from physzoo.errors import PhyszooError
 from physzoo.io.files import expanded, write_atomically
-from physzoo.models.interface import Described, Dynamics, WeightKinds
+from physzoo.models.described import Described, WeightKinds
+from physzoo.models.interface import Dynamics
 from physzoo.models.layers import Network, refuse_domain
 from physzoo.models.rigid import description
 from physzoo.models.rigid.description import Source
