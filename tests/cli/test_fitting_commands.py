@@ -169,3 +169,9 @@ def test_predict_as_a_process_prints_all_rows_and_gives_its_status(tmp_path, cap
         command = [sys.executable, "-m", "physzoo", *words, *more]
         done = subprocess.run(command, capture_output=True, text=True)
         assert (done.returncode, done.stdout) == (status, text)
+
+
+def test_a_saved_model_and_its_report_do_not_tell_where_the_logs_lay(rig):
+    for name in ("config.json", "report.html"):
+        text = (rig / "model" / name).read_text(encoding="utf-8")
+        assert "log.csv" in text and rig.name not in text

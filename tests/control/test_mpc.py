@@ -245,7 +245,7 @@ def test_a_cost_that_cannot_be_traced_is_sampled_behind_the_same_call():
 
 
 def test_a_model_on_a_graph_is_sampled():
-    model = pz.load("spring-chain-gnn")
+    model = pz.load("spring-chain-pde")
     name, row = model.system.names[0], np.zeros((*model.system.sites, model.system.size))
     mpc = pz.MPC(model, f"{name}**2", horizon=4, samples=8, constraints=f"1 - {name}")
     row[3, 0] = 1.5

@@ -15,9 +15,8 @@ from hypothesis import strategies as st
 from rigs import PENDULUM, pendulum, simulate
 
 import physzoo as pz
-from physzoo.cli import main
 from physzoo.envs.plant import Plant
-from physzoo.hub.cards import NO_NETWORK, card, plain
+from physzoo.hub.cards import card, over_linear, parts, plain
 from physzoo.hub.index import ZOO, entries
 from physzoo.io import storage
 from physzoo.rl.episodes import evaluate
@@ -55,23 +54,27 @@ def test_a_released_model_has_a_recipe_and_a_card_with_its_scores(name):
     assert about.get("source") in (None, "simulated") or about["credit"] in text
 
 
-@pytest.mark.parametrize("name", [n for n in pz.pretrained() if n.endswith(("-fno", "-gnn"))])
-def test_cards_and_listings_tell_whether_a_field_model_holds_a_network(name, capsys):
-    weights = safetensors.numpy.load_file(pz.pull(name) / storage.WEIGHTS)
-    has_none = not any(key.startswith("network.") for key in weights)
-    model = pz.load(name)
-    for each in (model, pz.Projected(model)):
-        assert ("holds no neural network" in card(each, name)) == has_none
-    main(["list"])
-    for listing in (capsys.readouterr().out, str(pz.pretrained())):
-        [line] = [line for line in listing.splitlines() if line.startswith(f"{name} ")]
-        assert (NO_NETWORK in line) == has_none
+@pytest.mark.parametrize("name", pz.pretrained())
+def test_a_released_model_is_what_its_name_says_and_beats_a_linear_one(name):
+    model, (config, _) = pz.load(name), storage.verified(pz.pull(name))
+    family = next(parts(model)).family
+    assert name.endswith(f"-{family}") and ("pixels" in name) == bool(
+        config.get("agent", {}).get("camera")
+    )
+    if model.system.domain is not None:
+        has_network = any(key.startswith("network.") for key in model.state_dict())
+        assert has_network == (family != "pde")
+        assert ("holds no neural network" in card(pz.Projected(model), name)) != has_network
+    shares = over_linear(config["card"]["scores"])
+    assert len(shares) == 3 and (family == "linear" or max(shares.values()) <= 0.8)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("training/agents/*.toml")), ids=lambda p: p.stem)
 def test_an_agents_card_names_what_its_recipe_changes(path):
     recipe = tomllib.loads(path.read_text(encoding="utf-8"))
     changed = recipe.keys() - {"summary", "env", "model", "steps", "seed", "action_repeat"}
+    changed -= {"observe"}
+    changed -= {"route"} if recipe.get("route") == 0 else set()
     text = (ROOT / "model_cards" / f"{path.stem}.md").read_text(encoding="utf-8")
     line = re.search(r"not trained with the defaults.*", text)
     assert bool(line) == bool(changed)
@@ -124,6 +127,5 @@ def test_escaped_text_reads_back(text):
 
 def test_the_zoo_has_every_family_and_fits_in_a_wheel():
     released = {entry["family"] for entry in entries().values()}
-    released |= {"pde" for entry in entries().values() if NO_NETWORK in entry["summary"]}
-    assert len(pz.pretrained()) >= 20 and set(pz.families()) - released == {"body", "linear"}
+    assert len(pz.pretrained()) >= 20 and set(pz.families()) - released == {"body"}
     assert sum(path.stat().st_size for path in ZOO.glob("*/*")) < 15e6

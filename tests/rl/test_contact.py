@@ -71,7 +71,7 @@ def test_a_channel_that_begins_to_move_gets_a_new_model():
     choice = ModelChoice(Settings(model="node"), None, "cpu", 1)
     with seeded(0):
         model = choice.refitted(
-            choice.first(early, quick := FitOptions(quick=True)), late, quick, False
+            choice.first(early, quick := FitOptions(quick=True)), late, quick, False, False
         )
     t, x, u = filled(1.8)
     assert model.predict(t, x[:1], u)[-1, 1] == pytest.approx(x[-1, 1], rel=0.2)

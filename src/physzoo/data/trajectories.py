@@ -1,6 +1,7 @@
 """Measured runs of a system, each with its own clock and length."""
 
 import copy
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import pairwise, product
@@ -94,6 +95,11 @@ class Trajectories:
 
     def __repr__(self) -> str:
         return f"Trajectories({len(self)} runs, {self.rows} rows of {', '.join(self.system.names)})"
+
+    @property
+    def titles(self) -> list[str]:
+        """The labels without their folders, for what is saved and may be shared."""
+        return [os.path.basename(label) for label in self.labels]
 
     @property
     def rows(self) -> int:

@@ -141,7 +141,7 @@ def _feedback(data: Trajectories) -> Iterator[Note]:
 
 def _jumps(data: Trajectories) -> Iterator[Note]:
     for place, (name, channel) in enumerate(zip(data.system.names, data.system.columns)):
-        for label, run in () if isinstance(channel, Velocity) else zip(data.labels, data):
+        for label, run in () if isinstance(channel, Velocity) else zip(data.titles, data):
             rows = np.flatnonzero(~np.isnan(run.x[:, place]))
             values = run.x[rows, place]
             steps = np.abs(np.diff(values))

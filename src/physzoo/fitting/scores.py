@@ -161,7 +161,7 @@ def free_runs(stepper: Stepper, data: Trajectories) -> dict[str, Any]:
     steps = np.unique(np.geomspace(1, (alive >= 0.25).sum(), 24).astype(int))
     times = forecasts.dt.cumsum(1).masked_fill(forecasts.dt == 0, torch.nan).nanmedian(0)[0]
     result: dict[str, Any] = {
-        "runs": data.labels[:20],
+        "runs": data.titles[:20],
         "times": times.cpu().numpy()[steps - 1].tolist(),
     }
     for name, error in errors.items():

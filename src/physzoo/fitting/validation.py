@@ -95,7 +95,7 @@ def long_runs(stepper: Stepper, data: Trajectories) -> LongRuns:
     return LongRuns(
         error,
         f"A free run over the data diverges: {system.names[column]!r} is far outside them by "
-        f"t = {times[min(row + step + 1, len(times) - 1)]:g} in {data.labels[run]}. Unless the "
+        f"t = {times[min(row + step + 1, len(times) - 1)]:g} in {data.titles[run]}. Unless the "
         "plant is unstable by itself, this model is wrong, and serves short predictions at most.",
     )
 

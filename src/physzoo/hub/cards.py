@@ -17,8 +17,8 @@ from physzoo.models.interface import Dynamics
 
 NEAR_LINEAR = 0.8  # of the linear model's error, above which a card points it out
 # These say what was trained and for how long, or are filled in from the environment.
-NOT_TUNING = ("model", "steps", "seed", "eval_episodes", "dt", "action_repeat")
-USUAL = {"gradient": "model", "width": 64, "route": 0, "invariant": []}  # with a smooth model
+NOT_TUNING = ("model", "steps", "seed", "eval_episodes", "dt", "action_repeat", "observe")
+USUAL = {"gradient": "model", "width": 64, "route": 0, "invariant": [], "loads": 0}
 
 
 def card(

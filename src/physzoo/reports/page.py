@@ -58,7 +58,7 @@ def _page(model: Dynamics, data: Trajectories, fitted: bool, scores: Scores | No
     runs = [] if is_field else list(_free_runs(model, data, scores.level))
     pictures = [(run.label, figures.free_run(run, names, scores.level)) for run in runs]
     with suppress(DivergenceError):
-        pictures += [(data.labels[-1], figures.field(model, data[-1]))] if is_field else []
+        pictures += [(data.titles[-1], figures.field(model, data[-1]))] if is_field else []
     return rendered(
         "page.html",
         family=model.family,
@@ -93,7 +93,7 @@ def _free_runs(model: Dynamics, data: Trajectories, level: float) -> Iterator[fi
             else:
                 found = Band(*[model.predict(t, x[:past], u)] * 3)
             miss = model.geometry.difference(model.tensor(x), model.tensor(found.x)).cpu().numpy()
-            yield figures.FreeRun(data.labels[place], t, found.x + miss, found, past)
+            yield figures.FreeRun(data.titles[place], t, found.x + miss, found, past)
 
 
 def _residuals(stepper: Stepper, data: Trajectories, steps: int) -> tuple[np.ndarray, np.ndarray]:

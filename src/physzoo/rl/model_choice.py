@@ -84,14 +84,17 @@ class ModelChoice:
         return float(relative_errors(model, data, JUDGED * self.repeat)[-1])
 
     def refitted(
-        self, model: Dynamics, data: Trajectories, fitting: FitOptions, is_open: bool
+        self, model: Dynamics, data: Trajectories, fitting: FitOptions, is_open: bool, is_last: bool
     ) -> Dynamics:
-        """Another model may come back if `is_open`, or if a channel has begun to move."""
+        """Another model may come back if `is_open`, or if a channel has begun to move.
+
+        A smooth one that needs no refit gets a last one, since the user is handed it too.
+        """
         if self.settings.route and (twin := model.smooth_twin()):  # a route needs cheap derivatives
             learn(model := _limited(twin).to(self.device), data, fitting)
             model.facts["contender"] = twin.family
             return model
-        if model.facts.get("errors_ahead", [1])[-1] < PERFECT:
+        if model.facts.get("errors_ahead", [1])[-1] < PERFECT and not (is_last and model.is_smooth):
             return model
         learn(model, data, replace(fitting, warm=True))
         if self.given is None and model.scales.set_moving(model.scales.of(data)).any():

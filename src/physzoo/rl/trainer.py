@@ -256,8 +256,9 @@ class Trainer:
             settings = with_invariants(old, experience)
         if is_early and given.is_plain and given.route is None:
             settings = with_route(old, settings, experience)
+        is_last = self.steps >= given.steps
         model = self.knowledge.choice(settings).refitted(
-            old.model, data, self.knowledge.fitting(seed), is_early and has_doubled
+            old.model, data, self.knowledge.fitting(seed), is_early and has_doubled, is_last
         )
         scales, settings = (
             old.encoder.scales.of(data),
