@@ -18,7 +18,7 @@ ROTOR = pz.System([pz.Angle("q"), pz.Velocity("w", of="q")], [pz.Input("u", limi
 ROTOR_MJCF = """<mujoco><worldbody><body><joint name="q" axis="0 1 0" damping="0.1"/>
 <geom size="0.1" pos="0 0 -1.5" mass="0.4"/></body></worldbody>
 <actuator><motor name="u" joint="q"/></actuator></mujoco>"""
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for its simulated systems
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))  # for its simulated systems
 
 
 def start_up():
