@@ -22,6 +22,7 @@ from physzoo.io import storage
 from physzoo.rl.episodes import evaluate
 
 ROOT = Path(__file__).parents[2]
+FORMAT_1 = sorted(Path(__file__).with_name("format1").iterdir())  # saved by 0.2.0
 pytestmark = pytest.mark.filterwarnings("ignore::physzoo.errors.FitWarning")
 
 
@@ -102,10 +103,10 @@ def test_a_released_route_still_swings_up_the_acrobot():
     assert episode.rewards.sum() > 900
 
 
-@pytest.mark.parametrize("kind", ["model", "agent"])
-def test_what_was_saved_in_format_1_still_loads_and_runs_alike(kind):
+@pytest.mark.parametrize("folder", FORMAT_1, ids=lambda folder: folder.name)
+def test_what_was_saved_in_format_1_still_loads_and_runs_alike(folder):
     """If this fails, users' files break too: raise the format, and keep reading this one."""
-    assert ("actions" in replay(Path(__file__).with_name("format1") / kind)) == (kind == "agent")
+    assert ("actions" in replay(folder)) == (folder.name == "agent")
 
 
 def test_a_card_of_a_users_model_gives_held_out_errors_and_keeps_names_as_text():
