@@ -79,7 +79,7 @@ def models(name):
 
 def agents(name):
     recipe = tomllib.loads((RECIPES / f"{name}.toml").read_text(encoding="utf-8"))
-    task, steps, _, _ = (recipe.pop(key) for key in ("env", "steps", "seed", "summary"))
+    task, steps, _, _ = (recipe.pop(key, None) for key in ("env", "steps", "seed", "summary"))
     released = pz.load_agent(name)
 
     def env():
