@@ -93,7 +93,7 @@ FUNCTIONS = {
     "MPC": "c = pz.MPC(cart(), '(s - 0.5)**2'); act(lambda x, _: c(x))",
     "MPC:horizon": "c = pz.MPC(cart(), '(s-1)**2', horizon=40 * n); act(lambda x, _: c(x), 200)",
     "export:mpc": "pz.export(pz.MPC(cart(), '(s - 0.5)**2', horizon=40 * n), 'c')",
-    "export:fmu": "pz.export('cartpole-lnn', 'c', 'fmu')",
+    "export:fmu": "pz.export(pz.load('cartpole-lnn'), 'c', 'fmu')",
     "export:onnx": "pz.export('cartpole-lnn', 'c', 'onnx')",
     "Planner": "p = pz.Planner(cart(), '-s**2'); [p.act(np.zeros(2)) for _ in range(20 * n)]",
     "ModelEnv": "play(pz.ModelEnv(cart()))",

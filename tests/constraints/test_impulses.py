@@ -143,7 +143,7 @@ def test_a_model_from_before_learned_impulses_keeps_its_stops(tmp_path):
 def test_rounding_does_not_decide_which_joint_an_input_pushes():
     from physzoo.constraints.inertia import identified
 
-    model = pz.load("dmc-cartpole-lnn").model
-    for _ in range(12):
+    model = pz.load("cartpole-lnn")
+    for _ in range(30):
         model.scales.center[1] += 0.01
-        assert "'slide' pushes only 'slider'" in identified(model, [0]).doubt
+        assert "pushes only 'cart'" in identified(model, [0]).doubt

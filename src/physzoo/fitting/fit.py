@@ -1,6 +1,5 @@
 """`fit`: the one way from runs to a model, whatever the family."""
 
-import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,6 +24,7 @@ from physzoo.fitting.learning import (
     refuse_spent,
     searching,
     timing_notes,
+    warm_start,
 )
 from physzoo.models.contenders import Contender, holds_linear_model, is_identified, other_forms
 from physzoo.models.delayed import Delayed
@@ -104,7 +104,7 @@ def _started(model: str | Dynamics, data: Trajectories, options: dict[str, Any])
         return build(model, data.system, **options)
     if options:
         raise PhyszooError(f"{', '.join(options)}: options are for a new model, given by name.")
-    return copy.deepcopy(model)
+    return warm_start(model)
 
 
 def _fitted(model: Dynamics, data: Trajectories, fitting: FitOptions, holdout: float) -> Dynamics:

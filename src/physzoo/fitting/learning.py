@@ -57,6 +57,15 @@ def checked(data: Trajectories) -> tuple[Trajectories, list[Note]]:
     return data, warned(notes + check_data(data))
 
 
+def warm_start(model: Dynamics) -> Dynamics:
+    """Return a copy of the user's model to fit, perhaps to another plant than it has learned."""
+    model = copy.deepcopy(model)
+    for part in model.modules():
+        if isinstance(part, Dynamics):
+            part.leave_bounds()
+    return model
+
+
 def learn(model: Dynamics, data: Trajectories, fitting: FitOptions) -> None:
     """Fit in place. Contacts with the limits are left out: they are `Projected`'s to model."""
     if not data.measured.any():

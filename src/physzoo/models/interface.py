@@ -124,6 +124,9 @@ class Dynamics(Process):
         """Change the integrator if the fitted equations are too stiff for it, and say whether."""
         return False
 
+    def leave_bounds(self) -> None:
+        """Move weights off any bound at which they have no slope, before a fit to another plant."""
+
     def settle(self, data: Trajectories) -> None:
         """Bring in line whatever follows from the fitted weights, after every fit."""
 

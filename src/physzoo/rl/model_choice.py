@@ -1,6 +1,5 @@
 """The agent's model: refitted each round, and challenged by other families while it is inexact."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +12,7 @@ from physzoo.control.barriers import limits_of
 from physzoo.data.splitting import interleaved_split
 from physzoo.data.trajectories import Trajectories
 from physzoo.errors import PhyszooError
-from physzoo.fitting.learning import learn
+from physzoo.fitting.learning import learn, warm_start
 from physzoo.models.contenders import agent_contenders
 from physzoo.models.ensemble import Ensemble
 from physzoo.models.fit_options import FitOptions
@@ -54,7 +53,7 @@ class ModelChoice:
 
     def first(self, data: Trajectories, fitting: FitOptions) -> Dynamics:
         if self.given is not None:
-            model = _limited(copy.deepcopy(self.given)).to(self.device)
+            model = _limited(warm_start(self.given)).to(self.device)
             learn(model, data, replace(fitting, warm="step" in model.facts))
             return model
         fits: list[tuple[float, Dynamics]] = []

@@ -8,6 +8,12 @@ from physzoo.models.energy.basis import NETWORK_WEIGHT
 from physzoo.numerics.matrices import triangle
 
 STICKING_SPEED = 0.03  # of a joint's typical speed: where dry friction has built up
+FIRST_ROOT = 0.1  # of a friction coefficient: a square has no slope at zero, so no fit starts there
+
+
+def off_zero(root: Tensor) -> Tensor:
+    """Return `root` with each entry at least `FIRST_ROOT` in size."""
+    return root.abs().clamp(min=FIRST_ROOT).copysign(root)
 
 
 class Friction(nn.Module):
@@ -15,8 +21,13 @@ class Friction(nn.Module):
 
     def __init__(self, joints: int) -> None:
         super().__init__()
-        self.roots = nn.Parameter(torch.full((3, joints), 0.1))
+        self.roots = nn.Parameter(torch.full((3, joints), FIRST_ROOT))
         self.coupling = nn.Parameter(torch.zeros(joints * (joints - 1) // 2))
+
+    @torch.no_grad()
+    def leave_bounds(self) -> None:
+        if self.roots.requires_grad:
+            self.roots.copy_(off_zero(self.roots))
 
     def forward(self, v: Tensor, frequency: Tensor) -> Tensor:
         """The force against `v` (batch, joints); `frequency` (joints,) is its unit in each."""

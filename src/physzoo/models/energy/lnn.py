@@ -100,6 +100,10 @@ class Lagrangian(Flow):
             force = force - self.friction(x[:, self.v] / speed, frequency)
         return mass, force
 
+    def leave_bounds(self) -> None:
+        if self.friction is not None:
+            self.friction.leave_bounds()
+
     def energy(self, x: Tensor) -> Tensor:
         """The learned energy (batch,). Motion fixes it only up to a factor and an offset."""
         pace, (mass, _, potential, _) = (x / self.scales.spread)[:, self.v], self._mechanics(x)

@@ -58,6 +58,10 @@ class EnergyFlow(Dynamics):
         self.register_buffer("frequency", torch.ones(count))
         self.register_buffer("size", torch.ones(system.size))
 
+    def leave_bounds(self) -> None:
+        if self.friction is not None:
+            self.friction.leave_bounds()
+
     def energy(self, x: Tensor) -> Tensor:
         """H (batch,). Motion fixes a learned one only up to a factor and an offset."""
         return self.hamiltonian.unit * self.hamiltonian(self.hamiltonian.canonical(x))[0]

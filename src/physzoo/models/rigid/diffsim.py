@@ -24,7 +24,7 @@ from physzoo.data.trajectories import Trajectories
 from physzoo.dynamics.state import State
 from physzoo.errors import FitWarning, PhyszooError, unknown
 from physzoo.models.energy.basis import NETWORK_WEIGHT
-from physzoo.models.energy.forces import STICKING_SPEED, scaled_inputs
+from physzoo.models.energy.forces import FIRST_ROOT, STICKING_SPEED, off_zero, scaled_inputs
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.flow import Flow
 from physzoo.models.interface import InertiaSource, Learner
@@ -176,8 +176,13 @@ class RigidBodies(Flow):
         center = self.scales.center[None]
         mass = self.mechanism(self._frames(center))[0][0].diagonal()
         self.force.copy_((mass + self.nominal[2].square()) * self.scales.rate[self.v])
-        if self.friction.requires_grad:  # a square has no slope at zero, so a fit could not start
-            self.friction.copy_(0.1 * (self.nominal == 0))
+        if self.friction.requires_grad:
+            self.friction.copy_(FIRST_ROOT * (self.nominal == 0))
+
+    @torch.no_grad()
+    def leave_bounds(self) -> None:
+        if self.friction.requires_grad:
+            self.friction.copy_(off_zero(self.friction).where(self.nominal == 0, self.friction))
 
     @property
     def has_stops(self) -> bool:
