@@ -99,7 +99,7 @@ class _Fitter:
             self.stages = Stages(model, self.data, self.fitting)
             self.prior = ARDPrior(self.prior.anchor)
         if warm and can_transfer(model):
-            shooting = transfer(self.stages, self.first_window, resume=False)
+            shooting = transfer(self.stages, self.first_window)
             if (score := CAUTION * self.score(retune=True)) < start.score:
                 self.keep(shooting, {"transferred": True}, score)
                 if persistence(shooting) < 2:  # only noise is left
@@ -188,7 +188,7 @@ class _Fitter:
         if schedule.get("annealed"):
             shooting = self.anneal()
         elif schedule.get("transferred"):
-            shooting = transfer(self.stages, self.first_window, resume=True)
+            shooting = transfer(self.stages, self.first_window)
         else:
             if self.is_flexible and not self.anchored and window > self.first_window:
                 self.prior.resume(self.weights, schedule["strength"])

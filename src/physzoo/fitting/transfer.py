@@ -11,7 +11,6 @@ remains is a handful of unknowns. MacKay, "Bayesian Interpolation" (1992).
 
 from collections.abc import Iterator
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -29,21 +28,15 @@ LEAST, MOST = 1e-10, 4.0  # bounds on the prior variance of a change in a weight
 THRIFT = 1.5  # a variance grows only on this many times the evidence that chance would give it
 SWEEPS, ITERATIONS = 4, 15
 
-# From a model's fit on most of the runs to its last fit, on all of them.
-_changes: "WeakKeyDictionary[Dynamics, Change]" = WeakKeyDictionary()
-
 
 def can_transfer(model: Dynamics) -> bool:
     size = sum(parameter.numel() for parameter in trainable(model))
     return size <= MAX_PARAMETERS and model.scales.center.dtype == torch.float64
 
 
-def transfer(stages: Stages, first_window: int, resume: bool) -> Shooting:
-    """Fit in place, from the weights as they are; or go on with the model's last transfer."""
-    model = stages.model
-    if not (resume and model in _changes):
-        _changes[model] = Change(model)
-    change = _changes[model]
+def transfer(stages: Stages, first_window: int) -> Shooting:
+    """Fit in place, from the weights as they are."""
+    change = Change(stages.model)
     for steps in sorted({min(first_window * 4**k, stages.longest) for k in range(3)}):
         stride = stages.stride(min(stages.oversampling, steps // 4))
         shooting = Transfer(stages.shooting(change.anchor, steps, 4000, stride), change)
