@@ -1,5 +1,7 @@
 """What training refuses to take on trust: a declared symmetry, and a model beyond its logs."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import rigs
@@ -46,6 +48,28 @@ def test_a_channel_that_the_motion_depends_on_is_not_invariant():
     )
     with pytest.raises(pz.PhyszooError, match=r"contradict invariant=.*rate of 'v'"):
         pz.train(logs=sprung, reward="v", invariant=["s"], **UNPRACTISED)
+
+
+@pytest.mark.parametrize("wind", [0, 5])
+def test_a_heading_is_invariant_unless_a_wind_blows(wind):
+    places = [pz.Position(name) for name in "xyz"]
+    rates = [pz.Velocity(f"v{name}", of=name) for name in "xyz"]
+    channels = [*places, pz.Quaternion("q"), *rates, pz.AngularVelocity("w", of="q")]
+    boat = pz.System(channels, [pz.Input(name, limits=(-3, 3)) for name in ("thrust", "rudder")])
+
+    def field(x, u):
+        push = u[:, :1] * np.c_[np.cos(x[:, 2]), np.sin(x[:, 2])]
+        push[:, 0] += wind
+        return np.c_[x[:, 3:], push - x[:, 3:5], u[:, 1] - x[:, 5]]
+
+    flat = pz.System([pz.Scalar(name) for name in "abcdef"], boat.inputs)
+    runs = rigs.simulate(flat, field, runs=8, dt=0.05, reach=3)
+    x, y, turn, vx, vy, spin = np.moveaxis(runs.x, 2, 0)
+    o = np.zeros_like(x)
+    states = np.stack([x, y, o, np.cos(turn / 2), o, o, np.sin(turn / 2), vx, vy, o, o, o, spin], 2)
+    logs = pz.Trajectories(boat, runs.t, list(states), runs.u)
+    with pytest.raises(pz.PhyszooError, match="contradict invariant") if wind else nullcontext():
+        pz.train(logs=logs, reward="-z", invariant=["x", "y", "q"], model="linear", **UNPRACTISED)
 
 
 def reactor(x, u):

@@ -34,8 +34,10 @@ def refuse_false_symmetries(actor_critic: ActorCritic, experience: Experience) -
     before, after = (np.concatenate([r.x[rows] for r in runs]) for rows in (np.s_[:-1], np.s_[1:]))
     u = np.concatenate([r.u[: len(r.t) - 1] for r in runs])
     dt = np.concatenate([np.diff(r.t) for r in runs])
-    changes = world.geometry.difference(world.tensor(after), world.tensor(before)).numpy(force=True)
-    rates = changes.reshape(len(u), -1, world.system.size) / dt[:, None, None]
+    changes = world.geometry.minus(world.tensor(after), world.tensor(before))
+    for start in world.headings:  # a step turns with the body that takes it
+        changes = world.geometry.along_heading(changes, world.tensor(before), start)
+    rates = changes.numpy(force=True).reshape(len(u), -1, world.system.size) / dt[:, None, None]
     signs = actor_critic.encoder.signs.numpy(force=True)
     names = [f"the rate of {name!r}" for name in world.system.names]
     _check(actor_critic, before, u, rates, signs, names, bool(settings.mirror))
@@ -159,5 +161,6 @@ def _refuse_if_worse(
         raise PhyszooError(
             f"The data contradict {claim}, {names[worst]} is predicted to "
             f"{shares[0]:.0%} of its spread, and otherwise to {shares[1]:.0%}. Correct the list of "
-            "names, measure the channels from the point of symmetry, or leave the setting out."
+            "names, measure the channels from the point of symmetry, or leave the setting out. An "
+            "agent keeps its settings, so one that has this cannot be the start here."
         )

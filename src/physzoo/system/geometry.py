@@ -9,6 +9,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from physzoo.numerics.matrices import placed
 from physzoo.system.channels import Angle, Quaternion, Scalar, Velocity
 from physzoo.system.system import System
 
@@ -33,6 +34,7 @@ class Geometry(nn.Module):
             if spin >= 3
             and all(isinstance(c, Velocity | Scalar) for c in system.columns[spin - 3 : spin])
         ]
+        self.positions = {rate: own for own, rate in zip(*system.pairs(Velocity))}
         self.tangent = [i for i in range(system.size) if i not in self.quaternions]
         # The column that each entry of `embed` reads.
         self.sources = others + 2 * angles + [start for start, _ in self.bodies for _ in range(9)]
@@ -121,12 +123,20 @@ class Geometry(nn.Module):
     def facing_forward(self, x: Tensor, start: int) -> Tensor:
         """Return `x` with the body at column `start` turned about z, until its own x points along
         the world's."""
-        w, a, b, c = (quaternion := x[..., start : start + 4]).unbind(-1)
-        half = torch.atan2(a * b + w * c, 0.5 - b * b - c * c) / 2
-        back = torch.stack([half.cos(), 0 * half, 0 * half, -half.sin()], -1)
+        back = _heading_undone(quaternion := x[..., start : start + 4])
         if (first := dict(self.travels).get(start)) is not None:
             x = _with(x, first, rotated(back, x[..., first : first + 3]))
         return _with(x, start, product(back, quaternion))
+
+    def along_heading(self, tangent: Tensor, x: Tensor, start: int) -> Tensor:
+        """Return tangents (batch, channels) at `x`, turned as `facing_forward` turns the body."""
+        if (first := dict(self.travels).get(start)) is None:
+            return tangent
+        back, rates = _heading_undone(x[:, start : start + 4]), [first, first + 1, first + 2]
+        for columns in (rates, [self.positions[i] for i in rates if i in self.positions]):
+            if len(columns) == 3:
+                tangent = placed(tangent, columns, rotated(back, tangent[:, columns]))
+        return tangent
 
     def retract(self, x: Tensor, change: Tensor) -> Tensor:
         """Return `x + change`, with quaternions brought back to unit length."""
@@ -137,6 +147,12 @@ class Geometry(nn.Module):
             part = x[..., start : start + 4]
             x = _with(x, start, part / _length(part))
         return x
+
+
+def _heading_undone(quaternion: Tensor) -> Tensor:
+    w, a, b, c = quaternion.unbind(-1)
+    half = torch.atan2(a * b + w * c, 0.5 - b * b - c * c) / 2
+    return torch.stack([half.cos(), 0 * half, 0 * half, -half.sin()], -1)
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
