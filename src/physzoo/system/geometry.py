@@ -9,7 +9,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from physzoo.numerics.matrices import placed
 from physzoo.system.channels import Angle, Quaternion, Scalar, Velocity
 from physzoo.system.system import System
 
@@ -133,10 +132,11 @@ class Geometry(nn.Module):
         if (first := dict(self.travels).get(start)) is None:
             return tangent
         back, rates = _heading_undone(x[:, start : start + 4]), [first, first + 1, first + 2]
+        turned = tangent.clone()
         for columns in (rates, [self.positions[i] for i in rates if i in self.positions]):
             if len(columns) == 3:
-                tangent = placed(tangent, columns, rotated(back, tangent[:, columns]))
-        return tangent
+                turned[:, columns] = rotated(back, tangent[:, columns])
+        return turned
 
     def retract(self, x: Tensor, change: Tensor) -> Tensor:
         """Return `x + change`, with quaternions brought back to unit length."""
