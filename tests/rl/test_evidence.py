@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import rigs
 from plants import QUICK, REWARD, SLED, Sled, train
+from traps import REACTOR, WHEEL
 
 import physzoo as pz
 from physzoo.constraints import Plane
@@ -72,57 +73,20 @@ def test_a_heading_is_invariant_unless_a_wind_blows(wind):
         pz.train(logs=logs, reward="-z", invariant=["x", "y", "q"], model="linear", **UNPRACTISED)
 
 
-def reactor(x, u):
-    """The yield rises with the temperature, until the product breaks down above 1.5."""
-    return np.array([u[0] - x[0], x[0] - x[1] * (1 + 30 * max(x[0] - 1.5, 0) ** 2)])
-
-
-def wheel(x, u):
-    """It grips while the drive is within 0.6 of its speed, and is thrown back beyond that."""
-    return np.sign(u - x) * np.minimum(abs(u - x), 1.8 - 2 * abs(u - x))
-
-
-def driven(field, x, policy, steps=80):
-    rows = []
-    for step in range(steps):
-        rows.append((x, u := policy(x, step)))
-        for _ in range(4):
-            x = x + 0.025 * field(x, u)
-    return [np.array(part) for part in zip(*rows)]
-
-
-def logged(field, system, starts, operator):
-    random, runs = np.random.default_rng(0), []
-    for start in random.uniform(*starts, (8, system.size)):
-        whims = random.uniform(-1, 1, (20, 1)).repeat(4, 0)
-        runs.append(driven(field, start, lambda x, k, whims=whims: operator(x, whims[k])))
-    return pz.Trajectories(system, [0.1 * np.arange(80)] * 8, *map(list, zip(*runs)))
-
-
-def last_state(field, start, logs, reward, **settings):
-    settings |= {
-        "steps": 0,
-        "updates": 60,
-        "discount": 0.97,
-        "model": "sindy",
-        "options": {"degree": 1},
-    }
-    agent = pz.train(logs=logs, reward=reward, **QUICK | settings)
-    return driven(field, np.array(start), lambda x, k: agent.act(x))[0][-1]
+def last_state(trap, **settings):
+    settings |= {"steps": 0, "updates": 60, "discount": 0.97}
+    settings |= {"model": "sindy", "options": {"degree": 1}}
+    return trap.under(pz.train(logs=trap.logs(), reward=trap.reward, **QUICK | settings))[-1]
 
 
 def test_from_logs_alone_the_policy_keeps_to_the_logged_states():
-    system = pz.System([pz.Scalar("T"), pz.Scalar("c")], [pz.Input("u", limits=(0, 3))])
-    logs = logged(reactor, system, (0.3, 1.2), lambda x, n: np.clip(2.8 + 1.5 * n - 2 * x[0], 0, 3))
-    assert last_state(reactor, [0.8, 0.8], logs, "c", pessimism=False)[1] < 0.2
-    assert last_state(reactor, [0.8, 0.8], logs, "c")[1] > 1
+    assert last_state(REACTOR, pessimism=False)[1] < 0.2
+    assert last_state(REACTOR)[1] > 1
 
 
 def test_from_logs_alone_the_policy_keeps_to_the_actions_logged_in_each_state():
-    system = pz.System([pz.Scalar("v")], [pz.Input("u", limits=(-3, 3))])
-    logs = logged(wheel, system, (-2, 2), lambda x, n: x + 0.5 * n)
-    assert last_state(wheel, [-1.0], logs, "-(v - 1.5)**2", pessimism=False)[0] < -2
-    assert -1 < last_state(wheel, [-1.0], logs, "-(v - 1.5)**2")[0] < 2
+    assert last_state(WHEEL, pessimism=False)[0] < -2
+    assert -1 < last_state(WHEEL)[0] < 2
 
 
 def test_the_evidence_is_saved_and_is_dropped_once_there_is_an_environment(tmp_path):
