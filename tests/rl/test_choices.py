@@ -99,6 +99,13 @@ def test_a_policy_that_has_collapsed_is_not_handed_over(tmp_path, has_collapsed)
     assert score(agent) > GOOD
 
 
+def test_adapting_does_not_hand_over_a_worse_policy_than_its_start():
+    ruinous = {"steps": 80, "rate": 0.9, "updates": 10}
+    agent = pz.train(Sled(), start=trained(), **QUICK | ruinous)
+    assert agent.history[-1]["kept_earlier_policy"]
+    assert score(agent) > GOOD
+
+
 def test_a_run_that_learns_nothing_says_why_in_a_warning_and_in_its_report(tmp_path):
     class Unpaid(gymnasium.RewardWrapper):
         def reward(self, reward):

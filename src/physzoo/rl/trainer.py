@@ -308,6 +308,7 @@ class Trainer:
         self._install(model, reader, settings)
         if self.prior.agent is not None:
             self.agent.actor_critic.load_state_dict(self.prior.agent.actor_critic.state_dict())
+            self.validation.start_from(self.agent.actor_critic)
 
     def _install(self, model: Dynamics, reader: Reader, settings: Settings) -> None:
         width = self.settings.width or (NARROW if model.is_smooth else WIDE)

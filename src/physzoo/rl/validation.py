@@ -1,4 +1,4 @@
-"""Tries a new policy against the best one that was played, before the user is handed it."""
+"""Tries a new policy against earlier ones, before the user is handed it."""
 
 import copy
 from collections.abc import Sequence
@@ -15,14 +15,24 @@ MATERIAL = 0.02  # units of reward, for each step
 
 
 class PolicyValidation(nn.Module):
-    """Only training episodes and imagined runs count, and never an evaluation."""
+    """Keeps the policy that earned most in a round, and any that the run was started from.
+
+    Only training episodes and imagined runs count, and never an evaluation.
+    """
 
     record: Tensor  # what `best` earned for each step
+    has_start: Tensor
 
     def __init__(self, actor_critic: ActorCritic) -> None:
         super().__init__()
-        self.best = copy.deepcopy(actor_critic.actor)
+        self.best, self.start = copy.deepcopy(actor_critic.actor), copy.deepcopy(actor_critic.actor)
         self.register_buffer("record", torch.tensor(-torch.inf))
+        self.register_buffer("has_start", torch.tensor(False))
+
+    def start_from(self, actor_critic: ActorCritic) -> None:
+        """Keep the present actor to the end. It has learned from far more than one lucky round."""
+        self.start.load_state_dict(actor_critic.actor.state_dict())
+        self.has_start.fill_(True)
 
     def note(self, actor_critic: ActorCritic, earned: float) -> None:
         """The present actor has just `earned` this for each step."""
@@ -33,19 +43,21 @@ class PolicyValidation(nn.Module):
     def settle(
         self, actor_critic: ActorCritic, dream: Imagination, firsts: Tensor, decisions: int
     ) -> bool:
-        """Put the best actor back if it does clearly better in the model, and say whether."""
-        if not self.record.isfinite():
+        """Put an earlier actor back if it does clearly better in the model, and say whether."""
+        earlier = [self.best] * bool(self.record.isfinite()) + [self.start] * bool(self.has_start)
+        if not earlier:
             return False
         starts, new = firsts[torch.randint(len(firsts), (RUNS,))], actor_critic.actor
         earned = []
-        for actor_critic.actor in (self.best, new):
+        for actor_critic.actor in (*earlier, new):
             earned.append(
                 imagined_rewards(actor_critic, dream, starts, min(decisions, LONGEST)).mean(0)
             )
-        gains = earned[0] - earned[1]
+        rival = int(torch.stack(earned[:-1]).mean(1).argmax())
+        gains = earned[rival] - earned[-1]
         least = max(2 * float(gains.std()) / RUNS**0.5, MATERIAL * actor_critic.reward_model.unit)
         if is_worse := bool(gains.mean() > least):
-            new.load_state_dict(self.best.state_dict())
+            new.load_state_dict(earlier[rival].state_dict())
         return is_worse
 
 
