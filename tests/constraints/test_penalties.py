@@ -41,6 +41,13 @@ def test_a_heavy_penalty_is_obeyed(rule):
     assert violation(RULES[rule](), model) < 0.1 * violation(RULES[rule](), plain())
 
 
+@pytest.mark.parametrize("family", ["lnn", "linear"])
+def test_a_fitted_model_is_moved_by_a_penalty_that_the_data_break(family):
+    model, penalty = pz.fit(family, noisy()), RULES["residual"]
+    again = pz.fit(model, noisy(), penalties=[penalty(weight=1e3)])
+    assert violation(penalty(), again) < 0.5 * violation(penalty(), model)
+
+
 def test_the_gradient_learner_heeds_a_penalty_too():
     penalty, models = RULES["residual"], []
     for weight in (0, 100):

@@ -89,7 +89,8 @@ class CrossValidation:
                 self.method.fit(split[0], anchor, stage, ITERATIONS)
             weights.append(self.weights)
             errors.append(check[0].score(self.stepper, None, check[1]))
-        if stage and self.model.is_nonlinear:
+        # A start has met no penalty, so it may be closer to the data than any fit that has.
+        if stage and self.model.is_nonlinear and (folds.stage or not self.fitting.penalties):
             # A fit that has broken down would be left out of the mean, so its step is undone.
             for place in np.flatnonzero(errors > OUTLIER_RATIO * folds.errors):
                 weights[place], errors[place] = folds.weights[place], folds.errors[place]
@@ -112,6 +113,7 @@ class CrossValidation:
         self, start: Folds, horizons: tuple[int, ...] = HORIZONS, *, must_refine: bool = False
     ) -> Folds:
         stages = [Stage(rows, STRENGTHS[0]) for rows in horizons if rows < self.longest or not rows]
+        must_refine |= bool(self.fitting.penalties)
         return self.path(start, stages * is_affordable(self.model), None if must_refine else start)
 
     def nonlinear(self, start: Folds, horizon: int) -> Folds:

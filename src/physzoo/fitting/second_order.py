@@ -91,7 +91,9 @@ class _Fitter:
         model, warm = self.model, self.fitting.warm
         self.validator = Validator(self.stages.stepper, self.data, self.fitting.held_out)
         is_started = warm or self.is_regressed or model.facts.get("matched")
-        self.kept = start = Snapshot.of(model, self.score(retune=True) if is_started else np.inf)
+        score = self.score(retune=True) if is_started else np.inf
+        # A start has met no penalty, so it may not win by being closer to the data.
+        self.kept = start = Snapshot.of(model, np.inf if self.fitting.penalties else score)
         if not warm and is_scarce(model, self.data):
             shooting = self.anneal()
             self.keep(shooting, {"annealed": True}, CAUTION * self.score(retune=True))
