@@ -41,6 +41,12 @@ class Extra(IntEnum):
 @cache
 def interpreter(width: int) -> Callable[..., None]:
     """For `width` samples at a time. It takes code and `ARRAYS`, all contiguous, and `SIZES`."""
+    arguments: list[Any] = [ctypes.py_object] * (1 + len(ARRAYS)) + [ctypes.c_int64] * len(SIZES)
+    return machine_code(str(_Writer(width).module), *arguments)
+
+
+def machine_code(assembly: str, *arguments: Any, level: int = 2) -> Callable[..., None]:
+    """Compile LLVM's `assembly` for this processor, optimised to `level`. Return its `run`."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     try:
@@ -48,11 +54,9 @@ def interpreter(width: int) -> Callable[..., None]:
     except RuntimeError:  # the processor's name then implies them
         features = ""
     target = binding.Target.from_triple(binding.get_process_triple())
-    machine = target.create_target_machine(binding.get_host_cpu_name(), features, jit=True)
-    module = binding.parse_assembly(str(_Writer(width).module))
-    engine = binding.create_mcjit_compiler(module, machine)
+    machine = target.create_target_machine(binding.get_host_cpu_name(), features, level, jit=True)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(assembly), machine)
     engine.finalize_object()
-    arguments: list[Any] = [ctypes.py_object] * (1 + len(ARRAYS)) + [ctypes.c_int64] * len(SIZES)
     run: Any = ctypes.CFUNCTYPE(None, *arguments)(engine.get_function_address("run"))
     run.engine = engine  # which owns the code
     return run

@@ -1,6 +1,6 @@
 """An iterative algorithm as routines that sweep over the rows of one array of memory.
 
-It is written once, in torch. Here the interpreter runs it, and an export writes the same routines
+It is written once, in torch. Here it runs as machine code, and an export writes the same routines
 and loops in C.
 """
 
@@ -144,6 +144,7 @@ def _loop(loop: Loop, memory: np.ndarray) -> Callable[[], None]:
 
 def _sweep(sweep: Sweep, memory: np.ndarray) -> Callable[[], None]:
     """Rows run side by side, unless one reads what the row before it has written."""
+    from physzoo.compile import recursion
     from physzoo.compile.machine import Program
 
     routine, order = sweep.routine, -1 if sweep.backward else 1
@@ -162,6 +163,8 @@ def _sweep(sweep: Sweep, memory: np.ndarray) -> Callable[[], None]:
         ranked = [*fed, *sorted(set(range(len(outputs))) - set(fed))]
         outputs, writes = outputs[ranked], writes[:, ranked]
     needed = routine.graph.needed(outputs.tolist())
+    if is_carried.any() and recursion.can_compile(routine.graph, needed):
+        return recursion.bound(routine.graph, inputs, reads, outputs, writes, memory)
     is_given = ~is_carried & np.array([node in needed for node in inputs.tolist()], bool)
     shape = (1, sweep.rows) if is_carried.any() else (sweep.rows, 1)
     first, given = (
