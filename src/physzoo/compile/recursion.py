@@ -1,6 +1,7 @@
-"""Machine code of its own for a sweep in which each row needs the one before, such as Riccati's.
+"""Just-in-time compilation of a sweep whose rows need the row before, such as a Riccati recursion.
 
-The interpreter shares the cost of decoding among samples side by side. A recursion has just one.
+The interpreter decodes an instruction once for many samples. A recursion has only one sample, so
+decoding would take most of its time.
 """
 
 import ctypes
@@ -44,19 +45,24 @@ ret void
 
 
 def can_compile(graph: ScalarGraph, nodes: Collection[int]) -> bool:
+    """Return whether the `nodes` are few enough, and all plain arithmetic."""
     used = {graph.nodes[node][0] for node in nodes}
     return len(nodes) <= MOST_NODES and used <= {Op.CONSTANT, Op.INPUT, *ARITHMETIC}
 
 
 def bound(
     graph: ScalarGraph,
+    needed: Collection[int],
     inputs: np.ndarray,
     reads: np.ndarray,
     outputs: np.ndarray,
     writes: np.ndarray,
     memory: np.ndarray,
 ) -> Callable[[], None]:
-    """Return a call on `memory`. `reads` and `writes` are the nodes' addresses, (rows, nodes)."""
+    """Return a call that computes the `needed` nodes for each row of `memory` in turn.
+
+    `reads` and `writes` are the addresses of the `inputs` and `outputs`, (rows, nodes).
+    """
     if min(reads.min(), writes.min()) < 0 or max(reads.max(), writes.max()) >= len(memory):
         raise ValueError("The sweep does not fit this memory.")  # the machine code checks no bounds
     strides = {*(reads[1] - reads[0]).tolist(), *(writes[1] - writes[0]).tolist()}
@@ -74,7 +80,7 @@ def bound(
         lines.append(f"{label} = getelementptr double, ptr %r{stride}, i64 {first}")
         return label
 
-    for node in sorted(graph.needed(outputs.tolist())):
+    for node in sorted(needed):
         op, *operands = graph.nodes[node]
         if op == Op.INPUT:
             lines.append(f"{name(node)} = load double, ptr {pointer(sources[node])}")
@@ -89,5 +95,5 @@ def bound(
 
 @lru_cache(32)  # a copy of a controller binds the same code to other memory
 def _compiled(assembly: str) -> Callable[..., None]:
-    """Unoptimised: that compiles three times as fast, and slows a call of MPC by under a tenth."""
+    """Compile without optimisation, which would treble the wait and speed MPC by under a tenth."""
     return machine_code(assembly, ctypes.c_void_p, level=0)

@@ -164,7 +164,7 @@ def _sweep(sweep: Sweep, memory: np.ndarray) -> Callable[[], None]:
         outputs, writes = outputs[ranked], writes[:, ranked]
     needed = routine.graph.needed(outputs.tolist())
     if is_carried.any() and recursion.can_compile(routine.graph, needed):
-        return recursion.bound(routine.graph, inputs, reads, outputs, writes, memory)
+        return recursion.bound(routine.graph, needed, inputs, reads, outputs, writes, memory)
     is_given = ~is_carried & np.array([node in needed for node in inputs.tolist()], bool)
     shape = (1, sweep.rows) if is_carried.any() else (sweep.rows, 1)
     first, given = (
