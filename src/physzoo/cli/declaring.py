@@ -1,10 +1,12 @@
 """The system, from flags or from a TOML file."""
 
 import argparse
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from physzoo.cli import domains
 from physzoo.errors import PhyszooError, unknown
 from physzoo.io.files import read_toml
 
@@ -23,7 +25,9 @@ CHANNELS = {
     "input": "a command or a measured disturbance",
 }
 RATES = ("velocity", "momentum", "angular-velocity")
-SECTIONS = {"state": list, "inputs": list, "outputs": list, "logs": dict, "options": dict}
+SECTIONS = dict.fromkeys(("state", "inputs", "outputs"), list) | dict.fromkeys(
+    ("domain", "logs", "options"), dict
+)
 
 
 def add_system_arguments(parser: argparse.ArgumentParser, takes_description: bool = True) -> None:
@@ -63,9 +67,19 @@ def add_system_arguments(parser: argparse.ArgumentParser, takes_description: boo
         metavar="NAME=SECONDS",
         help="how late an input acts",
     )
+    domains.add_arguments(parser)
 
 
 def read_system(options: argparse.Namespace) -> "System":
+    described = system_file(options).get("domain", {})
+    folder = options.system.parent if options.system else Path()
+    domain = domains.read_domain(options, described, folder)
+    return (
+        _channels_of(options) if domain is None else replace(_channels_of(options), domain=domain)
+    )
+
+
+def _channels_of(options: argparse.Namespace) -> "System":
     from physzoo.system.system import System
 
     if options.system:
@@ -73,7 +87,7 @@ def read_system(options: argparse.Namespace) -> "System":
             raise PhyszooError("Give the system either by --system or by flags, not both.")
         described = system_file(options)
         try:
-            return System.from_dict(described)
+            return System.from_dict(described | {"domain": None})
         except PhyszooError as error:
             raise PhyszooError(f"{options.system}: {error}") from error
     if options.mjcf and not (options.channels or options.limits or options.delay):
@@ -110,7 +124,7 @@ def system_file(options: argparse.Namespace) -> dict[str, Any]:
         raise PhyszooError(
             f'{options.system} needs a list such as state = [{{kind = "angle", name = "q"}}].'
         )
-    return checked(content, SECTIONS, options)
+    return checked(content, SECTIONS, options.system)
 
 
 def assignment(text: str) -> tuple[str, str]:
@@ -120,14 +134,13 @@ def assignment(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def checked(
-    table: dict[str, Any], types: dict[str, Any], options: argparse.Namespace
-) -> dict[str, Any]:
+def checked(table: dict[str, Any], types: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Return a table of the TOML file at `path`, if its keys are known and of these types."""
     for name, value in table.items():
         if name not in types:
-            raise PhyszooError(f"{options.system}: {unknown('key', name, types)}")
+            raise PhyszooError(f"{path}: {unknown('key', name, types)}")
         if not isinstance(value, types[name]):
-            raise PhyszooError(f"{options.system}: {name} cannot be {value!r}.")
+            raise PhyszooError(f"{path}: {name} cannot be {value!r}.")
     return table
 
 

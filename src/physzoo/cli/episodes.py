@@ -5,6 +5,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from physzoo.cli.hierarchy import environment
 from physzoo.errors import PhyszooError
 
 
@@ -32,8 +33,10 @@ def run(options: argparse.Namespace) -> None:
     agent.settings = replace(agent.settings, **switches)
     name = options.env or agent.env
     if name is None:
-        raise PhyszooError("This agent was trained on a Python object. Name its id with --env.")
-    episodes = evaluate(agent.plant(name), agent, options.episodes, options.seed)
+        raise PhyszooError(
+            "This agent was trained on a Python object or a hierarchy. Name it with --env."
+        )
+    episodes = evaluate(agent.plant(environment(name)), agent, options.episodes, options.seed)
     returns = [float(episode.rewards.sum()) for episode in episodes]
     if options.json:
         print(json.dumps({"env": name, "mean_return": np.mean(returns), "returns": returns}))

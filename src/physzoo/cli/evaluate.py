@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from physzoo.cli import episodes
+from physzoo.cli import domains, episodes
 from physzoo.cli import options as shared
 from physzoo.errors import PhyszooError
 from physzoo.io.files import refuse_existing
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--start", type=float, help="seconds before it, in place of --past")
     group.add_argument("--level", type=float, default=0.9, help="of the bands (0.9)")
     group.add_argument("--report", type=Path, metavar="FILE", help="write an HTML report")
+    domains.add_arguments(parser)
     episodes.add_arguments(parser)
     parser.add_argument("--device", default="cpu")
     shared.add_output_arguments(parser)
@@ -37,8 +38,7 @@ def run(options: argparse.Namespace) -> None:
     from physzoo.fitting.scores import evaluate
     from physzoo.hub.loading import load
 
-    model = load(options.folder, device=options.device)
-    data = shared.read_for(model, options)
+    model, data = shared.read_for(load(options.folder, device=options.device), options)
     windows = {name: getattr(options, name) for name in ("horizon", "past", "start", "level")}
     scores = evaluate(model, data, **windows)
     if options.report:

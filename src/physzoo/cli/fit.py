@@ -68,8 +68,10 @@ def run(options: argparse.Namespace) -> None:
     start: Any = options.model or ("mujoco" if options.mjcf else "auto")
     if start not in ("auto", *families()):
         start = _saved(start, families())
-    is_declared = isinstance(start, str) or options.system or options.channels
-    data = shared.read_data(options) if is_declared else shared.read_for(start, options)
+    if isinstance(start, str) or options.system or options.channels:
+        data = shared.read_data(options)
+    else:
+        start, data = shared.read_for(start, options)
     with shared.warnings_shown():
         model = fit(start, data, **settings(options, data))
     finish(model, data, options, model.facts.get("ranking"))

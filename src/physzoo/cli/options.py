@@ -6,12 +6,14 @@ import math
 import statistics
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from physzoo.cli.declaring import assignment, checked, limits, number, read_system, system_file
+from physzoo.cli.domains import changed_domain
 from physzoo.errors import NoteWarning, PhyszooError, unknown
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ LOG_SETTINGS = {
     "encoding": str,
     "header": list,
     "merge": bool,
+    "axes": str,
 }
 DATASET = "dataset:"
 VIDEOS = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".gif", ".mpg", ".mpeg", ".3gp")
@@ -42,7 +45,7 @@ def add_log_arguments(parser: argparse.ArgumentParser, nargs: str = "+") -> None
         "logs",
         nargs=nargs,
         help="CSV, TSV, Parquet, NumPy, MAT, ROS bag, MCAP, ULog, MDF or TDMS files; folders; "
-        "videos; or dataset:NAME[/SPLIT]",
+        "videos; fields in NetCDF, HDF5 or mesh files; or dataset:NAME[/SPLIT]",
     )
     group = parser.add_argument_group("reading logs")
     group.add_argument("--time", metavar="TITLE", help="default: t, time or timestamp")
@@ -72,6 +75,7 @@ def add_log_arguments(parser: argparse.ArgumentParser, nargs: str = "+") -> None
         metavar="NAME",
         help="a state channel that the logs do not hold",
     )
+    group.add_argument("--axes", help="of a field's arrays, such as xt; r counts the runs")
     group.add_argument("--span", metavar="START:STOP", help="the seconds of a video to read")
     group.add_argument("--fps", type=float, help="of a video, where its own clock is wrong")
     group.add_argument("--offset", type=float, help="seconds from a video's start to its log's")
@@ -139,9 +143,13 @@ def _read_video(
         )
 
 
-def read_for(model: "Dynamics", options: argparse.Namespace) -> "Trajectories":
-    """The logs, read as those were that the model was fitted on."""
-    data = read_data(options, model.system, **model.facts.get("logs", {}))
+def read_for(model: "Dynamics", options: argparse.Namespace) -> tuple["Dynamics", "Trajectories"]:
+    """The logs, read as those were that the model was fitted on, and the model on their domain."""
+    system = replace(model.system, domain=changed_domain(model.system.domain, options))
+    data = read_data(options, system, **model.facts.get("logs", {}))
+    if data.system.domain != model.system.domain:
+        with warnings_shown():
+            model = model.on(data.system.domain)
     step = statistics.median(data.intervals[:1000])
     fitted = model.facts.get("step", step)
     if not 1 / OTHER_UNIT < step / fitted < OTHER_UNIT:
@@ -150,15 +158,15 @@ def read_for(model: "Dynamics", options: argparse.Namespace) -> "Trajectories":
             f"{fitted:.3g}. If their clock has another unit, give --time-unit.",
             file=sys.stderr,
         )
-    return data
+    return model, data
 
 
 @contextmanager
-def warnings_shown() -> Iterator[None]:
-    """Print warnings as plain lines, but for those among a fit's notes, which come at the end."""
+def warnings_shown(notes: bool = False) -> Iterator[None]:
+    """Print warnings as plain lines. A fit's `notes` are left out, as they come at the end."""
 
     def show(message: Warning | str, category: type, *_: Any) -> None:
-        if category is not NoteWarning:
+        if notes or category is not NoteWarning:
             print(f"physzoo: {message}", file=sys.stderr)
 
     with warnings.catch_warnings():
@@ -173,12 +181,25 @@ def add_output_arguments(parser: Any) -> None:
 
 def log_settings(options: argparse.Namespace) -> dict[str, Any]:
     """Keyword arguments of `read_logs`, from the TOML file's [logs] and the flags."""
-    settings = checked(system_file(options).get("logs", {}), LOG_SETTINGS, options)
+    given = system_file(options).get("logs", {})
+    settings = checked(given, LOG_SETTINGS, options.system) if given else {}
     flags = {name: getattr(options, name) for name in LOG_SETTINGS}
     for name in ("columns", "units"):
         if flags[name]:
             flags[name] = settings.get(name, {}) | dict(flags[name])
     return settings | {name: value for name, value in flags.items() if value is not None}
+
+
+def titles_of(
+    names: Sequence[str], options: argparse.Namespace, takes: Sequence[str] = ()
+) -> list[str]:
+    """Return each name's column, where there is no clock. It `takes` no other flags for logs."""
+    given = log_settings(options)
+    for flag in given.keys() - {"columns", *takes}:
+        raise PhyszooError(f"{options.folder} does not step in time, so {flag} does not apply.")
+    for name in given.get("columns", {}).keys() - set(names):
+        raise unknown("name", name, names)
+    return [given.get("columns", {}).get(name, name) for name in names]
 
 
 def json_or_text(value: str) -> Any:

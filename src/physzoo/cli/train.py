@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from physzoo.cli.declaring import add_system_arguments, assignment, read_system, system_file
+from physzoo.cli.hierarchy import environment
 from physzoo.cli.options import json_or_text, warnings_shown
 from physzoo.io.files import expanded, write_atomically
 
@@ -21,7 +22,9 @@ SWITCHES = {"safety": "guard the system's limits", "phyfilter": "cancel disturba
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "env", nargs="?", help="pendulum, cartpole, ..., dmc:<domain>-<task> or a Gymnasium id"
+        "env",
+        nargs="?",
+        help="pendulum, cartpole, ..., dmc:<domain>-<task>, a Gymnasium id, or a hierarchy.toml",
     )
     parser.add_argument("--out", required=True, type=Path, help="a new folder for the run")
     parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
@@ -71,10 +74,11 @@ def run(options: argparse.Namespace) -> None:
     prior = _prior(options, system, settings)
     from physzoo.rl.train import train
 
+    env = environment(options.env)
     try:
         with warnings_shown():
             agent = train(
-                options.env,
+                env,
                 system,
                 out=options.out,
                 resume=options.resume,
@@ -83,12 +87,13 @@ def run(options: argparse.Namespace) -> None:
                 **prior | settings,
             )
     except KeyboardInterrupt:
-        raise KeyboardInterrupt(f"Go on with: physzoo train --resume --out {options.out}") from None
+        again = "physzoo train" if env is options.env else f"physzoo train {options.env}"
+        raise KeyboardInterrupt(f"Go on with: {again} --resume --out {options.out}") from None
     last = agent.history[-1]
     score = f", return {last['return']:.1f}" if "return" in last else ""
     print(f"{last['steps']} steps{score}. The agent and its metrics are in {options.out}")
-    if agent.env is not None:
-        _draw(agent, options.out)
+    if (env := agent.env or env) is not None:
+        _draw(agent, env, options.out)
 
 
 def _prior(options: argparse.Namespace, system: Any, settings: dict[str, Any]) -> dict[str, Any]:
@@ -114,11 +119,11 @@ def _prior(options: argparse.Namespace, system: Any, settings: dict[str, Any]) -
     return prior
 
 
-def _draw(agent: Any, folder: Path) -> None:
+def _draw(agent: Any, env: Any, folder: Path) -> None:
     from physzoo.reports.run_page import Film, film, page
     from physzoo.reports.training import learning_curve
 
-    shown = film(agent, agent.env) if agent.settings.eval_episodes else Film()
+    shown = film(agent, env) if agent.settings.eval_episodes else Film()
     for title, name, content in (
         ("Learning curve", "curve.png", learning_curve(agent.history)),
         ("Animation", "policy.gif", shown.gif),

@@ -1,28 +1,23 @@
 """`read_fields`: runs on a grid, a graph or particles, from files of arrays."""
 
 import math
-import os
 import re
 import warnings
-import zipfile
-import zlib
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
 from physzoo.data.conversion import Conversions, clock_rate
 from physzoo.data.field_axes import Arranged
-from physzoo.data.field_files import KINDS, MESH_STEPS, SUFFIXES, Stored, arrays_of
+from physzoo.data.field_files import KINDS, Stored, opened, sources_of, stored_as, with_titles
 from physzoo.data.streaming import Streamed, Stretch
 from physzoo.data.trajectories import Run, Trajectories
 from physzoo.errors import PhyszooError, unknown
-from physzoo.io.files import expanded
 from physzoo.system.domains import Grid
 from physzoo.system.system import System
 
@@ -30,7 +25,6 @@ TIME_NAMES = ("t", "time", "times", "t-coordinate", "valid_time")
 WHOLE_STATE = ("data", "tensor")  # names of an array that holds all channels, last
 SAMPLE = 32  # times less than `most_bytes` are held of data that are streamed
 SPACING = 0.05  # the share by which a file's coordinates may differ from the grid's
-DAMAGE = (OSError, ValueError, TypeError, LookupError, EOFError, RuntimeError, MemoryError)
 
 
 def read_fields(
@@ -59,7 +53,7 @@ def read_fields(
     for name in (columns or {}).keys() - names:
         raise unknown("channel", name, names)
     reading = _Reading(system, names | dict(columns or {}), time, step, axes, Conversions(system))
-    listed, stretches, found = list(_sources(sources)), list[Stretch](), list[tuple[str, Run]]()
+    listed, stretches, found = list(sources_of(sources)), list[Stretch](), list[tuple[str, Run]]()
     rows, most_rows = 0, most_bytes // (8 * system.size * math.prod(system.sites))
 
     def read(wanted: Sequence[Stretch]) -> list[tuple[str, Run]]:
@@ -84,34 +78,6 @@ def read_fields(
         stacklevel=2,
     )
     return data
-
-
-def _sources(sources: Any) -> Iterator[tuple[str, Any]]:
-    """Each file, series of mesh files or mapping, with its name in messages."""
-    for place, source in enumerate(sources if isinstance(sources, list | tuple) else [sources]):
-        if isinstance(source, Mapping):
-            yield f"Mapping {place}", source
-            continue
-        if not isinstance(source, str | os.PathLike) or not expanded(source).exists():
-            raise PhyszooError(f"{str(source)[:200]} is not a file or a folder.")
-        given = expanded(source)
-        inside = sorted(given.glob("[!.]*")) if given.is_dir() else [given]
-        steps = [path for path in inside if path.suffix.lower() in MESH_STEPS and given.is_dir()]
-        heavy = {
-            path.with_suffix(".h5") for path in inside if path.suffix.lower() in (".xdmf", ".xmf")
-        }
-        files = [path for path in inside if path.suffix.lower() in SUFFIXES and path not in heavy]
-        if not (files or steps):
-            raise PhyszooError(
-                f"{source}: fields are read from {', '.join(SUFFIXES)} files, or from a folder "
-                f"with a {' or '.join(MESH_STEPS)} file for each row."
-            )
-        yield from ((str(path), path) for path in files)
-        if not files:
-            yield (
-                str(given),
-                sorted(steps, key=lambda path: [*map(int, re.findall(r"\d+", path.name))]),
-            )
 
 
 @dataclass
@@ -143,31 +109,20 @@ class _Reading:
 
     @contextmanager
     def opened(self, path: str, source: Any) -> Iterator[list[_StoredRun]]:
-        try:
-            with ExitStack() as stack:
-                groups = self._groups(self._named(arrays_of(source, stack)))
-                yield [
-                    run
-                    for name, own in groups
-                    for run in self._runs(f"{path}{name and '/'}{name}", own)
-                ]
-        except PhyszooError as error:
-            raise PhyszooError(f"{path}: {error}") from error
-        except (*DAMAGE, zipfile.BadZipFile, zlib.error, TokenError, SyntaxError) as error:
-            raise PhyszooError(f"{path} is damaged, or holds no plain arrays: {error}") from error
+        with opened(path, source) as arrays:
+            yield [
+                run
+                for name, own in self._groups(self._named(arrays))
+                for run in self._runs(f"{path}{name and '/'}{name}", own)
+            ]
 
     def _named(self, arrays: dict[str, Stored]) -> dict[str, Stored]:
-        """Add the components that are asked for, and the channels of an array that holds all."""
-        system, found = self.system, dict(arrays)
+        """Add the arrays that are asked for, and the channels of an array that holds all."""
+        system, found = self.system, with_titles(arrays, self.names.values())
         titles = [self.names[name] for name in system.names]
         leaves = {key.rpartition("/")[2] for key in arrays}
         for key, stored in arrays.items():
             group, leaf = key[: key.rfind("/") + 1], key.rpartition("/")[2]
-            for title in self.names.values():
-                if match := re.fullmatch(rf"{re.escape(leaf)}\[(\d+(?:, ?\d+)*)\]", title):
-                    found[group + title] = stored.part(*map(int, match[1].split(",")))
-                elif leaf.casefold() == title.casefold() and title not in leaves:
-                    found[group + title] = stored
             if leaf in WHOLE_STATE and not any(title.split("[")[0] in leaves for title in titles):
                 if system.size > 1 and stored.shape[-1:] != (system.size,):
                     raise PhyszooError(
@@ -192,9 +147,7 @@ class _Reading:
         system, names = self.system, self.names
 
         def stored(title: str, remedy: str = "Name it in columns.") -> Stored:
-            if title not in arrays:
-                raise PhyszooError(f"it has no array {title!r}, only {list(arrays)[:20]}. {remedy}")
-            return arrays[title]
+            return stored_as(arrays, title, remedy)
 
         stated = {
             name: (title.split("[")[0] if stored(title).component else title, stored(title).unit)

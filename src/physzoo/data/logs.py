@@ -37,6 +37,7 @@ def read_logs(
     encoding: str = "utf-8-sig",
     header: Sequence[str] | str = (),
     merge: bool = False,
+    axes: str | None = None,
 ) -> Trajectories:
     """Read a file, a bag, a folder, a data frame or a mapping of arrays, or a list of them.
 
@@ -45,6 +46,7 @@ def read_logs(
     `columns` maps a channel to its column where the names differ, and `units` to the unit of that
     column where its title does not tell. The channels in `unmeasured` are not read. `header`
     names the columns of logs that have no titles. With `merge`, all sources are parts of one run.
+    A system with a domain is read by `read_fields`, which takes `axes`.
     """
     if not isinstance(system, System):
         raise PhyszooError(f"read_logs needs a System, not {type(system).__name__}.")
@@ -52,8 +54,10 @@ def read_logs(
         from physzoo.data.fields import read_fields
 
         if time_unit or run or units or unmeasured or header or merge:
-            raise PhyszooError("Fields are read with time, step and columns only.")
-        return read_fields(sources, system, time=time, step=step, columns=columns)
+            raise PhyszooError("Fields are read with time, step, columns and axes only.")
+        return read_fields(sources, system, time=time, step=step, columns=columns, axes=axes)
+    if axes:
+        raise PhyszooError("axes is for fields, and this system has no domain.")
     channels = system.names + system.input_names
     unmeasured = [unmeasured] if isinstance(unmeasured, str) else list(unmeasured)
     for name in columns or ():

@@ -7,6 +7,7 @@ from torch import nn
 
 from physzoo.models.interface import Dynamics
 from physzoo.models.wrapper import Wrapper
+from physzoo.system.domains import Domain
 from physzoo.system.system import System
 
 
@@ -29,9 +30,8 @@ class Adapter(Wrapper):
     def __str__(self) -> str:
         return str(self.model)
 
-    def on(self, domain: Any) -> "Adapter":
-        """Return a copy of a field's model for another resolution or graph."""
-        moved = self.model.on(domain)  # type: ignore[operator]
+    def on(self, domain: Domain | None) -> "Adapter":
+        moved = self.model.on(domain)
         other = type(self)(moved, replace(self.system, domain=domain), **self.options)
         own = {k: v for k, v in self.state_dict().items() if not k.startswith("model.")}
         other.to(self.scales.center).load_state_dict(moved.state_dict(prefix="model.") | own)

@@ -17,6 +17,7 @@ from physzoo.errors import PhyszooError
 from physzoo.estimation import prediction
 from physzoo.io import storage
 from physzoo.models.fit_options import FitOptions
+from physzoo.system.domains import Domain
 from physzoo.system.system import System
 
 # A general learner by name, or the family's own way to fit itself to runs.
@@ -174,6 +175,10 @@ class Dynamics(Process):
         size = sum(p.numel() for p in self.parameters() if p.requires_grad)
         small = size <= SMALL_MODEL and self.system.domain is None
         return "second-order" if small else "gradient"
+
+    def on(self, domain: Domain | None) -> "Dynamics":
+        """A copy of this model for another resolution, graph or number of particles."""
+        raise PhyszooError(f"This {self.family} model cannot be moved to another domain.")
 
     def learn_together(self, data: Sequence[Trajectories], fitting: FitOptions) -> None:
         """Fit to runs on several domains. The first is this model's own."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from physzoo.errors import PhyszooError
+from physzoo.errors import PhyszooError, unknown
 
 Attributes = Mapping[str, Any]  # by name, one number for each site or edge
 
@@ -220,6 +220,19 @@ class Particles:
 
 Domain = Grid | Graph | Particles
 DOMAINS: dict[str, type[Domain]] = {"grid": Grid, "graph": Graph, "particles": Particles}
+
+
+def domain_from_dict(description: Mapping[str, Any]) -> Domain:
+    """The reverse of each kind's `to_dict`."""
+    fields = dict(description)
+    if (kind := str(fields.pop("kind", "grid"))) not in DOMAINS:
+        raise unknown("kind", kind, DOMAINS)
+    try:
+        return DOMAINS[kind](**fields)
+    except PhyszooError:
+        raise
+    except (TypeError, ValueError, OverflowError) as error:
+        raise PhyszooError(f"This does not describe a domain: {error}") from error
 
 
 @cache

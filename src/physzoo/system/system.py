@@ -21,7 +21,7 @@ from physzoo.system.channels import (
     Quaternion,
     Velocity,
 )
-from physzoo.system.domains import DOMAINS, Domain, Particles
+from physzoo.system.domains import Domain, Particles, domain_from_dict
 
 
 @dataclass(frozen=True)
@@ -153,20 +153,20 @@ class System:
 
     @classmethod
     def from_dict(cls, description: dict[str, Any]) -> "System":
-        def build(table: dict[str, Any], fields: dict[str, Any], default: str) -> Any:
+        def build(fields: dict[str, Any], default: str) -> Any:
             fields = dict(fields)
             kind = fields.pop("kind", default)
-            if kind not in table:
-                raise unknown("kind", kind, table)
-            return table[kind](**fields)
+            if kind not in KINDS:
+                raise unknown("kind", kind, KINDS)
+            return KINDS[kind](**fields)
 
         try:
             domain = description.get("domain")
             return cls(
-                [build(KINDS, fields, "scalar") for fields in description.get("state", ())],
-                [build(KINDS, fields, "input") for fields in description.get("inputs", ())],
-                None if domain is None else build(DOMAINS, domain, "grid"),
-                [build(KINDS, fields, "output") for fields in description.get("outputs", ())],
+                [build(fields, "scalar") for fields in description.get("state", ())],
+                [build(fields, "input") for fields in description.get("inputs", ())],
+                None if domain is None else domain_from_dict(domain),
+                [build(fields, "output") for fields in description.get("outputs", ())],
             )
         except PhyszooError:
             raise

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from physzoo.numerics.least_squares import LevenbergMarquardt, SumOfSquares
 from physzoo.numerics.matrices import gram
@@ -28,7 +29,9 @@ class Collocation:
     def constants(self) -> Tensor:
         return self._constants(self.weights[len(self.network.weights) :])
 
-    def run(self, tolerance: float, iterations: int) -> tuple[float, float]:
+    def run(
+        self, tolerance: float, iterations: int, bar: tqdm | None = None
+    ) -> tuple[float, float]:
         """The root mean square residual of the physics, on fresh points, and of the data."""
         history, best = [], (math.inf, self.weights, (math.inf, math.inf))
         for _ in range(math.ceil(iterations / REDRAW_EVERY)):
@@ -44,6 +47,9 @@ class Collocation:
                 math.hypot(*(size for size, rule in counted if rule.is_measured == m))
                 for m in (False, True)
             ]
+            if bar is not None:
+                bar.set_postfix_str(f"residual {errors[0]:.1e}", refresh=False)
+                bar.update(REDRAW_EVERY)
             if total < 1.001 * best[0]:
                 best = total, self.weights, (errors[0], errors[1])
             history.append(errors)

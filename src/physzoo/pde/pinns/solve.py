@@ -14,6 +14,7 @@ from typing import NamedTuple
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from tqdm import tqdm
 
 from physzoo.data.arrays import labelled
 from physzoo.errors import DivergenceError, PhyszooError
@@ -72,6 +73,7 @@ def solve_pinn(
     tolerance: float = 5e-4,
     width: int | None = None,
     seed: int = 0,
+    progress: bool = False,
 ) -> Solution:
     """Solve `equations` on the box `over`, under `conditions` such as {"t=0": "u = sin(pi*x)"}.
 
@@ -85,13 +87,16 @@ def solve_pinn(
         raise PhyszooError(f"tolerance must be from 1e-10 to below 1, not {tolerance!r}.")
     if measurements is None:
         problem.check_determined()
-    with seeded(seed), torch.no_grad(), one_thread() if len(over) == 1 else nullcontext():
+    bar = tqdm(desc="solving", disable=not progress, leave=False)
+    with bar, seeded(seed), torch.no_grad(), one_thread() if len(over) == 1 else nullcontext():
         if measurements is None:
             refuse_open_sides(problem, torch.tensor(problem.box))
         if measurements is None and problem.is_initial_value():
-            solution, notes = _march(problem, tolerance, width), []
+            solution, notes = _march(problem, tolerance, width, bar), []
         else:
-            solution, notes = _remedied(problem, _measured(problem, measurements), tolerance, width)
+            solution, notes = _remedied(
+                problem, _measured(problem, measurements), tolerance, width, bar
+            )
     if solution.residual > max(10 * tolerance, 0.1 * solution.misfit):
         message = (
             f"The residual stalled at {solution.residual:.1e}, above the tolerance of "
@@ -103,14 +108,14 @@ def solve_pinn(
 
 
 def _remedied(
-    problem: Problem, data: list[Rule], tolerance: float, width: int | None
+    problem: Problem, data: list[Rule], tolerance: float, width: int | None, bar: tqdm
 ) -> tuple[Solution, list[Note]]:
     """A guess that is far off spoils the equations' units, and the measurements are then missed.
 
     Such a fit is done again from better guesses.
     """
     guesses, box, sizes = _guesses(problem), torch.tensor(problem.box), WHOLE[len(problem.axes)]
-    first = _whole(problem, data, guesses, tolerance, width)
+    first = _whole(problem, data, guesses, tolerance, width, bar)
     if not len(guesses):
         return first
     physics = stated(problem, box, sizes[2] // 4)
@@ -119,7 +124,7 @@ def _remedied(
     if first[1] or not (changes.abs().log10().abs() < 1).all():
         network = _network(problem, physics + data, box, sizes, width, guesses)
         if (better := sketched(network, physics, data, guesses)) is not None:
-            return _whole(problem, data, better, tolerance, width)
+            return _whole(problem, data, better, tolerance, width, bar)
     return first
 
 
@@ -142,7 +147,12 @@ def _network(
 
 
 def _whole(
-    problem: Problem, data: list[Rule], guesses: Tensor, tolerance: float, width: int | None
+    problem: Problem,
+    data: list[Rule],
+    guesses: Tensor,
+    tolerance: float,
+    width: int | None,
+    bar: tqdm,
 ) -> tuple[Solution, list[Note]]:
     """Measurements lead at first. Then the equations gain weight, so that noise is not fitted."""
     box, sizes = torch.tensor(problem.box), WHOLE[len(problem.axes)]
@@ -153,7 +163,7 @@ def _whole(
     for gain, share in STAGES if data else [(1, 1)]:
         for rule, weight in zip(physics, weights):
             rule.weight = weight if rule.is_prior else gain * weight
-        residual, misfit = fit.run(tolerance, int(share * WHOLE_ITERATIONS))
+        residual, misfit = fit.run(tolerance, int(share * WHOLE_ITERATIONS), bar)
         if kept is not None and (gain * residual > 0.5 * misfit or misfit > 1.5 * kept.misfit):
             break  # the network now bends the constants to suit itself
         found = dict(zip(problem.guesses, fit.constants.tolist()))
@@ -167,7 +177,7 @@ def _whole(
     return solution, notes
 
 
-def _march(problem: Problem, tolerance: float, width: int | None) -> Solution:
+def _march(problem: Problem, tolerance: float, width: int | None, bar: tqdm) -> Solution:
     time, is_ode = problem.axis(TIME), len(problem.axes) == 1
     sizes, pace = SLAB[len(problem.axes)], ODE if is_ode else PDE
     start, end = problem.box[:, time].tolist()
@@ -184,7 +194,7 @@ def _march(problem: Problem, tolerance: float, width: int | None) -> Solution:
         if networks and not is_ode:
             network = replace(network, weights=networks[-1].weights)
         fit, wanted = Collocation(network, rules, box[0, :0]), pace.care * tolerance * share**0.5
-        residual, _ = fit.run(wanted, pace.iterations)
+        residual, _ = fit.run(wanted, pace.iterations, bar)
         if residual < NEARLY * wanted or (share <= pace.kink and residual < 0.2):
             networks.append(network)
             residuals.append(residual * (share if share <= ODE.kink else 1))
