@@ -57,6 +57,8 @@ COMMANDS = [
     "evaluate driven-pendulum-ude ../pendulum.csv",
     "control driven-pendulum-ude --cost (q-1)**2 --duration {seconds} --export --out loop",
     "design driven-pendulum-ude --duration {seconds} --limits torque=-2:2 --out input.csv",
+    "solve ../decay.toml --quiet",
+    "operator ../darcy.npz --inputs a --outputs p --grid 16,16 --extent 1,1 --bounded x,y --quiet",
     f"train pendulum --quiet --eval-episodes 0 {TRAINING}",
     f"sweep pendulum --seeds 0 1 --eval-episodes 1 {TRAINING}",
 ]

@@ -186,6 +186,10 @@ def _write(folder, n):
     write_bag(folder / "bag", {"/state": (["q"], t, joint)})
     swing = np.cos(np.arange(150 * n) / 8) * np.exp(-np.arange(150 * n) / (300 * n))
     cameras.write_clip(folder / "swing.mp4", [cameras.pendulum(q, 192) for q in swing])
+    np.savez(folder / "darcy", **dict(zip("ap", steady())))
+    pd.DataFrame(decay()["measurements"]).to_csv(folder / "decay.csv", index=False)
+    problem = 'equations = "y_t = -k*y"\nover.t = [0, 1]\nconditions."t=0" = "y = 1"\nunknown.k = 1'
+    (folder / "decay.toml").write_text(f'{problem}\nmeasurements = "decay.csv"')
     masses = spring_chain(masses=6, runs=3 * n, rows=41, seed=7)
     keep("chain", masses.t, masses.x, masses.u)
     nodes = [f"v {i // 2} {i % 2} 0" for i in range(1000 * n)]

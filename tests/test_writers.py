@@ -56,10 +56,17 @@ def prediction(version, out):
         raise OSError
 
 
+def field(version, out):
+    np.savez(log := out.parent / "log.npz", t=[0, 0.02], u=np.full((2, 64), version))
+    if main(["predict", "burgers-pde", str(log), "--out", str(out / "x.npz"), "--overwrite"]):
+        raise OSError
+
+
 WRITERS = {format: exported(format) for format in ("c", "onnx", "casadi", "fmu")} | {
     "mpc": mpc,
     "report": report,
     "prediction": prediction,
+    "field": field,
     "mjcf": lambda version, out: cube(version).write_mjcf(out / "robot.xml", overwrite=True),
 }
 
@@ -107,3 +114,16 @@ def test_a_kill_or_a_full_disk_never_leaves_old_and_new_files_mixed(name, tmp_pa
     with pytest.raises(OSError):
         write(1, kept)
     assert shown(kept) == old and not list(kept.glob(".*.partial"))
+
+
+def test_a_solution_never_lies_beside_the_table_of_another(tmp_path):
+    def solve(start):
+        text = f'equations = "y_t = -y"\nover.t = [0, 1]\nconditions."t=0" = "y = {start}"'
+        (problem := tmp_path / "problem.toml").write_text(text)
+        assert main(["solve", str(problem), "--out", str(out), "--overwrite"]) == 0
+
+    out = tmp_path / "out"
+    solve(1)
+    old, seen = shown(out), moments(out, lambda: solve(2))
+    assert old != shown(out) and any("solution.csv" not in each for each in seen)
+    assert all(each in (old, shown(out)) for each in seen if "solution.csv" in each)

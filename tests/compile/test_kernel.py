@@ -45,6 +45,29 @@ def test_any_traced_program_equals_torch_in_value_and_gradient(function):
     assert_same(function, samples(5))
 
 
+@given(PROGRAMS, PROGRAMS)
+def test_a_continued_kernel_equals_both_functions_in_turn(first, second):
+    def last(value, more):
+        return second(torch.cat([value, more], 1))
+
+    x = samples(5, 9)
+    kernel = Kernel(first, x[:1, :6]).then(last, x[:1, 6:])
+    assert isinstance(kernel, Kernel)
+    torch.testing.assert_close(kernel(x), last(first(x[:, :6]), x[:, 6:]))
+
+
+def test_a_continued_kernel_follows_the_parameters_and_may_leave_the_graph():
+    network, x = nn.Linear(2, 2).double(), samples(5, 4)
+    first = Kernel(network, x[:1, :2], network)
+    kernel = first.then(lambda value, more: network(value * more), x[:1, 2:])
+    with torch.no_grad():
+        network.weight.mul_(2)
+        torch.testing.assert_close(kernel(x), network(network(x[:, :2]) * x[:, 2:]))
+        branching = first.then(lambda value, more: value if more[0, 0] < 99 else more, x[:1, 2:])
+        assert branching.reason
+        torch.testing.assert_close(branching(x), network(x[:, :2]))
+
+
 @pytest.mark.parametrize("batch", [1, 3, 150])
 def test_linear_solves_equal_torch_at_any_batch_size(batch):
     assert_same(solves, samples(batch))

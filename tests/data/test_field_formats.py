@@ -106,6 +106,8 @@ def test_a_grid_that_is_not_the_files_is_named():
     arrays = {"a": X[..., 0], "t": T, "x": np.arange(4) * 3.0}
     with pytest.warns(UserWarning, match="x has steps of 3"):
         pz.read_fields(arrays, system("a"))
+    with pytest.raises(pz.PhyszooError, match="x has steps of 1 to 4"):
+        pz.read_fields(arrays | {"x": 2.0 ** np.arange(4)}, system("a"))
     with pytest.raises(pz.PhyszooError, match=r"not \(rows, 4, 8\)"):
         pz.read_fields(arrays, system("a", domain=pz.Grid((4, 8), (1, 1))))
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from enum import IntEnum
 
 import numpy as np
@@ -76,6 +77,13 @@ class ScalarGraph:
         self._shared: dict[tuple[int, ...], int] = {}
         self.constant(0.0)
         self.constant(1.0)
+
+    def continued(self, limit: int, room: int) -> "ScalarGraph":
+        """Return a copy that takes so many further nodes, and numbers in matrices."""
+        other = ScalarGraph(0)
+        vars(other).update({name: copy(part) for name, part in vars(self).items()})
+        other.limit, other.room = len(self.nodes) + limit, room
+        return other
 
     def constant(self, value: float) -> int:
         value = float(value)

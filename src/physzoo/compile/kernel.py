@@ -47,6 +47,13 @@ class Eager:
         """The function's value, differentiable with respect to `inputs`."""
         return self.function(inputs)
 
+    def then(self, last: Callable[[Tensor, Tensor], Tensor], more: Tensor) -> "Eager":
+        """Return `last` of this function's value and of further inputs, such as `more` (1, k)."""
+        count = more.shape[1]
+        return Eager(
+            lambda inputs: last(self.function(inputs[:, :-count]), inputs[:, -count:]), self.tuned
+        )
+
     def pull(self, inputs: Tensor, weights: Tensor) -> Tensor:
         """The gradient by `inputs` of the outputs' sum under `weights` (batch, m)."""
         with ordinary_tensors(), torch.enable_grad():
@@ -106,6 +113,13 @@ class Kernel(Eager):
         self._refresh()
         return self._once(self._value, inputs)
 
+    def then(self, last: Callable[[Tensor, Tensor], Tensor], more: Tensor) -> Eager:
+        whole = super().then(last, more)
+        try:
+            return _Continued(whole, self, last, more)
+        except Untraceable as reason:
+            return Eager(whole.function, self.tuned, reason)
+
     def pull(self, inputs: Tensor, weights: Tensor) -> Tensor:
         self._refresh()
         return self._once(self._pullback, torch.cat([inputs, weights], 1))
@@ -124,13 +138,9 @@ class Kernel(Eager):
         return self._once(self._jacobians[leading], inputs).unflatten(1, (len(self.outputs), -1))
 
     def _trace(self) -> None:
-        graph = ScalarGraph(self.limit, MAX_WEIGHTS)
         with ordinary_tensors(), called() as functions:
-            sample = self._example.clone()
-            nodes, self.outputs = trace(
-                graph, lambda: self.function(sample), [sample, *self.parameters]
-            )
-        self.inputs, self.shared = nodes[0], [node for group in nodes[1:] for node in group]
+            graph = self._traced(functions)
+        self.shared = [node for group in self._weights for node in group]
         self.graph, self.work = graph, graph.work
         # Derivatives are a bounded multiple of what was traced.
         graph.limit, graph.room = 1000 * self.limit, 2 * MAX_WEIGHTS
@@ -138,6 +148,15 @@ class Kernel(Eager):
         self._jacobians: dict[int, Program] = {}
         for name in ("_value", "_pullback"):
             vars(self).pop(name, None)
+
+    def _traced(self, functions: set[UserFunction]) -> ScalarGraph:
+        """Set the nodes of the inputs, the tuned parameters and the outputs."""
+        graph, sample = ScalarGraph(self.limit, MAX_WEIGHTS), self._example.clone()
+        nodes, self.outputs = trace(
+            graph, lambda: self.function(sample), [sample, *self.parameters]
+        )
+        self.inputs, self._weights = nodes[0], nodes[1:]
+        return graph
 
     def _refresh(self) -> None:
         if any(function.version() != version for function, version in self._versions.items()):
@@ -165,6 +184,26 @@ class Kernel(Eager):
     def _shared(self) -> np.ndarray:
         values = [parameter.numpy(force=True).ravel() for parameter in self.parameters]
         return np.concatenate(values, dtype=float) if values else np.empty(0)
+
+
+class _Continued(Kernel):
+    """Only `last` is traced, onto a copy of the graph of `first`."""
+
+    def __init__(
+        self, whole: Eager, first: Kernel, last: Callable[[Tensor, Tensor], Tensor], more: Tensor
+    ) -> None:
+        self.first, self.last = first, last
+        super().__init__(whole.function, more, whole.tuned, first.limit)
+
+    def _traced(self, functions: set[UserFunction]) -> ScalarGraph:
+        first, more = self.first, self._example.clone()
+        value = first(first._example).detach().clone()
+        functions.update(first._versions)
+        graph = first.graph.continued(self.limit, MAX_WEIGHTS)
+        known = [(value, first.outputs), *zip(self.parameters, first._weights)]
+        [nodes], self.outputs = trace(graph, lambda: self.last(value, more), [more], known)
+        self.inputs, self._weights = first.inputs + nodes, first._weights
+        return graph
 
 
 def compiled(

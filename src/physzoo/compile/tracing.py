@@ -41,16 +41,18 @@ _CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
 
 def trace(
-    graph: ScalarGraph, function: Callable[[], Tensor], variables: Sequence[Tensor]
+    graph: ScalarGraph,
+    function: Callable[[], Tensor],
+    variables: Sequence[Tensor],
+    known: Sequence[tuple[Tensor, list[int]]] = (),
 ) -> tuple[list[list[int]], list[int]]:
     """The input nodes of each of `variables`, and the nodes of what `function` returns.
 
-    Every other tensor that the function reads becomes a constant.
+    `known` tensors stand for nodes that the graph has. Every other tensor becomes a constant.
     """
-    tracer, inputs = _Tracer(graph), []
-    for variable in variables:
-        inputs.append(graph.inputs(variable.numel()))
-        tracer.assign(variable, np.array(inputs[-1], dtype=np.int64), fresh=False)
+    tracer, inputs = _Tracer(graph), [graph.inputs(variable.numel()) for variable in variables]
+    for variable, nodes in (*zip(variables, inputs), *known):
+        tracer.assign(variable, np.array(nodes, dtype=np.int64), fresh=False)
     with torch.no_grad(), tracer, _Reads(tracer):
         result = function()
     return inputs, tracer.nodes(result).ravel().tolist()

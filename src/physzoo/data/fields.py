@@ -205,14 +205,19 @@ class _Reading:
 
 
 def _check_spacing(grid: Grid, arrays: Mapping[str, Stored]) -> None:
-    """The file's lengths may have another unit, so a difference is no error."""
+    """The file's lengths may have another unit, so only uneven steps are an error."""
     for axis, places in zip("xyz", grid.places):
         stored = arrays.get(axis) or arrays.get(f"{axis}-coordinate")
         if stored and math.prod(stored.shape) == len(places):
             steps = np.abs(np.diff(stored.read().ravel()))
-            if (np.abs(steps / places[1] - 1) > SPACING).any():
+            if np.ptp(steps) > 2 * SPACING * steps.mean():
+                raise PhyszooError(
+                    f"its {axis} has steps of {steps.min():g} to {steps.max():g}, and a grid's are "
+                    "even. Interpolate it to even steps, or declare its points as a Graph."
+                )
+            if abs(steps.mean() / places[1] - 1) > SPACING:
                 warnings.warn(
-                    f"The file's {axis} has steps of {steps.min():g} to {steps.max():g}, and the "
-                    f"grid's are {places[1]:g}. Check its extent: a model goes by the grid.",
+                    f"The file's {axis} has steps of {steps.mean():g}, and the grid's are "
+                    f"{places[1]:g}. Check its extent: a model goes by the grid.",
                     stacklevel=6,
                 )

@@ -98,13 +98,12 @@ class Stepper:
 
     @cached_property
     def _observing(self) -> Eager:
-        def advance_and_observe(row: Tensor) -> Tensor:
-            state = State.from_flat(self._advance(row), self.model.system)
-            measured = row[:, self.size + self._inputs + 1 :]
+        def observe(z: Tensor, measured: Tensor) -> Tensor:
+            state = State.from_flat(z, self.model.system)
             observed = self.model.observe(state, measured.reshape(state.x.shape))
             return state.where(measured.isnan().all(1), observed).flat()
 
-        return self._build(advance_and_observe, self._rest.x.flatten(1))
+        return self.kernel.then(observe, self._rest.x.flatten(1))
 
     def _scan(self, z: Tensor, sequence: Tensor) -> Tensor:
         own = self.model.free_run(z, sequence)

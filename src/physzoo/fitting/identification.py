@@ -20,7 +20,7 @@ from physzoo.errors import PhyszooError
 from physzoo.estimation.forecasts import pace
 from physzoo.fitting.cross_validation import GAIN, HORIZONS, CrossValidation, Folds
 from physzoo.fitting.prediction_error import PredictionError, Stage, is_affordable
-from physzoo.fitting.residuals import is_white
+from physzoo.fitting.residuals import predictability
 from physzoo.models.contenders import BASELINE, Contender, is_mechanical
 from physzoo.models.fit_options import FitOptions
 from physzoo.models.linear import arx
@@ -216,7 +216,7 @@ class Identification:
             )
             given = x[:, :-1].cpu().numpy(), u[..., : len(self.data.system.inputs)].cpu().numpy()
             self._fits[order, stable] = _Likeliest(
-                model, deviance, deviance + cost, is_white(errors, *given)
+                model, deviance, deviance + cost, not predictability(errors, *given)
             )
             self.fitting.tick()
         return self._fits[order, stable]

@@ -174,8 +174,9 @@ def conclude(
                 free_runs(after, held)["model"]["error"] <= limit
                 and (not long_runs(after, data).divergence or long_runs(stepper, data).divergence)
             )
-            model = refitted if is_no_worse else model
-        return _validated(model, data, notes)
+            if is_no_worse:
+                model, stepper = refitted, after
+        return _validated(model, data, notes, stepper)
 
 
 def certified(
@@ -202,8 +203,10 @@ def _measure(
     return notes
 
 
-def _validated(model: Dynamics, data: Trajectories, notes: list[Note]) -> Dynamics:
+def _validated(
+    model: Dynamics, data: Trajectories, notes: list[Note], stepper: Stepper | None = None
+) -> Dynamics:
     widen_bands(model, data)
-    notes = notes + warned(validate(model, data).notes)
+    notes = notes + warned(validate(model, data, stepper).notes)
     model.facts.update(range=ranges(model, data), notes=[note._asdict() for note in notes])
     return model

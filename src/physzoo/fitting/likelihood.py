@@ -25,7 +25,7 @@ from physzoo.estimation.history import Histories, can_smooth, default_settings
 from physzoo.estimation.smoother import NEGLIGIBLE, Path
 from physzoo.estimation.whitening import Breakdown, LinearSteps, regress
 from physzoo.fitting.ard import ARDPrior
-from physzoo.fitting.residuals import is_white
+from physzoo.fitting.residuals import predictability
 from physzoo.models.fit_options import FitOptions
 from physzoo.numerics.jacobian import jacobian
 from physzoo.numerics.least_squares import LeastSquares, LevenbergMarquardt
@@ -152,13 +152,13 @@ class MaximumLikelihood(LeastSquares[_Estimate]):
         rows = np.vstack([slopes, np.diag(array(self.prior.precision) ** 0.5)])
         return covariance(rows, None if is_right else np.r_[residual, 0 * slopes[0]])
 
-    def leaves_white_noise(self) -> bool:
+    def predictability(self) -> float:
         errors, rows = np.full(self.measured.shape, np.nan), self.rows_white
         errors.T[self.measured.T] = rows[: self.measured.sum(), 0]
         placed = np.full((*self.steps.shape, len(self.lags)), np.nan)
         placed[self.steps] = errors
         x, u = map(array, self.smoother.batch[:2])
-        return is_white(placed, x[:, :-1], u)
+        return predictability(placed, x[:, :-1], u)
 
     def _point(self, theta: Tensor, path: Path) -> _Estimate:
         a, b, defect = (part[:, 1:][self.steps] for part in path.steps)
@@ -213,13 +213,16 @@ def fit_likelihood(
     with np.errstate(all="ignore"), suppress(Breakdown):
         problem = MaximumLikelihood(stepper, data, prior, fitting.seed)
         solver = LevenbergMarquardt(1e-6)
-        point, is_few = problem.start, len(before) <= FEW_WEIGHTS
-        for done in range(30 if is_few else 5):
+        point, steps = problem.start, 30 if len(before) <= FEW_WEIGHTS else 5
+        for done in range(steps):
             point, gain = solver.step(problem, point)
+            # Later steps gain less than this one, so they cannot whiten errors that hold more.
+            if not constants and problem.predictability() > 2 * gain * (steps - done):
+                return assign(trainable(model), before)
             if (gain < problem.negligible and done >= 2) or is_spent():
                 break
         problem.linearised(point)
-        is_right = problem.leaves_white_noise()
+        is_right = not problem.predictability()
         if is_right and (is_coloured or problem.is_whole):
             kept = point.theta
             model.facts["schedule"] = model.facts.get("schedule", {}) | {"likelihood": is_coloured}

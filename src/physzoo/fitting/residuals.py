@@ -41,9 +41,10 @@ def correlations(errors: np.ndarray, signal: np.ndarray, lags: int) -> np.ndarra
     return sums / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-300)
 
 
-def is_white(errors: np.ndarray, x: np.ndarray, u: np.ndarray) -> bool:
+def predictability(errors: np.ndarray, x: np.ndarray, u: np.ndarray) -> float:
     """Test one-step `errors` (windows, T, channels) against what was known before each step.
 
+    Returns how far the likelihood ratio lies above what chance gives. White errors give 0.
     `x` and `u` (windows, T, ·) are the rows at the steps' starts. NaN is left out.
     """
     known = np.nan_to_num(np.concatenate([x, u], 2))
@@ -53,6 +54,7 @@ def is_white(errors: np.ndarray, x: np.ndarray, u: np.ndarray) -> bool:
     now, errors = known[:, lags:], errors[:, lags:]
     pairs = list(combinations_with_replacement(range(now.shape[2]), 2))[:MOST_PRODUCTS]
     curved = np.concatenate([np.prod(now[..., pairs], 3), now**3, now[..., :1] ** 0], 2)
+    excess = 0.0
     for causes in (earlier, curved):
         ratio, freedom = 0.0, 0
         for error in np.moveaxis(errors, 2, 0):
@@ -62,6 +64,7 @@ def is_white(errors: np.ndarray, x: np.ndarray, u: np.ndarray) -> bool:
                 rest = np.mean((error[seen] - causes[seen] @ weights) ** 2)
                 ratio += (seen.sum() - rank / 2) * np.log(np.mean(error[seen] ** 2) / rest)
                 freedom += int(rank)
-        if not freedom or ratio > freedom + SIGNIFICANT * (2 * freedom) ** 0.5:
-            return False
-    return True
+        if not freedom:
+            return np.inf
+        excess = max(excess, ratio - freedom - SIGNIFICANT * (2 * freedom) ** 0.5)
+    return excess

@@ -141,7 +141,7 @@ class _Fitter:
                 if self.is_flexible and self.fitting.held_out and not (is_white or is_strengthened):
                     score, is_strengthened = self.strengthen(shooting, steps, score), True
                 failures = failures + 1 if score > before / CHANCE else 0
-                if failures >= 2 + stages.is_latent - is_white or shooting.error.max() > 0.5:
+                if failures >= 2 or shooting.error.max() > 0.5:
                     return
 
     def strengthen(self, shooting: Shooting, steps: int, score: float) -> float:

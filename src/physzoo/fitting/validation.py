@@ -42,9 +42,9 @@ class Validation(NamedTuple):
 
 
 @torch.no_grad()
-def validate(model: Dynamics, data: Trajectories) -> Validation:
+def validate(model: Dynamics, data: Trajectories, stepper: Stepper | None = None) -> Validation:
     """Check a model on the runs that it came from, as `predict` would run it."""
-    stepper = Stepper(model)
+    stepper = stepper or Stepper(model)
     escape, shares = long_runs(stepper, data).divergence, _missed(stepper, data)
     notes = [Note("diverges", escape)] if escape else []
     notes += unexplained(dict(zip(model.system.names, shares.tolist())), "short free runs")
