@@ -83,7 +83,8 @@ def ranked(
     # Under feedback, a model that leaves only noise can lose in free runs to a biased one.
     unbiased = [trial for trial in sound if trial.is_unbiased and contest.is_fed_back]
     kept = unbiased[0] if unbiased else chosen(sound or eligible, contest.margin)
-    is_unbiased = bool(unbiased or (sound and kept.entry.is_asked_for and kept.is_complete))
+    is_right = kept.is_complete or kept.is_unbiased
+    is_unbiased = bool(unbiased or (sound and kept.entry.is_asked_for and is_right))
     if families is None and not is_unbiased and (not sound or errors[baseline] < errors[kept]):
         kept = baseline
     if not is_unbiased:

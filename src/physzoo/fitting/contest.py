@@ -180,18 +180,21 @@ class Contest:
 
     def _is_settled(self, trials: list[Trial]) -> bool:
         """A family that was asked for is tried, in each form, until it leaves nothing itself."""
-        # On a field, a front that is slightly misplaced looks like noise in a free run.
-        is_field = self.data.system.domain is not None
-        complete = {
-            trial.entry.family
-            for trial in self.sound(trials)
-            if (trial.is_unbiased if is_field else trial.is_complete)
-        }
+        complete = {trial.entry.family for trial in self.sound(trials) if self._is_final(trial)}
         asked = {trial.entry.family for trial in trials if trial.entry.is_asked_for}
         due = [trial.entry for trial in trials if not trial.folds]
         return bool(complete) and not any(
             entry.is_asked_for or entry.family in asked - complete for entry in due
         )
+
+    def _is_final(self, trial: Trial) -> bool:
+        """Free runs decide wherever they can, since a few rows pass any test of whiteness.
+
+        Under feedback they are biased, and on a field a misplaced front looks like noise in them.
+        """
+        if self.data.system.domain is not None:
+            return trial.is_unbiased
+        return trial.is_complete or (trial.is_unbiased and self.is_fed_back)
 
     def _identify_all(self, group: list[Trial], trials: list[Trial], exhaustive: bool) -> None:
         """The linear model is searched in full once the first of the group has not outdone it."""

@@ -167,8 +167,6 @@ def conclude(
             with share(0.5):
                 learn(refitted := copy.deepcopy(model), data, final)
             after = Stepper(refitted.eval())
-            if not data.measured.all():  # an unmeasured state may have taken on another size
-                tune_estimation(after, data)
             limit = min(max(HARM * model.facts["held_out"]["model"]["error"], EXACT), baseline)
             is_no_worse = model.facts.get("complete") or (
                 free_runs(after, held)["model"]["error"] <= limit

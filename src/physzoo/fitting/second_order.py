@@ -34,6 +34,7 @@ STALLED = 2e-3  # an iteration that lowers the error by less has done nothing
 STRONGER = 4.0  # each prior that is tried, than the one before
 CHANCE = 1.03  # held-out errors within this ratio are as good as equal
 WHITE = 1.3  # rows that are worth one independent row, below which errors pass for white noise
+PERSISTENT = 2.0  # likewise, from which they are the model's own errors
 FEW_CONSTANTS = 12  # a model with no more parameters has none to spare, and cannot overfit
 SCARCE = 60  # measurements for each parameter
 CAUTION = 0.6  # on scarce data, a bolder fit must cut the error to this share
@@ -80,8 +81,7 @@ class _Fitter:
         if self.is_regressed and not self.anchored:
             self.prior.resume(self.weights, 1.0)
         self.is_flexible = len(self.prior.anchor) > FEW_CONSTANTS
-        self.widest = self.stages.oversampling
-        self.first_window = max(8, 2 * model.memory, 4 * self.widest)
+        self.first_window = max(8, 2 * model.memory, 4 * self.stages.oversampling)
 
     @property
     def weights(self) -> Tensor:
@@ -104,7 +104,7 @@ class _Fitter:
             shooting = transfer(self.stages, self.first_window)
             if (score := CAUTION * self.score(retune=True)) < start.score:
                 self.keep(shooting, {"transferred": True}, score)
-                if persistence(shooting) < 2:  # only noise is left
+                if persistence(shooting) < PERSISTENT:
                     return
             start.restore(model)
             self.stages = Stages(model, self.data, self.fitting)
@@ -137,11 +137,11 @@ class _Fitter:
                 if review:
                     review(self.kept.score)
                     review = None
-                is_white = persistence(shooting) < 2
-                if self.is_flexible and self.fitting.held_out and not (is_white or is_strengthened):
+                is_due = self.is_flexible and self.fitting.held_out and not is_strengthened
+                if is_due and persistence(shooting) >= PERSISTENT:
                     score, is_strengthened = self.strengthen(shooting, steps, score), True
                 failures = failures + 1 if score > before / CHANCE else 0
-                if failures >= 2 or shooting.error.max() > 0.5:
+                if failures >= 2:
                     return
 
     def strengthen(self, shooting: Shooting, steps: int, score: float) -> float:
@@ -178,10 +178,6 @@ class _Fitter:
         """All the runs, on the schedule that the held-out ones chose."""
         schedule = self.model.facts.get("schedule", {})
         window = schedule.get("window", self.first_window)
-        if schedule.get(
-            "whole"
-        ):  # the runs are longer now, and a restart in one would hide a drift
-            window = min(self.stages.longest, 2 * window)
         self.validator = Validator(self.stages.stepper, self.data, None)
         self.validator.settings = self.model.facts.get("estimation")
         before = Snapshot.of(self.model, self.score(retune=False))
@@ -207,7 +203,7 @@ class _Fitter:
 
     def stage(self, steps: int, iterations: int, is_sparing: bool, share: float = 1) -> Shooting:
         """With `is_sparing`, parameters that the data do not call for are pruned."""
-        stride = self.stages.stride(min(self.widest, steps // 4))
+        stride = self.stages.stride(min(self.stages.oversampling, steps // 4))
         points = 2000.0
         if steps > 1:  # more for longer windows, and fewer for a model that costs more
             cost = len(self.prior.anchor) * self.stages.stepper.size
@@ -216,8 +212,6 @@ class _Fitter:
         shooting = self.stages.shooting(self.prior.anchor, steps, share * points, stride)
         self.iterate(shooting, iterations, is_sparing)
         self.stages.remember(shooting)
-        if stride > 1 and shooting.solver.damping > 1:  # the slopes over so many rows have misled
-            self.widest = stride // 2
         return shooting
 
     def iterate(self, shooting: Shooting, iterations: int, is_sparing: bool) -> None:
@@ -242,10 +236,8 @@ class _Fitter:
         return score
 
     def consider(self, shooting: Shooting, steps: int, score: float) -> None:
-        """Of two fits that are as good as equal, the later has had longer windows."""
-        if score < CHANCE * self.kept.score:
-            whole = {"whole": True} if steps == self.stages.longest else {}
-            self.keep(shooting, {"window": steps, "strength": self.prior.strength} | whole, score)
+        if score < self.kept.score:
+            self.keep(shooting, {"window": steps, "strength": self.prior.strength}, score)
 
     def keep(self, shooting: Shooting, schedule: dict[str, Any], score: float) -> None:
         self.record(shooting)

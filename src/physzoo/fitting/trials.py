@@ -89,7 +89,7 @@ class Trial:
             is_noise &= self.identified.is_white
         else:
             is_noise &= all(s["model"]["error"] < CLEARLY for s in scores)
-        return is_noise or self.is_unbiased
+        return is_noise
 
     @property
     def is_unbiased(self) -> bool:
