@@ -22,8 +22,10 @@ from scipy.signal import lfilter
 
 import physzoo as pz
 from physzoo.data.simulation import simulated
+from physzoo.errors import DivergenceError
 
 PAST = 30  # rows before each free run
+DIVERGED = 10.0  # the largest error that a fit counts with
 WINDOWS = {"dfki-double-pendulum": 20, "ballbeam": 20}  # rows in one, where the plant is unstable
 U = [pz.Input("u")]
 JOINT = [pz.Angle("q"), pz.Velocity("w", of="q")]
@@ -124,13 +126,15 @@ def measure(case, seed):
     starts = [(i, a) for i, t in enumerate(test.t) for a in range(PAST, len(t) - rows + 1, rows)]
     for i, a in starts[:: -(-len(starts) // 24)]:
         (t, x, u), seen = test[i], slice(a - PAST, a + rows)
-        misses.append(
-            model.predict(t[seen], x[a - PAST : a], u[seen])[PAST:] - truth.x[i][a:][:rows]
-        )
+        try:
+            found = model.predict(t[seen], x[a - PAST : a], u[seen])
+        except DivergenceError:
+            return DIVERGED, seconds
+        misses.append(found[PAST:] - truth.x[i][a : a + rows])
     misses, angles = np.concatenate(misses), train.system.indices(pz.Angle)
     misses[:, angles] = (misses[:, angles] + np.pi) % (2 * np.pi) - np.pi
     errors = np.sqrt(np.mean(misses**2, 0)) / np.concatenate(truth.x).std(0)
-    return float(np.nan_to_num(errors[train.measured], nan=1e3).mean()), seconds
+    return float(min(errors[train.measured].mean(), DIVERGED)), seconds
 
 
 def compare(found, before):

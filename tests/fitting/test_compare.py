@@ -7,6 +7,7 @@ from rigs import PENDULUM, pendulum, simulate
 from scipy.signal import lfilter
 
 import physzoo as pz
+from physzoo.data.simulation import simulated
 from physzoo.data.splitting import folds
 from physzoo.fitting.compare import ranked
 from physzoo.fitting.ranking import chosen, contending, relative_errors
@@ -117,3 +118,15 @@ def test_a_chaotic_map_is_not_taken_for_noise():
     t, x = np.arange(250.0), np.array(x)[:, None]
     model = pz.fit("auto", pz.Trajectories(pz.System([pz.Scalar("x")]), [t], [x[:250]]))
     assert model.predict(t[:6], x[254:255]) == pytest.approx(x[254:], abs=1e-3)
+
+
+def test_white_innovations_on_a_short_log_do_not_end_the_search():
+    system = pz.System([pz.Position("s"), pz.Velocity("v", of="s")], [pz.Input("u")])
+    given = {"equations": {"v": "-s - 2*s**3 - 0.3*tanh(5*v) + u"}, "step": 0.08}
+    given |= {"ranges": {"s": (-1, 1), "u": (-2, 2)}, "noise": {"s": 0.01, "v": 0.02}}
+    data = pz.Trajectories(system, *simulated(system, runs=1, rows=120, seed=1, **given))
+    with warnings.catch_warnings(action="ignore"):
+        assert pz.fit("lnn", data).facts["complete"]
+        assert "sindy" in [
+            row["model"] for row in pz.fit("auto", data, seconds=15).facts["ranking"]
+        ]

@@ -29,6 +29,7 @@ from physzoo.models.interface import Dynamics
 
 GROWTH = 3  # of the windows, from stage to stage
 STAGES = 6  # lengths of window, at most
+PATIENCE = 2  # stages in a row that gain nothing; after one, a longer window often still helps
 ITERATIONS = 16  # in a stage, at most
 STALLED = 2e-3  # an iteration that lowers the error by less has done nothing
 STRONGER = 4.0  # each prior that is tried, than the one before
@@ -141,7 +142,7 @@ class _Fitter:
                 if is_due and persistence(shooting) >= PERSISTENT:
                     score, is_strengthened = self.strengthen(shooting, steps, score), True
                 failures = failures + 1 if score > before / CHANCE else 0
-                if failures >= 2:
+                if failures >= PATIENCE:
                     return
 
     def strengthen(self, shooting: Shooting, steps: int, score: float) -> float:
