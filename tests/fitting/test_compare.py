@@ -54,8 +54,8 @@ def test_an_unknown_option_is_refused_before_any_fit():
         pz.fit("auto", DATA, widht=3)
 
 
-def trial(family, *errors):
-    folds = [Fold(0.0, scores={"model": {"error": error}}) for error in errors]
+def trial(family, *errors, noise=0.0):
+    folds = [Fold(0.0, scores={"model": {"error": error}, "noise": noise}) for error in errors]
     return Trial(Contender(family), folds)
 
 
@@ -65,6 +65,12 @@ def test_the_first_within_a_standard_error_of_the_best_is_chosen():
     assert chosen([plain, trial("nss", 0.05, 0.40, 0.21)]) is not plain  # scatter excuses only 5%
     steady = trial("nss", 0.09, 0.27, 0.18)
     assert chosen([plain, steady]) is steady and chosen([plain, steady], margin=2) is plain
+
+
+def test_a_model_that_leaves_more_than_noise_is_not_level_with_one_that_does_not():
+    for noise, kept in ((0.0, "linear"), (0.144, "sindy")):
+        trials = [trial("linear", 0.165, noise=noise), trial("sindy", 0.15, noise=noise)]
+        assert chosen(trials).entry.family == kept
 
 
 def test_errors_are_compared_on_the_folds_that_trials_share():

@@ -33,6 +33,8 @@ def chosen(trials: list[Trial], margin: float = 1.0) -> Trial:
         doubt = -math.log(CLEARLY)
         if len(excess) > 1:
             doubt = min(excess.std(ddof=1) / len(excess) ** 0.5, MOST_DOUBT)
+        # Where noise is most of an error, a small share of it may be all that a model misses.
+        doubt *= trial.is_complete or not best.is_complete
         is_sounder = trial.folds[0].is_physical and not best.folds[0].is_physical
         return bool(excess.mean() <= max(doubt, SAME, math.log(margin), PHYSICS * is_sounder))
 
