@@ -142,7 +142,7 @@ class _Fitter:
                 if is_due and persistence(shooting) >= PERSISTENT:
                     score, is_strengthened = self.strengthen(shooting, steps, score), True
                 failures = failures + 1 if score > before / CHANCE else 0
-                if failures >= PATIENCE:
+                if failures >= PATIENCE + stages.is_latent or shooting.error.max() > 0.5:
                     return
 
     def strengthen(self, shooting: Shooting, steps: int, score: float) -> float:
@@ -237,7 +237,8 @@ class _Fitter:
         return score
 
     def consider(self, shooting: Shooting, steps: int, score: float) -> None:
-        if score < self.kept.score:
+        """Of two fits that are as good as equal, the later has had longer windows."""
+        if score < CHANCE * self.kept.score:
             self.keep(shooting, {"window": steps, "strength": self.prior.strength}, score)
 
     def keep(self, shooting: Shooting, schedule: dict[str, Any], score: float) -> None:

@@ -73,8 +73,7 @@ def match_rates(
     targets = (rates / units)[:, list(columns)]
     rates_of = partial(_averaged, network, inputs, shares)
     slopes_of = partial(_slopes, network, inputs.float(), shares.float())
-    # Steps that follow the curved valleys lead a network into the noise of the rates.
-    return RateMatching(list(network.parameters()), rates_of, slopes_of, targets, False).solve()
+    return RateMatching(list(network.parameters()), rates_of, slopes_of, targets).solve()
 
 
 def averages(model: Dynamics, data: Trajectories, wanted: int, lateness: float) -> Averages:
@@ -115,9 +114,7 @@ class RateMatching(LeastSquares[Evaluated]):
         rates: Callable[[], Tensor],
         jacobian: Callable[[Tensor], Tensor],
         targets: Tensor,
-        corrects: bool = True,
     ) -> None:
-        self.corrects = corrects
         self.parameters, self.rates, self.jacobian = parameters, rates, jacobian
         self.targets, self.anchor = targets, parameters_to_vector(parameters).clone()
         self.start = Evaluated(self.anchor, rates() - targets)
@@ -154,8 +151,6 @@ class RateMatching(LeastSquares[Evaluated]):
     def correction(
         self, point: Evaluated, step: Tensor, reached: Evaluated, solve: Callable[[Tensor], Tensor]
     ) -> Tensor | None:
-        if not self.corrects:
-            return None
         foreseen = (self._rows @ step.to(self._rows)).view_as(self._weights) / self._weights
         bend = solve(self._pull(reached.residuals - point.residuals - foreseen))
         return bend if bend.norm() < step.norm() else None
